@@ -83,10 +83,32 @@ def staging(comm):
         check_sums(Staged(comm))
 
 
+def recorded_sum(_):
+    """One rank is enough to try NCCL inside a CUDA graph. Without a GPU only the plain sum is tried."""
+    from gramstep.backends.cuda.device import Recorder
+    from gramstep.comm import torch as transport
+
+    comm, tensor = transport.world(HERE), torch.ones(8, device=HERE)
+
+    def work():
+        comm.allreduce(tensor.mul_(2))
+
+    work()
+    assert tensor.tolist() == [2] * 8
+    assert comm.recordable == (HERE == "cuda")
+    if comm.recordable:
+        graph = Recorder().record(work)
+        graph.replay()
+        graph.replay()
+        assert tensor.tolist() == [8] * 8
+        graph.reset()
+        dist.destroy_process_group()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("error", RuntimeWarning)
     one_each = torch.cuda.device_count() >= int(os.environ.get("WORLD_SIZE", 1))
     everyone = world("cuda" if one_each else "cpu")
-    {"protocol": protocol, "fits": fits, "staging": staging}[sys.argv[1]](everyone)
+    globals()[sys.argv[1]](everyone)
     print(f"rank {everyone.rank} passed", flush=True)
     everyone.allgather(None)

@@ -20,7 +20,7 @@ ENVIRONMENT = {
 }
 
 
-@pytest.mark.parametrize(("checks", "ranks"), [("protocol", 3), ("fits", 2)])
+@pytest.mark.parametrize(("checks", "ranks"), [("protocol", 3), ("fits", 2), ("recorded_sum", 1)])
 def test_under_torchrun(checks, ranks):
     done = torchrun(ranks, SCRIPT, checks, env=ENVIRONMENT)
     assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr
