@@ -10,14 +10,21 @@ import numpy as np
 from gramstep import __version__
 from gramstep.core.errors import InputError
 from gramstep.core.precision import Precision
-from gramstep.core.result import Plan, Result
+from gramstep.core.result import Result
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.schema import Schema
 from gramstep.store.archive import read_archive, write_archive
-from gramstep.store.codec import MALFORMED, Codec
+from gramstep.store.codec import MALFORMED, PLAN, Codec, Record
 
 VERSION = 1
-_CODEC = Codec((SGD, ADMM, Precision, Plan, Result))
+_RECORDS = (
+    Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
+    Record("ADMM", ADMM, "rho local_epochs"),
+    Record("Precision", Precision, "data gram margin vector_wire gram_wire correction residual gradient weights"),
+    Record("Result", Result, "converged objective gap seconds collectives bytes_sent plan history"),
+    PLAN,
+)
+_CODEC = Codec(_RECORDS)
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:

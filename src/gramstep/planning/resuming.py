@@ -28,6 +28,7 @@ from gramstep.solvers.preconditioning import Purchase
 from gramstep.solvers.prox_newton import ProxNewtonState
 from gramstep.solvers.sgd import SgdState
 from gramstep.store.checkpoint import CheckpointFiles
+from gramstep.store.codec import PLAN, Record
 from gramstep.store.fingerprint import fingerprints
 
 _SECONDS_BETWEEN = 300.0
@@ -77,8 +78,22 @@ class Manifest:
     """Unless each rank has its own."""
 
 
-_STATES = (AdmmState, DualState, MultiplierState, NewtonState, ProxNewtonState, SgdState)
-_RECORDS = (Manifest, Plan, Point, Purchase, Cholesky, Diagonal, Agenda, *_STATES)
+_STATE = "objective gap steps finished"
+_RECORDS = (
+    Record("Manifest", Manifest, "settings data shards seed plan solver history coef steps state"),
+    PLAN,
+    Record("Point", Point, "coef objective gradient margins"),
+    Record("Purchase", Purchase, "metric price exact faithful borrowed"),
+    Record("Cholesky", Cholesky, "factors scales"),
+    Record("Diagonal", Diagonal, "inverse means"),
+    Record("Agenda", Agenda, "active urgency owed"),
+    Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),
+    Record("DualState", DualState, f"{_STATE} coef ledger agenda resting_intercept last_estimate"),
+    Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width"),
+    Record("NewtonState", NewtonState, f"{_STATE} point purchase direction moves gains spent spent_at_purchase"),
+    Record("ProxNewtonState", ProxNewtonState, f"{_STATE} point decrement rent"),
+    Record("SgdState", SgdState, f"{_STATE} weights rate ceiling margin_scale overflows"),
+)
 
 
 class Keeper:

@@ -15,7 +15,7 @@ from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.store.archive import read_archive, write_archive
 from gramstep.store.atomic import check_writable
-from gramstep.store.codec import MALFORMED, Codec
+from gramstep.store.codec import MALFORMED, Codec, Record
 
 VERSION = 1
 
@@ -23,7 +23,7 @@ VERSION = 1
 class CheckpointFiles:
     """Every method is collective, and all ranks must see the same folder."""
 
-    def __init__(self, folder: Path, name: str, records: Sequence[type], comm: Communicator) -> None:
+    def __init__(self, folder: Path, name: str, records: Sequence[Record], comm: Communicator) -> None:
         self._folder, self._name, self._records, self._comm = folder, name, records, comm
         self.manifest, self._generation = folder / f"{name}.safetensors", 0
         with same_error_everywhere(comm):

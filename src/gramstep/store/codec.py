@@ -1,23 +1,45 @@
 """Python values as JSON and back, without pickle. What JSON lacks becomes an object whose one key names its type."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Collection
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
+from gramstep.core.result import Plan
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What decoding a document of the wrong form may raise."""
 
 
+class Record:
+    """A dataclass under the names that files know it by, so that renaming it or a field changes no file.
+
+    `stored` lists the fields as files name them; `name:field` is one that the class names otherwise.
+    """
+
+    def __init__(self, name: str, kind: type, stored: str) -> None:
+        self.name, self.kind = name, kind
+        self.fields = {word.split(":")[0]: word.split(":")[-1] for word in stored.split()}
+        if set(self.fields.values()) != {field.name for field in fields(kind)}:
+            raise TypeError(f"the fields of {kind.__name__} are not those of the stored record {name}")
+
+
+PLAN = Record(
+    "Plan", Plan, "solver reason backend precision ranks threads grid batch_size learning_rate s tau gram_memory"
+)
+"""Both model files and checkpoints hold one."""
+
+
 class Codec:
     """`records` are the dataclasses allowed. Given `tensors`, arrays are kept there and not written out as lists."""
 
-    def __init__(self, records: Iterable[type], tensors: dict[str, Array] | None = None) -> None:
-        self._records: dict[str, Callable[..., Any]] = {kind.__name__: kind for kind in records}
+    def __init__(self, records: Collection[Record], tensors: dict[str, Array] | None = None) -> None:
+        self._by_name = {record.name: record for record in records}
+        self._by_kind = {record.kind: record for record in records}
         self._tensors = tensors
 
     def encode(self, value: Any) -> Any:
@@ -41,8 +63,8 @@ class Codec:
                 return {"array": ["U" if value.dtype.kind == "U" else value.dtype.name, self.encode(value.tolist())]}
             case np.random.RandomState() | np.random.Generator():
                 return None  # its state has moved on since the fit
-            case _ if type(value) in self._records.values():
-                return {type(value).__name__: {key: self.encode(item) for key, item in vars(value).items()}}
+            case _ if record := self._by_kind.get(type(value)):
+                return {record.name: {key: self.encode(getattr(value, name)) for key, name in record.fields.items()}}
         raise InputError(f"cannot save a model that holds {value!r}; labels and parameters must be numbers or text")
 
     def decode(self, value: Any) -> Any:
@@ -65,4 +87,5 @@ class Codec:
                 if not 0 <= dtype.itemsize <= 16:
                     raise ValueError(f"an array of {dtype}")
                 return np.array(self.decode(content[1]), dtype)
-        return self._records[kind](**{key: self.decode(item) for key, item in content.items()})
+        record = self._by_name[kind]
+        return record.kind(**{record.fields[key]: self.decode(item) for key, item in content.items()})
