@@ -21,7 +21,8 @@ from gramstep.backends.cuda.copies import adopted
 from gramstep.backends.cuda.gram import row_grams
 from gramstep.backends.cuda.matrix import CudaMatrix
 from gramstep.comm.launch import world
-from gramstep.core.losses import Loss, Targets
+from gramstep.objective.families import family_named
+from gramstep.objective.targets import Targets
 
 TOY = device.INTERPRETED
 PROBLEMS = {
@@ -103,7 +104,7 @@ def gradient_against_copy(X, y, family):
     """A copy reads and writes each byte. The pass reads X and y and writes margins; its time includes the host's."""
     matrix, targets = CudaMatrix(adopted(X)), Targets(y.double().cpu().numpy())
     coef, spare = np.full((1, X.shape[1] + 1), 0.01), torch.empty_like(X)
-    ours = (X.nbytes + 16 * len(X)) / seconds(lambda: matrix.gradient(Loss(family), targets, coef))
+    ours = (X.nbytes + 16 * len(X)) / seconds(lambda: matrix.gradient(family_named(family).loss, targets, coef))
     copy = 2 * X.nbytes / seconds(lambda: spare.copy_(X))
     share = f"{ours / copy:.0%} (target 80%: {verdict(ours >= 0.8 * copy)})"
     yield f"gradient pass {ours / 1e9:.3g} GB/s, copy {copy / 1e9:.3g} GB/s: {share}"

@@ -24,7 +24,8 @@ from gramstep.cli.machines import machine_of
 from gramstep.comm.launch import mpi_world
 from gramstep.core.precision import PRESETS
 from gramstep.core.settings import SGD_NAMES
-from gramstep.planning.costs import Layout, Shape, set_up_seconds, sgd_cost
+from gramstep.fitting.sgd.costs import Layout, Shape
+from gramstep.simulation.costs import set_up_seconds, sgd_cost
 
 GAP, BATCH = 2e-3, 4  # a tighter gap lies within SGD's noise
 HOSTS = """

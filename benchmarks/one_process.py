@@ -13,9 +13,11 @@ from workloads import clicks, narrow, wide
 
 import gramstep as gs
 from gramstep.backends.cpu.matrix import CpuMatrix
-from gramstep.backends.cpu.pool import in_parallel
-from gramstep.core.losses import Loss, Targets
+from gramstep.core.pool import in_parallel
 from gramstep.core.system import available_cores
+from gramstep.objective import losses
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
 
 @numba.njit(nogil=True)
@@ -53,7 +55,7 @@ def passes(works):
     for name, work in works.items():
         X, targets = CpuMatrix(work.X, threads), Targets(work.y.astype(float))
         coef = np.full((1, work.X.shape[1] + 1), 0.01)
-        ours = lambda X=X, targets=targets, coef=coef: X.gradient(Loss("logistic"), targets, coef)  # noqa: E731
+        ours = lambda X=X, targets=targets, coef=coef: X.gradient(Loss(losses.logistic), targets, coef)  # noqa: E731
         seconds = best_seconds({"pass": ours, "read": bare_read(work.X, threads)}, 9)
         row(
             name,

@@ -21,9 +21,9 @@ from table_to_model import policies
 import gramstep as gs
 from gramstep.comm.single import Single
 from gramstep.data.dataset import read_dataset
-from gramstep.data.delimited import read_delimited
+from gramstep.data.readers.delimited import read_delimited
+from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
-from gramstep.data.sources import Source
 
 
 def report(title, path, seconds):

@@ -22,16 +22,19 @@ from gramstep import SGD, Precision, read_libsvm
 from gramstep.cli.units import duration
 from gramstep.comm.single import Single
 from gramstep.core.errors import InputError
-from gramstep.core.losses import Loss, Targets
-from gramstep.core.penalty import Penalty
+from gramstep.core.files.atomic import replacing
 from gramstep.core.precision import PRESETS, SLOTS
-from gramstep.estimators.devices import as_matrix
-from gramstep.planning.costs import Layout, Shape, admm_cost, sgd_cost
-from gramstep.planning.forecast import Forecast
-from gramstep.planning.profiles import load_profile
-from gramstep.planning.simulation import Simulation
-from gramstep.problem import Census, Problem
-from gramstep.store.atomic import replacing
+from gramstep.fitting.devices import as_matrix
+from gramstep.fitting.objectives import objective_of
+from gramstep.fitting.options import Specification
+from gramstep.fitting.sgd.costs import Layout, Shape
+from gramstep.objective.families import LOGISTIC
+from gramstep.objective.targets import Targets
+from gramstep.problem.design import Design
+from gramstep.simulation.costs import admm_cost, sgd_cost
+from gramstep.simulation.forecast import Forecast
+from gramstep.simulation.profiles import load_profile
+from gramstep.simulation.runs import Simulation
 
 EPOCHS, FP32 = 10, PRESETS["fp32"]
 UPMEM, CPUS, GPUS = map(load_profile, ("upmem", "cpu-cluster", "gpu-cluster"))
@@ -48,10 +51,11 @@ def read(name, **options):
 
 
 def logistic(X, positive, alpha=None):
-    X, targets, loss = as_matrix(X, "cpu", 1), Targets(positive.astype(float)), Loss("logistic")
-    penalty = Penalty.elastic_net(X.shape[1], alpha or 1 / len(positive), 0.0, None)
-    census = Census.take(X, targets, loss, Single())
-    return Problem(X, targets, loss, penalty, True, Single(), census, np.zeros(X.shape[1]))
+    design, specification = (
+        Design.of(as_matrix(X, "cpu", 1), Single()),
+        Specification("logistic", True, alpha=alpha or 1 / len(positive)),
+    )
+    return objective_of(specification, design, LOGISTIC, Targets(positive.astype(float)))
 
 
 def fit():

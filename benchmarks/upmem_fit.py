@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
-from gramstep.planning.profiles import load_profile
+from gramstep.simulation.profiles import load_profile
 
 GUESSES = {
     "launch": 1e-4,

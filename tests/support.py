@@ -15,10 +15,15 @@ from scipy import special
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
+from gramstep.objective.families import family_named
 
 BIN = Path(sys.executable).parent
 LOSSES = ["logistic", "softmax", "hinge", "squared_hinge", "gaussian", "binomial", "poisson", "gamma", "tweedie"]
 SMOOTH = [loss for loss in LOSSES if loss != "hinge"]
+
+
+def loss_named(name, outputs=1):
+    return family_named(name, classes=outputs if name == "softmax" else 2).loss
 
 
 def run(*argv, timeout=120, env=None):

@@ -18,7 +18,7 @@ from support import BIN, coefficients, make_case, mpiexec
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
-from gramstep.planning.fit import Fit
+from gramstep.fitting.solve import History
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # from max_iter
 
@@ -133,7 +133,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_usable(writes, tmp_path, monkeyp
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1], ids=lambda number: number.name)
 def test_a_signal_writes_a_checkpoint(number, tmp_path, monkeypatch, capsys):
-    case, totals, handler, seen = make_case("logistic"), Fit._totals, signal.getsignal(number), []
+    case, totals, handler, seen = make_case("logistic"), History.totals, signal.getsignal(number), []
 
     def after_a_step(self):
         seen.append((tmp_path / "fit0.safetensors").exists())
@@ -141,7 +141,7 @@ def test_a_signal_writes_a_checkpoint(number, tmp_path, monkeypatch, capsys):
             signal.raise_signal(number)
         return totals(self)
 
-    monkeypatch.setattr(Fit, "_totals", after_a_step)
+    monkeypatch.setattr(History, "totals", after_a_step)
     model = gs.LogisticRegression(solver="sgd")
     if number != signal.SIGUSR1:
         with pytest.raises(SystemExit) as stopped:

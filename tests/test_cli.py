@@ -267,7 +267,8 @@ def test_ranks_train_with_one_voice(run):
 
 def test_a_failure_on_one_rank_ends_the_job(run):
     script = (
-        "from gramstep.cli import main; from gramstep.comm.launch import world; from gramstep.data import libsvm\n"
+        "from gramstep.cli import main; from gramstep.comm.launch import world; "
+        "from gramstep.data.readers import libsvm\n"
         "if world().rank == 1: libsvm.read_sources = lambda *_, **__: 1 / 0\n"
         "main('train a.svm -o m'.split())"
     )

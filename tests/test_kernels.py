@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LOSSES, make_case, run, terms
+from support import LOSSES, loss_named, make_case, run, terms
 
 from gramstep.backends.cpu import stepper as cpu_stepper
 from gramstep.backends.cpu.matrix import CpuMatrix
+from gramstep.backends.protocols import DualTable, Quadratic, StepRule
 from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr
-from gramstep.core.losses import Loss, Targets, own_curvature
 from gramstep.core.precision import FORMATS, PRESETS
-from gramstep.core.protocols import Ledger, Quadratic, StepRule
+from gramstep.objective.families import family_named
+from gramstep.objective.losses import Loss
+from gramstep.objective.softmax import own_curvature
+from gramstep.objective.targets import Targets
 
 DOUBLE = FORMATS["fp64"]
 FORMS = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "csr"])
@@ -32,7 +35,7 @@ def twins(X, storage="fp64", threads=1, index=np.int32):
 
 def parts(case):
     offset = np.ascontiguousarray(case.offset.reshape(len(case.y), -1).T)
-    return Loss(case.loss, 1.5 * (case.loss == "tweedie"), case.outputs), Targets(case.y, case.weight, offset)
+    return loss_named(case.loss, case.outputs), Targets(case.y, case.weight, offset)
 
 
 def dense(matrix):
@@ -50,8 +53,8 @@ def test_a_loss_matches_its_definition_and_finite_differences(name):
     case = make_case(name)
     loss, z = parts(case)[0], np.random.default_rng(1).normal(0, 2, (case.outputs, len(case.y)))
     value, slope, curvature = loss.terms(case.y, z)
-    constant = loss.constant(case.y)
-    assert_allclose(value + (0 if constant is None else constant), terms(name, case.y, z.T)[0], atol=1e-12)
+    constant = family_named(name).constant
+    assert_allclose(value + (constant(case.y) if constant else 0), terms(name, case.y, z.T)[0], atol=1e-12)
     nudge = 1e-6 * (np.arange(case.outputs) == 0)[:, None]
     above, below = loss.terms(case.y, z + nudge), loss.terms(case.y, z - nudge)
     assert_allclose(slope[0], (above[0] - below[0]) / 2e-6, rtol=1e-6, atol=1e-8)
@@ -62,7 +65,7 @@ def test_a_loss_matches_its_definition_and_finite_differences(name):
 def test_the_vectorised_exp_and_log_hold_their_digits_over_the_whole_range(name):
     z = np.concatenate([np.linspace(-699, 699, 5001), np.linspace(-2, 2, 5001)])[None]
     targets, pair = Targets(np.zeros(z.size)), twins(np.zeros((z.size, 1)))
-    for mine, reference in zip(*(X.derivatives(Loss(name), targets, z) for X in pair), strict=True):
+    for mine, reference in zip(*(X.derivatives(loss_named(name), targets, z) for X in pair), strict=True):
         assert_allclose(mine, reference, rtol=2e-15)
 
 
@@ -81,7 +84,7 @@ def test_sparse_softmax_with_a_whole_and_a_ragged_vector_of_classes(classes):
     rng, X = np.random.default_rng(0), make_case("logistic", 4000, 50, sparse=True).X
     targets = Targets(rng.integers(classes, size=4000) * 1.0, rng.random(4000), rng.normal(size=(classes, 4000)))
     coef = rng.normal(0, 0.3, (classes, 51))
-    agree(twins(X, threads=2), lambda X: X.gradient(Loss("softmax", outputs=classes), targets, coef), 1e-11)
+    agree(twins(X, threads=2), lambda X: X.gradient(Loss(None, outputs=classes), targets, coef), 1e-11)
 
 
 @FORMS
@@ -172,15 +175,15 @@ def test_lazy_decay_and_thresholds_equal_eager_ones(decay, cache_bytes, sparse, 
 @pytest.mark.parametrize("name", ["gaussian", "hinge", "logistic"])
 def test_dual_epochs(name, sparse):
     case = make_case(name, 30, 9, sparse=sparse)
-    spread = np.array([0.1, 0.05])
+    inverse_ridge = np.array([0.1, 0.05])
 
     def ascend(X):
-        ledger, coef = np.zeros((30, 8)), np.zeros((1, 10))
-        ledger[:, :3], ledger[:, Ledger.ANCHOR] = np.column_stack([case.y, case.weight, case.offset]), np.inf
-        ledger[:, Ledger.REACH] = case.weight * (spread[0] * X.squared_norms() + spread[1])
+        table, coef = np.zeros((30, 8)), np.zeros((1, 10))
+        table[:, :3], table[:, DualTable.TANGENT] = np.column_stack([case.y, case.weight, case.offset]), np.inf
+        table[:, DualTable.DIAGONAL] = case.weight * (inverse_ridge[0] * X.squared_norms() + inverse_ridge[1])
         for epoch in range(25 if name == "logistic" else 2):  # the kernel's logistic steps are rough by design
-            X.dual_epoch(parts(case)[0], np.random.default_rng(epoch).permutation(30), ledger, spread, coef)
-        return coef, ledger[:, Ledger.DUAL]
+            X.dual_epoch(parts(case)[0], np.random.default_rng(epoch).permutation(30), table, inverse_ridge, coef)
+        return coef, table[:, DualTable.DUAL]
 
     agree(twins(case.X), ascend, 1e-9)
 

@@ -17,8 +17,9 @@ import gramstep as gs
 from gramstep.comm.single import Single
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.errors import InputError
-from gramstep.data import libsvm, limits
+from gramstep.data import limits
 from gramstep.data.dataset import read_dataset
+from gramstep.data.readers import libsvm
 from gramstep.data.request import Request
 
 
@@ -202,7 +203,8 @@ def test_no_text_makes_the_parser_leave_its_arrays():
     script = f"""
 import random
 import numpy as np
-from gramstep.data import libsvm, libsvm_kernels as kernels
+from gramstep.data.readers import libsvm
+from gramstep.data.readers import libsvm_kernels as kernels
 random.seed(0)
 statuses = set()
 for _ in range(20_000):

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 import gramstep as gs
 from gramstep.core.errors import InputError
-from gramstep.store.archive import read_archive, write_archive
+from gramstep.core.files.archive import read_archive, write_archive
 
 X = np.array([[1, 0], [2, 1], [0, 1], [3, 0], [1, 2], [0, 0], [2, 2], [0, 4]], float)
 Y = np.array([0, 1, 0, 1, 1, 0, 0, 1])

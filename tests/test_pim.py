@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support import make_case
+from support import loss_named, make_case
 
 from gramstep.backends.cpu.matrix import CpuMatrix
 from gramstep.backends.pim import kernels
 from gramstep.backends.pim.matrix import PimMatrix
 from gramstep.backends.pim.stepper import binary_point
+from gramstep.backends.protocols import StepRule
 from gramstep.core.errors import InputError
-from gramstep.core.losses import Loss, Targets
 from gramstep.core.precision import PRESETS
-from gramstep.core.protocols import StepRule
-from gramstep.estimators.devices import as_matrix
+from gramstep.fitting.devices import as_matrix
+from gramstep.objective.targets import Targets
 
 ONE, LARGEST = 2**24, 2**31 - 1
 
@@ -68,14 +68,14 @@ class Integers:
 
 def prepared(case, backend=PimMatrix, **changes):
     width = case.X.shape[1]
-    rule = StepRule(Loss(case.loss), PRESETS["fp64"], 6, 1.0, 0.01, 0.0, np.linspace(0, 2, width + 1), None)
+    rule = StepRule(loss_named(case.loss), PRESETS["fp64"], 6, 1.0, 0.01, 0.0, np.linspace(0, 2, width + 1), None)
     X = backend(as_matrix(case.X, "cpu", 1).to_host())
     stepper = X.stepper(Targets(case.y, case.weight, case.offset[None]), replace(rule, **changes))
     stepper.load(np.zeros((1, width + 1)), 1.0)
     return X, stepper, rule
 
 
-@pytest.mark.parametrize("loss", kernels.LOSSES)
+@pytest.mark.parametrize("loss", [loss.__name__ for loss in kernels.LOSSES])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("rate", "saturates"), [(0.05, False), (120.0, True)])
 def test_steps_equal_plain_integers_to_the_bit(loss, sparse, rate, saturates):
@@ -109,7 +109,7 @@ def test_averaging_and_shrinking_equal_plain_integers_to_the_bit():
     assert not stepper.change(1.0).any()
 
 
-@pytest.mark.parametrize("loss", kernels.LOSSES)
+@pytest.mark.parametrize("loss", [loss.__name__ for loss in kernels.LOSSES])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_the_loss_is_within_half_a_per_cent_of_floating_point(loss, sparse):
     case, objectives, tallies = make_case(loss, 2000, sparse=sparse), [], []

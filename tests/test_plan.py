@@ -12,9 +12,10 @@ import gramstep as gs
 from gramstep.cli import machines, main
 from gramstep.core.errors import InputError, MissingExtraError
 from gramstep.core.precision import PRESETS
-from gramstep.planning.costs import Layout, Shape, admm_cost, sgd_cost
-from gramstep.planning.machine import Machine
-from gramstep.planning.profiles import NAMES, load_profile
+from gramstep.fitting.sgd.costs import Layout, Shape
+from gramstep.fitting.sgd.machine import Machine
+from gramstep.simulation.costs import admm_cost, sgd_cost
+from gramstep.simulation.profiles import NAMES, load_profile
 
 LINK = "latency = {}\nbandwidth = 1e9\nmemory_bandwidth = 1e10\ngemm_rate = 3e10\n"
 
@@ -39,7 +40,7 @@ def plan(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_constant_of_a_profile_has_a_source(name, plan):
-    document = tomllib.loads((files("gramstep.planning.profiles") / f"{name}.toml").read_text())
+    document = tomllib.loads((files("gramstep.simulation.profiles") / f"{name}.toml").read_text())
     assert set(document.pop("sources")) == set(document) - {"kind"}
     assert "modelled" in plan(f"--ranks 256 --machine {name}")
 

@@ -11,14 +11,14 @@ from support import make_case, mpiexec
 
 import gramstep as gs
 from gramstep.cli import main
-from gramstep.cli.families import Objective
-from gramstep.cli.workload import Workload
-from gramstep.comm.parcels import Parcels
+from gramstep.cli.families import ModelFlags
+from gramstep.comm.segments import Segments
 from gramstep.comm.threads import run_on_threads
 from gramstep.data.request import Request
-from gramstep.planning.forecast import Forecast
-from gramstep.planning.profiles import load_profile
-from gramstep.planning.simulation import Simulation
+from gramstep.simulation.forecast import Forecast
+from gramstep.simulation.profiles import load_profile
+from gramstep.simulation.runs import Simulation
+from gramstep.simulation.workload import Workload
 
 ON_REAL_RANKS = """
 import json, sys
@@ -51,7 +51,8 @@ def data(tmp_path_factory):
 
 
 def forecast_of(data, machine="ethernet", family="logistic"):
-    problem = Workload.read([str(data)], Objective(family, None, None, 0.0), Request()).problem
+    flags = ModelFlags(family, None, None, 0.0)
+    problem = Workload.of(flags.read([str(data)], Request()), flags.specification()).problem
     return Forecast(problem, load_profile(machine), FP64)
 
 
@@ -132,7 +133,7 @@ def test_a_sweep_its_table_and_its_plot(simulate, tmp_path):
 
 def test_a_shard_too_large_for_a_bank_is_refused_with_the_dpus_it_needs(simulate, tmp_path):
     small = tmp_path / "small.toml"
-    small.write_text((files("gramstep.planning.profiles") / "upmem.toml").read_text().replace("67108864", "8000"))
+    small.write_text((files("gramstep.simulation.profiles") / "upmem.toml").read_text().replace("67108864", "8000"))
     message = simulate(f"--machine {small} --workers 2 --solver ma-sgd", code=1)
     needed = int(message.split("at least ")[1].split()[0])
     assert "DPUs" in simulate(f"--machine {small} --workers {needed - 1} --solver ma-sgd", code=1)
@@ -159,8 +160,8 @@ def test_bad_requests(simulate, arguments, complaint):
 def test_thread_ranks_deliver_parcels_as_they_do_pieces():
     def exchange(comm):
         lengths = np.random.default_rng(comm.rank).integers(3, size=comm.size)
-        parcels = Parcels(1000 * comm.rank + np.arange(lengths.sum()), lengths)
-        return [[piece.tolist() for piece in comm.alltoall(sent)] for sent in (parcels, list(parcels))]
+        segments = Segments(1000 * comm.rank + np.arange(lengths.sum()), lengths)
+        return [[piece.tolist() for piece in comm.alltoall(sent)] for sent in (segments, list(segments))]
 
     assert all(in_bulk == singly for in_bulk, singly in run_on_threads(70, exchange))
 

@@ -78,5 +78,5 @@ def test_the_frame_is_left_as_it_was():
 
 
 def test_arrays_need_no_table_library():
-    script = "import sys, gramstep.estimators.columns; print({'pyarrow', 'narwhals', 'pandas'} & set(sys.modules))"
+    script = "import sys, gramstep.estimators.base; print({'pyarrow', 'narwhals', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gramstep.core.precision import Precision
     from gramstep.core.settings import ADMM, SGD
-    from gramstep.data.libsvm import read_libsvm
+    from gramstep.data.readers.libsvm import read_libsvm
     from gramstep.estimators.public import GLMRegressor, LinearSVC, LogisticRegression, load
 
 __version__ = "0.1.0"
@@ -21,7 +21,7 @@ _HOMES = {
     "LogisticRegression": "estimators.public",
     "Precision": "core.precision",
     "load": "estimators.public",
-    "read_libsvm": "data.libsvm",
+    "read_libsvm": "data.readers.libsvm",
 }
 
 

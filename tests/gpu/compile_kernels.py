@@ -19,11 +19,15 @@ from triton.backends.compiler import GPUTarget
 
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.matrix import CudaMatrix
-from gramstep.core.losses import _FORMULAS, Loss, Targets
+from gramstep.backends.protocols import StepRule
 from gramstep.core.precision import FORMATS, PRESETS
-from gramstep.core.protocols import StepRule
+from gramstep.objective import losses
+from gramstep.objective.families import family_named
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
-LOSSES = [*map(Loss, _FORMULAS), Loss("softmax", outputs=3)]
+NAMES = "gaussian", "logistic", "poisson", "gamma", "tweedie", "hinge", "squared_hinge"
+LOSSES = [*(family_named(name).loss for name in NAMES), Loss(losses.smoothed_hinge), Loss(None, outputs=3)]
 
 
 class AbsentGpu:
@@ -87,7 +91,7 @@ def sgd(stepper):
 def main():
     device.launch, device.phase, device.current = compile_instead, nullcontext, lambda: torch.device("cpu")
     device.resident_programs = lambda: 2
-    logistic, softmax = Loss("logistic"), LOSSES[-1]
+    logistic, softmax = Loss(losses.logistic), LOSSES[-1]
     dense, sparse = matrix(2000, False, "bf16"), matrix(28, True, "fp32")
     sgd(stepper(dense, logistic, "bf16", plain=True))
     sgd(stepper(sparse, softmax, "fp32"))

@@ -13,8 +13,8 @@ from support import coefficients, make_case, run
 import gramstep as gs
 from gramstep.backends.cuda import device
 from gramstep.core.errors import InputError
-from gramstep.estimators import devices
-from gramstep.solvers.sgd import Sgd
+from gramstep.fitting import devices
+from gramstep.solvers.sgd.solver import Sgd
 
 both_forms = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "csr"])
 needs_gpu = pytest.mark.skipif(device.INTERPRETED, reason="needs a GPU")
@@ -82,7 +82,7 @@ def test_recordings_follow_a_changing_rate(s, gram_memory, replays, monkeypatch)
             return tapes[-1]
 
     monkeypatch.setattr("gramstep.backends.cuda.stepper.CudaStepper._recorder", Recorder())
-    monkeypatch.setattr("gramstep.planning.sgd.chunk_length", lambda *_: 2)
+    monkeypatch.setattr("gramstep.fitting.sgd.setup.chunk_length", lambda *_: 2)
     solver = gs.SGD(batch_size=4, s=s, epochs=3, gram_memory=gram_memory)
     assert_same_fit(make_case("logistic", 15, 3), 1e-12, solver=solver)
     assert [tape.replays for tape in tapes] == [replays] * replays

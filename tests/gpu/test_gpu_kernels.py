@@ -9,18 +9,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gramstep.backends.cuda import copies, stepper
 from gramstep.backends.cuda.matrix import CudaMatrix
+from gramstep.backends.protocols import StepRule
 from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr
-from gramstep.core.losses import Loss, Targets
 from gramstep.core.precision import FORMATS, PRESETS
-from gramstep.core.protocols import StepRule
 from gramstep.core.tensors import as_array
+from gramstep.objective import losses
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
 LOSSES = [
-    *map(Loss, ["gaussian", "logistic", "poisson", "gamma", "hinge", "squared_hinge"]),
-    Loss("tweedie", 1.3),
-    Loss("smoothed_hinge", 0.3),
-    Loss("softmax", outputs=3),
+    *map(Loss, [losses.gaussian, losses.logistic, losses.poisson, losses.gamma, losses.hinge, losses.squared_hinge]),
+    Loss(losses.tweedie, 1.3),
+    Loss(losses.smoothed_hinge, 0.3),
+    Loss(None, outputs=3),
 ]
 LOGISTIC, SOFTMAX = LOSSES[1], LOSSES[-1]
 both_forms = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "csr"])
@@ -40,7 +42,11 @@ def twins(height, width, sparse, storage="fp64"):
 
 def targets_for(loss, height, plain=False):
     rng = np.random.default_rng(1)
-    y = rng.gamma(2, size=height) if loss.log_link else rng.integers(max(2, loss.outputs), size=height).astype(float)
+    y = (
+        rng.gamma(2, size=height)
+        if loss.function in (losses.poisson, losses.gamma, losses.tweedie)
+        else rng.integers(max(2, loss.outputs), size=height).astype(float)
+    )
     weight = rng.uniform(0.5, 2, height) * (np.arange(height) != 5)
     return Targets(y) if plain else Targets(y, weight, rng.normal(0, 0.2, (loss.outputs, height)))
 
@@ -58,7 +64,7 @@ def assert_same_gradient(gpu, reference, loss, targets):
 
 
 @both_forms
-@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
+@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: getattr(loss.function, "__name__", "softmax"))
 def test_gradient_of_each_loss(loss, sparse):
     assert_same_gradient(*twins(141, 37, sparse), loss, targets_for(loss, 141))
 
@@ -73,7 +79,7 @@ def test_gradient_of_each_storage(height, width, sparse, storage):
 
 def test_a_row_of_weight_zero_may_overflow():
     X, targets = CudaMatrix.like(np.array([[1e4], [0.0]])), Targets(np.ones(2), np.array([0.0, 1.0]))
-    assert_agree(X.gradient(Loss("poisson"), targets, np.array([[1.0, 0.0]]))[:2], [1.0, [[0.0, 0.0]]])
+    assert_agree(X.gradient(Loss(losses.poisson), targets, np.array([[1.0, 0.0]]))[:2], [1.0, [[0.0, 0.0]]])
 
 
 @both_forms
@@ -146,7 +152,7 @@ def assert_same_rounds(pair, edges, tolerance):
     assert_agree(*(one.unload() for one in pair), tolerance)
 
 
-@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
+@pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: getattr(loss.function, "__name__", "softmax"))
 def test_rounds_of_each_loss(loss):
     assert_same_rounds(steppers((12, 5), False, loss, "fp64", 4), [1, 12], 1e-12)
 

@@ -11,7 +11,7 @@ from gramstep.backends.cuda.stepper import CudaStepper
 from gramstep.comm.counting import Counting
 from gramstep.comm.single import Single
 from gramstep.core.protocols import Traffic
-from gramstep.solvers.replay import Replays
+from gramstep.solvers.sgd.replay import Replays
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 ENVIRONMENT = {

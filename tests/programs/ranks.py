@@ -18,8 +18,8 @@ import gramstep as gs
 from gramstep.comm import as_communicator
 from gramstep.core import collective
 from gramstep.core.settings import SGD_NAMES
-from gramstep.problem import Problem
-from gramstep.solvers.sgd import Sgd
+from gramstep.problem.objective import Objective
+from gramstep.solvers.sgd.solver import Sgd
 
 transport, scenario, *arguments = sys.argv[1:]
 if transport == "mpi":
@@ -119,7 +119,7 @@ def failure(how, solver):
         raise ZeroDivisionError("planted")
 
     if rank == 1:
-        Problem.curvature = Sgd.step = fail
+        Objective.curvature = Sgd.step = fail
     make_case("logistic").fit(mine(200), world, solver=solver)
 
 

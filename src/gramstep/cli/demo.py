@@ -12,7 +12,7 @@ from gramstep.core.errors import GramstepError, MissingExtraError
 from gramstep.core.settings import SGD
 
 _BATCH, _EPOCHS = 4, 100
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 
 
 def demo() -> None:
@@ -35,7 +35,7 @@ def demo() -> None:
     command = [find_mpiexec(), "-n", "2", sys.executable, "-c", f"from {__name__} import race; race()"]
     try:
         run = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE_SECONDS, check=True
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=True
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as failure:
         raise GramstepError(f"{command[0]} could not train on two ranks:\n{failure.stderr or failure!s}") from None
@@ -45,14 +45,14 @@ def demo() -> None:
 def race() -> None:
     """What each rank runs."""
     from gramstep import LogisticRegression
-    from gramstep.cli.ranks import one_voice
+    from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
 
     comm = world()
     X, X_test, y, y_test = _digits()
     mine = slice(comm.rank, None, comm.size)
     table = [["method", "objective", "held-out accuracy", "collectives", "bytes sent", "seconds"]]
-    with one_voice(comm):
+    with reporting_on_rank_zero(comm):
         if comm.size != 2:
             raise GramstepError("mpiexec and mpi4py belong to different MPIs, so the two ranks did not meet")
         for name, s, precision in (("SGD, fp32", 1, "fp32"), ("CA-SGD, bf16", 32, "bf16")):

@@ -36,17 +36,17 @@ def doctor(
 
     from gramstep.backends.cpu.jit import cache_folder
     from gramstep.cli.machines import machine_of
-    from gramstep.cli.ranks import one_voice
+    from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
     from gramstep.core.system import available_cores, available_memory
 
     comm = world()
-    with one_voice(comm):
+    with reporting_on_rank_zero(comm):
         if fill_cache:
-            from gramstep.cli.warm_up import warm_up
+            from gramstep.cli.precompile import precompile
 
             with progress_bar(comm.rank == 0) as progress:
-                warm_up(progress)
+                precompile(progress)
         threads, features, folder = available_cores(comm), binding.get_host_cpu_features(), cache_folder()
         machine: Any
         machine, source = machine_of(None, comm, ranks=2)

@@ -2,11 +2,15 @@
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from gramstep.core.errors import InputError, check_choice, check_number
 from gramstep.core.settings import SGD, SGD_NAMES, SOLVER_NAMES
+
+if TYPE_CHECKING:
+    from gramstep.data.request import Dataset, Request
+    from gramstep.fitting.options import Specification
 
 CLASSIFIERS = ("logistic", "svm", "hinge")
 LOG_LINKS = ("poisson", "gamma", "tweedie")
@@ -14,7 +18,7 @@ FAMILIES = (*CLASSIFIERS, "gaussian", "binomial", *LOG_LINKS)
 
 
 @dataclass(frozen=True)
-class Objective:
+class ModelFlags:
     """A family and its penalty, whose strength is given as C or as alpha = 1 / (C * total weight)."""
 
     family: str
@@ -42,6 +46,22 @@ class Objective:
     def is_unpenalised(self) -> bool:
         is_default = self.C is None and self.alpha is None
         return math.isinf(self.C or 0) or self.alpha == 0 or (is_default and not self.classifies)
+
+    def specification(self) -> "Specification":
+        """As `train` would fit it."""
+        from gramstep.fitting.options import Specification
+
+        C = (self.C or (1.0 if self.classifies else None)) if self.alpha is None else None
+        family, scaling = {"svm": ("squared_hinge", 1.0), "hinge": ("hinge", 1.0)}.get(self.family, (self.family, None))
+        return Specification(family, self.classifies, C, self.alpha or 0.0, self.l1_ratio, intercept_scaling=scaling)
+
+    def read(self, paths: list[str], request: "Request") -> "Dataset":
+        from gramstep.comm.single import Single
+        from gramstep.data.dataset import read_dataset
+
+        return read_dataset(
+            paths, replace(request, classes=self.classifies, signed=self.family == "gaussian"), Single()
+        )
 
     def estimator(self, total_weight: float, **settings: Any) -> Any:
         from gramstep.estimators.classifiers import LinearSVC, LogisticRegression

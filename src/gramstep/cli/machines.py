@@ -10,11 +10,11 @@ from gramstep.cli.demo import find_mpiexec
 from gramstep.comm.launch import announced_tasks, world
 from gramstep.core.errors import MissingExtraError
 from gramstep.core.protocols import Communicator
-from gramstep.planning.dpus import Dpus
-from gramstep.planning.machine import Machine, measure
-from gramstep.planning.profiles import load_profile
+from gramstep.fitting.sgd.machine import Machine, measure
+from gramstep.simulation.dpus import Dpus
+from gramstep.simulation.profiles import load_profile
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def machine_of(name: str | None, comm: Communicator, ranks: int) -> tuple[Machine | Dpus, str]:
@@ -46,7 +46,7 @@ def _local_pair() -> Machine | None:
     try:
         command = [find_mpiexec(), "-n", "2", sys.executable, "-c", f"from {__name__} import report; report()"]
         run = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_PATIENCE_SECONDS, check=True
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=True
         )
         return Machine(**json.loads(run.stdout))
     except (MissingExtraError, subprocess.SubprocessError, OSError, ValueError):

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gramstep.core.errors import InputError
-from gramstep.store.atomic import check_writable
+from gramstep.core.files.atomic import check_writable
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.", show_default=False)]
 Data = Annotated[

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.families import FAMILIES, Objective
+from gramstep.cli.families import FAMILIES, ModelFlags
 from gramstep.cli.terminal import emit, emit_json, emit_table, figure
 from gramstep.cli.units import duration, size
 from gramstep.core.errors import check_choice
@@ -40,25 +40,26 @@ def plan(
       gramstep plan train.svm --ranks 256 --machine cluster.toml
     """
     from gramstep.cli.machines import machine_of
-    from gramstep.cli.ranks import one_voice
-    from gramstep.cli.workload import Workload
+    from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
-    from gramstep.planning.forecast import Forecast
+    from gramstep.simulation.forecast import Forecast
+    from gramstep.simulation.workload import Workload
 
     comm = world()
-    with one_voice(comm):
+    with reporting_on_rank_zero(comm):
         options.check_ranks("--ranks", ranks)
         check_choice("--precision", precision, PRESETS)
-        objective = Objective(family, None, None, 0.0)
+        flags = ModelFlags(family, None, None, 0.0)
         settings = SGD("auto" if batch_size is None else batch_size, epochs=epochs)
         modelled, origin = machine_of(machine, comm, ranks)
     if comm.rank:
         return
 
     request = Request(target, categorical=options.columns(categorical), drop=options.columns(drop), hash_bits=hash_bits)
-    forecast = Forecast(Workload.read(data, objective, request).problem, modelled, PRESETS[precision])
+    workload = Workload.of(flags.read(data, request), flags.specification())
+    forecast = Forecast(workload.problem, modelled, PRESETS[precision])
     costs = {method: forecast.whole_fit(method) for method in forecast.candidates(settings, ranks)}
     chosen = next(iter(costs))
     candidates = [

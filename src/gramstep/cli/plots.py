@@ -12,7 +12,7 @@ import numpy as np
 from gramstep.cli.terminal import printable
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, MissingExtraError
-from gramstep.store.atomic import replacing
+from gramstep.core.files.atomic import replacing
 
 _GROUPS = 10
 _STYLE: Any = {

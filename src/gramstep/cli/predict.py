@@ -10,9 +10,9 @@ import typer
 from gramstep.cli import options
 from gramstep.cli.terminal import emit, printable, say
 from gramstep.core.errors import InputError
-from gramstep.store.atomic import replacing
+from gramstep.core.files.atomic import replacing
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_AT_ONCE = 1 << 16  # so that the text is never all in memory
 
 
 def predict(
@@ -40,20 +40,21 @@ def predict(
 
     from gramstep.cli.scoring import load_with_data
     from gramstep.data.request import Request
+    from gramstep.model.model import probabilities
 
     request = Request(exposure=exposure, header=header, decimal=decimal, labelled=False)
-    estimator, rows = load_with_data(model, data, request)
-    if proba and not hasattr(estimator, "predict_proba"):
-        raise InputError("--proba needs a model of --family logistic; leave it out")
+    fitted, rows = load_with_data(model, data, request)
     if proba:
-        say(f"note: the columns are the classes {', '.join(map(_cell, estimator.classes_.tolist()))}")
-    predictions = estimator.predict_proba(rows.X) if proba else estimator.predict(rows.X)
+        if fitted.classes is None or not fitted.family.logistic:
+            raise InputError("--proba needs a model of --family logistic; leave it out")
+        say(f"note: the columns are the classes {', '.join(map(_cell, fitted.classes.tolist()))}")
+    predictions = (probabilities if proba else fitted.predictions)(fitted.encoded_margins(rows.X))
     if rows.exposure is not None:
         predictions = predictions * rows.exposure
     elif rows.schema.exposure:
         say(f"note: the data has no column {rows.schema.exposure!r}, so these are rates per unit of exposure")
 
-    blocks = _blocks(predictions, None if proba else getattr(estimator, "classes_", None))
+    blocks = _blocks(predictions, None if proba else fitted.classes)
     if output is None:
         for block in blocks:
             emit(block)

@@ -13,7 +13,7 @@ from gramstep.core.protocols import Communicator
 
 
 @contextmanager
-def one_voice(comm: Communicator) -> Iterator[None]:
+def reporting_on_rank_zero(comm: Communicator) -> Iterator[None]:
     """Every rank meets the same warnings and the same errors in its input, so rank 0 alone reports them."""
     if comm.rank:
         warnings.simplefilter("ignore")

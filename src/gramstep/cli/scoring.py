@@ -1,6 +1,7 @@
 """A stored model applied to files, and measures of how well it does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,57 +11,70 @@ from gramstep.cli.terminal import say
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
-from gramstep.core.losses import Loss
+from gramstep.core.protocols import Communicator
 from gramstep.data.dataset import read_dataset
+from gramstep.data.labels import class_positions
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
-from gramstep.estimators.classifiers import LinearSVC, LogisticRegression
-from gramstep.estimators.persistence import restore
-from gramstep.estimators.regressor import GLMRegressor
+from gramstep.model.file import load
+from gramstep.model.model import Model, class_codes, log_probabilities
+from gramstep.objective.families import Family
+from gramstep.objective.links import LOG
 
 
-def load(path: Path) -> Any:
-    return restore(path, (GLMRegressor, LinearSVC, LogisticRegression))
-
-
-def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> tuple[Any, Dataset]:
+def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> tuple[Model, Dataset]:
     """The model, and the files' rows encoded as in training."""
     model = load(model_path)
-    width = model.coef_.shape[-1]
-    asked, has_log_link = request.exposure, model._loss().log_link
+    asked, has_log_link = request.exposure, model.family.link is LOG
     if asked and not has_log_link:
         raise InputError(f"--exposure needs a model with a log link, which {model_path} is not")
-    request = request.for_model(model._schema or Schema(), classes=hasattr(model, "classes_"))
-    data = read_dataset(paths, request, Single(), width=width)
+    request = request.for_model(model.schema or Schema(), classes=model.classes is not None)
+    data = read_dataset(paths, request, Single(), width=model.width)
     if asked and data.exposure is None:
         raise InputError(f"--exposure {asked}: the data has no such column")
-    if model._had_offset and not request.exposure:
+    if model.had_offset and not request.exposure:
         remedy = (
             "name its column with --exposure, if it was an exposure" if has_log_link else "Python's methods take one"
         )
         say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")
-    vars(model).pop("feature_names_in_", None)  # the names have been matched already
     return model, data
 
 
-def margins_of(model: Any, X: Any) -> Array:
-    """Shape (rows, outputs), with no offset."""
-    return X @ np.atleast_2d(model.coef_).T + model.intercept_
+def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
+    by_name = replace(request, exposure=None)  # a position would be one in the training file
+    return read_dataset(
+        path, by_name.for_model(training.schema, classes=request.classes), comm, width=training.X.shape[1]
+    )
 
 
-def headline(model: Any, y: Array, margins: Array, data: Dataset) -> tuple[str, float]:
+def margins_of(coef: Array, X: Any) -> Array:
+    """Of coefficients that are not yet a model. The intercept is last."""
+    return (X @ coef[:, :-1].T + coef[:, -1]).T
+
+
+def headline(family: Family, classifies: bool, y: Array, margins: Array, data: Dataset) -> tuple[str, float]:
     """The name and value of the family's own measure. For a classifier, y holds positions among its classes."""
-    if hasattr(model, "family"):
-        offset = 0 if data.offset is None else data.offset
-        return "deviance", model._loss().deviance(y, margins.T + offset, data.weight)
-    if not hasattr(model, "predict_proba"):
-        return "accuracy", accuracy(y, margins, data.weight)
-    scores = _scores(margins).T
-    return "log_loss", Loss("softmax", outputs=len(scores)).deviance(y, scores, data.weight) / 2
+    if not classifies:
+        return "deviance", family.deviance(y, margins + (0 if data.offset is None else data.offset), data.weight)
+    if family.logistic:
+        return "log_loss", family.deviance(y, margins, data.weight) / 2
+    return "accuracy", accuracy(y, margins, data.weight)
+
+
+def class_scorer(data: Dataset, classes: Any) -> Callable[[Array], dict[str, float | None]]:
+    """From coefficients to their accuracy and AUC on these rows."""
+    y = class_positions(data.y, classes)
+
+    def scores(coef: Array) -> dict[str, float | None]:
+        margins = margins_of(coef, data.X)
+        ranked = margins.T if len(coef) == 1 else log_probabilities(margins)
+        return {"accuracy": accuracy(y, margins, None), "auc": auc(y, ranked, None)}
+
+    return scores
 
 
 def accuracy(y: Array, margins: Array, weight: Array | None) -> float:
-    return float(np.average(_scores(margins).argmax(axis=1) == y, weights=weight))
+    return float(np.average(class_codes(margins) == y, weights=weight))
 
 
 def auc(y: Array, scores: Array, weight: Array | None) -> float | None:
@@ -73,8 +87,3 @@ def auc(y: Array, scores: Array, weight: Array | None) -> float | None:
     if scores.shape[1] == 1:
         return float(roc_auc_score(y, scores[:, 0], sample_weight=weight))
     return float(np.mean([roc_auc_score(y == one, scores[:, one], sample_weight=weight) for one in present]))
-
-
-def _scores(margins: Array) -> Array:
-    """A column for each class."""
-    return np.hstack([np.zeros_like(margins), margins]) if margins.shape[1] == 1 else margins

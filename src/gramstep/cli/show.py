@@ -2,12 +2,15 @@
 
 import inspect
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gramstep.cli import options
 from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table, figure
 
-_MOST_ROWS, _LARGEST_ROWS = 500, 50
+if TYPE_CHECKING:
+    from gramstep.model.model import Model
+
+_MOST_ROWS, _LARGEST_ROWS, _MOST_CLASSES = 500, 50, 20  # more would not be read
 
 
 def show(model: options.Model, json: options.Json = False) -> None:
@@ -17,36 +20,39 @@ def show(model: options.Model, json: options.Json = False) -> None:
     Example:
       gramstep show model.safetensors
     """
-    from gramstep.cli.scoring import load
+    from gramstep.model.attributes import fitted_attributes
+    from gramstep.model.file import load
 
-    estimator = load(model)
+    fitted = load(model)
     if json:
-        emit_json(
-            {
-                "coef": estimator.coef_,
-                "intercept": estimator.intercept_,
-                "features": _names(estimator, range(estimator.coef_.shape[-1])),
-                "classes": getattr(estimator, "classes_", None),
-                "result": asdict(estimator.result_),
-            }
-        )
+        attributes, names = fitted_attributes(fitted), _names(fitted, range(fitted.width))
+        coefficients = {"coef": attributes["coef_"], "intercept": attributes["intercept_"], "features": names}
+        emit_json(coefficients | {"classes": fitted.classes, "result": asdict(fitted.result)})
         return
-    emit_facts(summary(estimator))
+    emit_facts(summary(fitted))
     emit("")
-    _emit_coefficients(estimator)
+    _emit_coefficients(fitted)
 
 
-def summary(model: Any) -> dict[str, Any]:
-    result = model.result_
-    defaults = {name: parameter.default for name, parameter in inspect.signature(type(model)).parameters.items()}
-    changed = [f"{name}={getattr(model, name)!r}" for name in defaults if getattr(model, name) != defaults[name]]
-    facts = {"model": f"{type(model).__name__}({', '.join(changed)})"}
+def summary(model: "Model") -> dict[str, Any]:
+    from gramstep.estimators import classifiers, regressor
+
+    kind, result = getattr(regressor if model.classes is None else classifiers, model.estimator), model.result
+    defaults = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
+    changed = [
+        f"{name}={value!r}"
+        for name in defaults
+        if (value := model.parameters.get(name, defaults[name])) != defaults[name]
+    ]
+    facts: dict[str, Any] = {"model": f"{model.estimator}({', '.join(changed)})"}
     for role in ("target", "weight", "exposure"):
-        if column := getattr(model._schema, role, None):
+        if column := getattr(model.schema, role, None):
             facts[role] = column
-    if hasattr(model, "classes_"):
-        facts["classes"] = ", ".join(map(str, model.classes_[:20])) + (", ..." if len(model.classes_) > 20 else "")
-    facts |= {"features": model.coef_.shape[-1], "objective": result.objective}
+    if model.classes is not None:
+        facts["classes"] = ", ".join(map(str, model.classes[:_MOST_CLASSES])) + ", ..." * (
+            len(model.classes) > _MOST_CLASSES
+        )
+    facts |= {"features": model.width, "objective": result.objective}
     if result.gap is not None:
         facts |= {"gap": f"{result.gap:.1e}", "converged": result.converged}
     facts["seconds"] = f"{result.seconds:.3f}"
@@ -55,10 +61,10 @@ def summary(model: Any) -> dict[str, Any]:
     return facts | {"plan": str(result.plan)}
 
 
-def _names(model: Any, positions: Any) -> list[str]:
+def _names(model: "Model", positions: Any) -> list[str]:
     """A feature with no name goes by its index, as a LIBSVM file writes it."""
-    schema = model._schema
-    if names := schema and schema.coefficient_names():
+    schema = model.schema
+    if schema and (names := schema.coefficient_names()):
         return [names[at] for at in positions]
     if schema and schema.hash_bits:
         return [f"hash {at}" for at in positions]
@@ -66,25 +72,27 @@ def _names(model: Any, positions: Any) -> list[str]:
     return [str(at + base) for at in positions]
 
 
-def _emit_coefficients(model: Any) -> None:
+def _emit_coefficients(model: "Model") -> None:
     import numpy as np
 
-    coef = np.atleast_2d(model.coef_)
-    outputs, width = coef.shape
+    from gramstep.objective.links import LOG, LOGIT
+
+    coef, (outputs, width), link = model.coef, model.coef.shape, model.family.link
     shown = np.arange(width) if width <= _MOST_ROWS else np.argsort(-np.abs(coef).max(axis=0))[:_LARGEST_ROWS]
-    table = np.column_stack([np.broadcast_to(model.intercept_, outputs), coef[:, shown]])
-    heads = ["coefficient"] if outputs == 1 else [f"class {label}" for label in model.classes_]
-    loss = model._loss()
-    if outputs == 1 and (loss.log_link or loss.logit_link):
+    table = np.column_stack([model.intercept, coef[:, shown]])
+    heads = ["coefficient"] if outputs == 1 or model.classes is None else [f"class {label}" for label in model.classes]
+    if link in (LOG, LOGIT):
         with np.errstate(over="ignore"):
             table = np.vstack([table, np.exp(table)])
-        heads.append("factor" if loss.log_link else "odds ratio")
+        heads.append("factor" if link is LOG else "odds ratio")
     names = ["(intercept)", *_names(model, shown.tolist())]
     rows = [[name, *map(figure, values)] for name, values in zip(names, table.T.tolist(), strict=True)]
     emit_table([["feature", *heads], *rows])
     if width > _MOST_ROWS:
         emit(f"\nThese are the {_LARGEST_ROWS} largest of {width:,}; --json gives them all.")
-    columns = model._schema.columns if model._schema else ()
-    if references := [(column.name, column.levels[0] or "(missing)") for column in columns if column.reference]:
+    columns = model.schema.columns if model.schema else ()
+    if references := [
+        (column.name, column.levels[0] or "(missing)") for column in columns if column.levels and column.reference
+    ]:
         emit("")
         emit_table([("column", "reference level"), *references], align_right=False)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.families import CLASSIFIERS, Objective
+from gramstep.cli.families import CLASSIFIERS, ModelFlags
 from gramstep.cli.sweep import SOLVERS, Sweep
 from gramstep.cli.terminal import emit, emit_json, emit_table, figure, progress_bar
 from gramstep.cli.units import duration, size
 from gramstep.core.errors import check_choice, check_number
 
 if TYPE_CHECKING:
-    from gramstep.planning.forecast import Method
-    from gramstep.planning.simulation import Outcome
+    from gramstep.simulation.forecast import Method
+    from gramstep.simulation.runs import Outcome
 
 
 def simulate(
@@ -63,13 +63,14 @@ def simulate(
         return
 
     from gramstep.cli import plots
-    from gramstep.cli.workload import Workload
+    from gramstep.cli.scoring import class_scorer, read_held_out
+    from gramstep.comm.single import Single
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
-    from gramstep.planning.forecast import Forecast
-    from gramstep.planning.profiles import load_profile
-    from gramstep.planning.simulation import Simulation
-    from gramstep.problem import spread_rows
+    from gramstep.simulation.forecast import Forecast
+    from gramstep.simulation.profiles import load_profile
+    from gramstep.simulation.runs import Simulation
+    from gramstep.simulation.workload import Workload
 
     check_choice("--family", family, CLASSIFIERS)
     check_choice("--precision", precision, PRESETS)
@@ -82,15 +83,20 @@ def simulate(
 
     with progress_bar(True) as progress:
         progress("reading", None)
-        workload = Workload.read(data, Objective(family, C, alpha, 0.0), Request(target))
-        whole, scores = workload.problem, workload.scorer(workload.held_out(test) if test else workload.data)
+        flags = ModelFlags(family, C, alpha, 0.0)
+        training = flags.read(data, Request(target))
+        workload = Workload.of(training, flags.specification())
+        design = workload.problem.design
+        scores = class_scorer(
+            read_held_out(test, Request(target, classes=True), training, Single()) if test else training,
+            workload.classes,
+        )
         simulations: dict[int, Simulation] = {}
         jobs = []
         for count in sweep.workers:
-            rows = whole.census.rows
-            share = max(1, rows * count // max(sweep.workers)) if scaling == "weak" else rows
+            share = max(1, design.rows * count // max(sweep.workers)) if scaling == "weak" else design.rows
             if share not in simulations:
-                problem = whole if share == rows else whole.subsample(spread_rows(rows, share))
+                problem = workload.with_rows(share).problem
                 simulations[share] = Simulation(Forecast(problem, modelled, PRESETS[precision]), target_loss)
             jobs += [(simulations[share], method) for method in sweep.methods(simulations[share].forecast, count)]
         for simulation, method in jobs:
@@ -100,7 +106,7 @@ def simulate(
             progress(f"{method.solver} on {method.ranks:,} workers", done / len(jobs))
             outcome = simulation.outcome(method)
             setting = {"rows": simulation.forecast.shape.rows, "target_loss": simulation.target}
-            records.append(_record(method, outcome, scores(outcome.run.coef)) | setting)
+            records.append(_record(method, outcome, scores(design.widened(outcome.run.coef))) | setting)
 
     if json:
         emit_json(records)
@@ -148,12 +154,12 @@ def _emit_report(records: list[dict[str, Any]], machine: str, scored_on: str) ->
         "modelled_communication_seconds": duration,
         "modelled_seconds_to_target": duration,
     }
-    dull = {
+    hidden = {
         "rows": len({record["rows"] for record in records}) == 1,
         "saturations": not any(record["saturations"] for record in records),
         **dict.fromkeys(("grid", "s"), all(record["grid"][1] == 1 for record in records)),
     }
-    names = [name for name in columns if not dull.get(name)]
+    names = [name for name in columns if not hidden.get(name)]
     above = ["modelled" * name.startswith("modelled") for name in names]
     head = [re.sub("modelled_|_?seconds_?", "", name).replace("_", " ") for name in names]
     emit_table([above, head, *([columns[name](record[name]) for name in names] for record in records)])

@@ -12,7 +12,7 @@ from gramstep.core.errors import InputError, check_choice, check_count
 from gramstep.core.settings import SGD, SGD_NAMES, Auto
 
 if TYPE_CHECKING:
-    from gramstep.planning.forecast import Forecast, Method
+    from gramstep.simulation.forecast import Forecast, Method
 
 SOLVERS = ("auto", "admm", *SGD_NAMES)
 
@@ -53,7 +53,7 @@ class Sweep:
         return sweep
 
     def methods(self, forecast: "Forecast", workers: int) -> Iterator["Method"]:
-        from gramstep.planning.grids import grids
+        from gramstep.fitting.sgd.grids import grids
 
         for solver in self.solvers:
             every = grids(solver, SGD(), workers) if solver == "hybrid-sgd" else [(workers, 1)]

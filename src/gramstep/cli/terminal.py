@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from unicodedata import category, east_asian_width
 
-from gramstep.store.history import strict_json
+from gramstep.cli.history import strict_json
 
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 

@@ -4,22 +4,22 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.families import FAMILIES, LOG_LINKS, Objective, choose_solver
+from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
+from gramstep.cli.history import tensorboard_log, write_json_lines
 from gramstep.cli.show import summary
 from gramstep.cli.terminal import emit_facts, emit_json, progress_bar, say
 from gramstep.core.errors import InputError, check_choice, check_number
-from gramstep.core.settings import SOLVER_NAMES
-from gramstep.store.history import tensorboard_log, write_json_lines
+from gramstep.core.settings import DEVICES, SOLVER_NAMES
 
 if TYPE_CHECKING:
     from gramstep.data.request import Dataset
 
-_MANY_CLASSES = 30
+_MANY_CLASSES = 30  # more whole numbers than this are more often amounts than labels
 
 
 def train(
@@ -72,18 +72,18 @@ def train(
           --solver ca-sgd --precision bf16
     """
     from gramstep.cli import plots
-    from gramstep.cli.ranks import one_voice
+    from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
     from gramstep.core.collective import same_error_everywhere, summed
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
 
     comm = world(device if device == "cuda" else "cpu")
-    with one_voice(comm), ExitStack() as stack:
-        objective = Objective(family, C, alpha, l1_ratio)
+    with reporting_on_rank_zero(comm), ExitStack() as stack:
+        flags = ModelFlags(family, C, alpha, l1_ratio)
         method, solver_name = choose_solver(solver, grid, batch_size=batch_size, epochs=epochs, s=s, tau=tau)
         check_choice("--precision", precision, ("auto", *PRESETS))
-        check_choice("--device", device, ("cpu", "cuda"))
+        check_choice("--device", device, DEVICES)
         check_number("--tol", tol, "[0, inf)")
         if checkpoint_every is not None:
             check_number("--checkpoint-every", checkpoint_every, "[0, inf]")
@@ -101,7 +101,7 @@ def train(
             impute=impute,
             header=header,
             decimal=decimal,
-            classes=objective.classifies,
+            classes=flags.classifies,
             signed=family == "gaussian",
         )
         log = None
@@ -113,60 +113,57 @@ def train(
 
         with progress_bar(comm.rank == 0) as progress:
             progress("reading", None)
+            import numpy as np
+
             from gramstep.backends.cpu.jit import before_compiling
-            from gramstep.cli.scoring import margins_of
-            from gramstep.cli.watching import HeldOut, Watcher
+            from gramstep.cli.progress import HeldOut, Reporter
+            from gramstep.cli.scoring import read_held_out
             from gramstep.data.cache import cached_dataset
             from gramstep.data.dataset import read_dataset
-            from gramstep.planning.resuming import Checkpointing
+            from gramstep.estimators.base import fit_model
+            from gramstep.fitting.checkpoints.request import CheckpointRequest
+            from gramstep.model.file import save
 
             before_compiling.append(lambda: say("compiling kernels for this machine; later runs will reuse them"))
-            read = partial(read_dataset, data, request, comm, reference_levels=objective.is_unpenalised)
-            rows = cached_dataset(cache, data, (request, objective.is_unpenalised), comm, read) if cache else read()
+            read = partial(read_dataset, data, request, comm, reference_levels=flags.is_unpenalised)
+            rows = cached_dataset(cache, data, (request, flags.is_unpenalised), comm, read) if cache else read()
             count, total = summed(comm, len(rows.y), len(rows.y) if rows.weight is None else rows.weight.sum())
-            model = objective.estimator(float(total), solver=method, precision=precision, device=device, tol=tol)
-            if objective.classifies and comm.rank == 0:
-                _doubt_classes(rows)
-            held_out = None
-            if valid:
-                by_name = replace(request, exposure=None)  # a position would be one in the training file
-                as_trained = by_name.for_model(rows.schema, classes=objective.classifies)
-                held_out = HeldOut(model, read_dataset(valid, as_trained, comm, width=rows.X.shape[1]), rows.y, comm)
+            estimator = flags.estimator(float(total), solver=method, precision=precision, device=device, tol=tol)
+            if flags.classifies and comm.rank == 0:
+                _note_many_classes(rows)
+            held_out = (
+                HeldOut(flags.specification(), read_held_out(valid, request, rows, comm), rows.y, comm)
+                if valid
+                else None
+            )
             progress("fitting", None)
-            watcher = Watcher(held_out, progress, log, speaks=comm.rank == 0)
-            keeping = Checkpointing(checkpoint, checkpoint_every) if checkpoint else None
-            model._fit(rows.X, rows.y, rows.weight, rows.offset, comm, keeping, watcher, solver_name)
-        _attach_schema(model, rows)
-        measures = held_out.measure(lambda X: margins_of(model, X)) if held_out else {}
+            reporter = Reporter(held_out, progress, log, reports=comm.rank == 0)
+            keeping = CheckpointRequest(checkpoint, checkpoint_every) if checkpoint else None
+            model = fit_model(
+                estimator, (rows.X, rows.y, rows.weight, rows.offset), comm, keeping, reporter, solver_name
+            )
+        model = replace(model, schema=rows.schema)
+        measures = held_out.measure(np.column_stack([model.coef, model.intercept])) if held_out else {}
 
         with same_error_everywhere(comm):
             if comm.rank == 0:
-                model.save(output)
+                save(model, output)
                 if history:
-                    write_json_lines(history, watcher.history)
+                    write_json_lines(history, reporter.history)
                 if plot:
-                    plots.draw_convergence(plot, watcher.history, model.result_.plan.solver)
+                    plots.draw_convergence(plot, reporter.history, model.result.plan.solver)
     if comm.rank == 0:
         facts = {"rows": int(count), **measures, "saved_to": str(output)}
         if json:
-            emit_json(asdict(model.result_) | {"history": watcher.history, "features": rows.X.shape[1]} | facts)
+            emit_json(asdict(model.result) | {"history": reporter.history, "features": rows.X.shape[1]} | facts)
         else:
             emit_facts(summary(model) | facts)
 
 
-def _doubt_classes(rows: "Dataset") -> None:
+def _note_many_classes(rows: "Dataset") -> None:
     import numpy as np
 
     if rows.y.dtype.kind not in "iu" or not len(rows.y) or int(rows.y.max()) - int(rows.y.min()) < _MANY_CLASSES:
         return  # without a sort
     if (count := len(np.unique(rows.y))) > _MANY_CLASSES:
         say(f"note: each of {count:,} target values is a class; if they are amounts, give --family gaussian or poisson")
-
-
-def _attach_schema(model: Any, rows: "Dataset") -> None:
-    """Leave the model as if `fit` had been given the table itself."""
-    import numpy as np
-
-    model._schema = rows.schema
-    if names := [column.name for column in rows.schema.columns]:
-        model.feature_names_in_, model.n_features_in_ = np.array(names, object), len(names)

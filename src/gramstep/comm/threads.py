@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gramstep.comm.parcels import Parcels, delivered
+from gramstep.comm.segments import Segments, delivered
 from gramstep.core.arrays import Array
 from gramstep.core.errors import GramstepError
 from gramstep.core.protocols import Buffer
@@ -89,7 +89,7 @@ class Threads:
         return list(self._meeting.join(self.rank, value, tuple))
 
     def alltoall(self, pieces: Sequence[Array]) -> list[Array]:
-        if isinstance(pieces, Parcels):
+        if isinstance(pieces, Segments):
             return self._meeting.join(self.rank, pieces, delivered)[self.rank]
         return [theirs[self.rank] for theirs in self._meeting.join(self.rank, tuple(pieces), tuple)]
 

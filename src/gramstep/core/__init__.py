@@ -1,1 +1,1 @@
-"""What every layer shares: protocols, losses, the penalty, precisions, results and errors."""
+"""What every layer shares: protocols, precisions, results, errors, files and the host's resources."""

@@ -66,5 +66,6 @@ class ADMM:
             check_count("local_epochs", self.local_epochs)
 
 
+DEVICES = ("cpu", "cuda")
 SGD_NAMES = ("sgd", "ca-sgd", "fedavg", "hybrid-sgd", "ma-sgd", "ga-sgd")
 SOLVER_NAMES = ("auto", "newton", "prox-newton", "dual-cd", "multipliers", "admm", *SGD_NAMES)

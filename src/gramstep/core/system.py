@@ -31,6 +31,12 @@ def available_cores(comm: Communicator | None = None) -> int:
     return max(1, int(min(sum(1 / users[core] for core in mine), cpu_quota() / len(neighbours)) + 1e-9))
 
 
+def thread_count(n_jobs: int | None, comm: Communicator | None = None) -> int:
+    """A negative `n_jobs` counts back from every core, as in scikit-learn."""
+    cores = available_cores(comm)
+    return cores if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+
+
 def cpu_quota() -> float:
     """In cores."""
     limits = (

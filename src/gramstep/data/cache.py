@@ -15,9 +15,9 @@ from scipy import sparse
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
+from gramstep.data.readers.sources import Paths, deal_files
 from gramstep.data.request import Dataset
 from gramstep.data.schema import Schema
-from gramstep.data.sources import Paths, deal_files
 
 _FORMAT = 1  # raise it when a reader or the encoding changes
 _SPARSE_PARTS = ("data", "indices", "indptr")

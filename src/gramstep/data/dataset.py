@@ -10,9 +10,9 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.labels import agree_on_labels
+from gramstep.data.readers.sources import Paths, Source, deal_files
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
-from gramstep.data.sources import Paths, Source, deal_files
 
 _TABLE, _TEXT, _SPARSE = "a table", "LIBSVM text", "a sparse matrix"
 
@@ -52,7 +52,7 @@ def _common_kind(sources: list[Source], comm: Communicator) -> tuple[str, str]:
 
 def _kind(source: Source) -> str:
     if source.format == "npz":
-        from gramstep.data.binary import is_sparse_npz
+        from gramstep.data.readers.binary import is_sparse_npz
 
         return _SPARSE if is_sparse_npz(source) else _TABLE
     return _TEXT if source.format == "libsvm" else _TABLE
@@ -68,7 +68,7 @@ def _refuse_columns(request: Request, what: str) -> None:
 
 
 def _read_text(sources: list[Source], request: Request, comm: Communicator, width: int | None) -> Dataset:
-    from gramstep.data.libsvm import read_sources
+    from gramstep.data.readers.libsvm import read_sources
 
     base = request.model.zero_based if request.model else None
     X, y, zero_based = read_sources(
@@ -80,7 +80,7 @@ def _read_text(sources: list[Source], request: Request, comm: Communicator, widt
 
 
 def _read_sparse(sources: list[Source], request: Request, comm: Communicator, width: int | None) -> Dataset:
-    from gramstep.data.binary import read_sparse_npz
+    from gramstep.data.readers.binary import read_sparse_npz
 
     if request.hash_bits:
         raise InputError("a sparse matrix cannot be hashed; give LIBSVM text or a table")

@@ -11,12 +11,12 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
-from gramstep.data.binary import features_in_place, read_npy, read_npz, read_parquet
-from gramstep.data.delimited import read_delimited
-from gramstep.data.encoding import encode, learn_encoding
+from gramstep.data.encoding.columns import encode, learn_encoding
+from gramstep.data.readers.binary import features_in_place, read_npy, read_npz, read_parquet
+from gramstep.data.readers.delimited import read_delimited
+from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import MISSING, Column, Schema
-from gramstep.data.sources import Source
 from gramstep.data.table import Table, listing, no_such_column
 
 _READERS = {"csv": read_delimited, "parquet": read_parquet, "npy": read_npy, "npz": read_npz}

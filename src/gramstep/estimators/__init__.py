@@ -1,1 +1,1 @@
-"""The estimators: the one place where names become objects."""
+"""The interface of scikit-learn: parameters in, a Model out."""

@@ -1,35 +1,42 @@
-"""What the three estimators share: the way from `fit` to a solver, and from coefficients to margins."""
+"""What the three estimators share: parameters in, a `Model` out, and that model as their fitted attributes."""
 
+import functools
+import inspect
 import os
-import warnings
+import sys
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Self
 
 from gramstep.comm import as_communicator
 from gramstep.comm.counting import Counting
 from gramstep.comm.launch import ending_job_on_failure
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
-from gramstep.estimators import columns, devices, inputs, parameters, persistence
-from gramstep.estimators.shard import Shard, agreed_shard
-from gramstep.estimators.training import Goal, Training, Watcher, refuse_non_finite
+from gramstep.core.system import thread_count
+from gramstep.data.schema import Schema
+from gramstep.estimators import parameters
+from gramstep.fitting.options import Specification
+from gramstep.model import file
+from gramstep.model.attributes import fitted_attributes, from_attributes
+from gramstep.model.model import Model
+
+if TYPE_CHECKING:
+    from gramstep.fitting.solve import Observer
 
 
 class LinearModel(ABC):
     fit_intercept: bool
     device: str
     warm_start: bool
+    n_jobs: int | None
     verbose: int
     coef_: Array
     intercept_: Any
     result_: Result
-    _schema: Any = None
+    _schema: Schema | None = None
     _had_offset = False
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
@@ -37,25 +44,8 @@ class LinearModel(ABC):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     @abstractmethod
-    def _check_parameters(self) -> bool:
-        """Returns whether there is a penalty."""
-
-    @abstractmethod
-    def _checked_targets(self, y: Array) -> Array:
-        """This rank's y, or an error."""
-
-    @abstractmethod
-    def _goal(self, shard: Shard, comm: Communicator) -> Goal: ...
-
-    @abstractmethod
-    def _keep(self, coef: Array, steps: int) -> None:
-        """Set `coef_`, `intercept_` and `n_iter_` in scikit-learn's shapes."""
-
-    def _require_fit(self) -> None:
-        if not hasattr(self, "coef_"):
-            from sklearn.exceptions import NotFittedError
-
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+    def _specification(self) -> Specification:
+        """Of the parameters that are this estimator's own, once they are checked."""
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, comm: Any = None, checkpoint: Any = None
@@ -68,91 +58,69 @@ class LinearModel(ABC):
         """
         comm = as_communicator(comm)
         with ending_job_on_failure(comm):
-            return self._fit(X, y, sample_weight, offset, comm, checkpoint)
+            model = fit_model(
+                self,
+                (X, y, sample_weight, offset),
+                comm,
+                checkpoint,
+                _print_step if self.verbose and not comm.rank else None,
+            )
+        return self._holding(model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a safetensors file, which `gramstep.load` opens."""
-        self._require_fit()
-        persistence.save(self, path)
+        file.save(self._model(), path)
 
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any,
-        offset: Any,
-        comm: Communicator,
-        checkpoint: Any = None,
-        observer: Watcher | None = None,
-        solver_name: str | None = None,
-    ) -> Self:
-        traffic = Traffic()
-        comm = Counting(devices.for_device(comm, self.device), traffic)
-        with same_error_everywhere(comm):
-            penalised, options = self._check_parameters(), parameters.options_of(self, solver_name)
-            checkpointing = parameters.checkpointing_of(checkpoint)
-        options, threads = replace(options, seed=comm.allgather(options.seed)[0]), parameters.threads_of(self, comm)
-        X, schema, names = columns.learn_columns(X, comm, reference_levels=bool(self.fit_intercept and not penalised))
-        with same_error_everywhere(comm):
-            X = devices.as_matrix(X, self.device, threads)
-            y, sample_weight, offset = map(devices.on_host, (y, sample_weight, offset))
-            y = self._checked_targets(inputs.as_vector(y, X.shape[0], type(self).__name__))
-            weight, offset = inputs.as_weights(sample_weight, len(y)), inputs.as_offset(offset, len(y))
-        shard = agreed_shard(X, y, weight, offset, parameters.shared_settings(self, checkpointing), comm)
-        goal = self._goal(shard, comm)
-        training = Training(
-            goal,
-            options,
-            bool(self.fit_intercept),
-            comm,
-            traffic,
-            columns.coefficient_names(schema),
-            bool(self.verbose),
-            observer,
-            checkpointing,
-            parameters.checkpoint_settings(self, solver_name),
-        )
-        coef, self.result_, steps = training.run(shard.X, self._warm_coefficients(goal, X.shape[1]))
-
-        self._keep(coef, steps)
-        self._had_offset = shard.offset is not None
-        self._schema, self.n_features_in_ = schema, X.shape[1] if names is None else len(names)
-        self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = np.array(names, object)
-        if goal.classes is not None:
-            self.classes_ = goal.classes
+    def _holding(self, model: Model) -> Self:
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(fitted_attributes(model), _schema=model.schema, _had_offset=model.had_offset)
         return self
 
-    def _coefficients(self) -> Array:
-        coef = np.atleast_2d(self.coef_)
-        return np.column_stack([coef, np.broadcast_to(self.intercept_, len(coef))]).astype(np.float64, copy=False)
+    def _model(self) -> Model:
+        """Made at each use, because users do assign to `coef_` and `intercept_`."""
+        if not hasattr(self, "coef_"):
+            from sklearn.exceptions import NotFittedError
 
-    def _warm_coefficients(self, goal: Goal, width: int) -> Array | None:
-        if not (self.warm_start and hasattr(self, "coef_")):
-            return None
-        coef = self._coefficients()
-        if coef.shape[1] != width + 1 or (goal.classes is not None and not np.array_equal(goal.classes, self.classes_)):
-            raise InputError("warm_start=True, but the columns or the classes are not those of the last fit")
-        coef[:, -1] *= bool(self.fit_intercept)
-        return coef
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+        return from_attributes(*_origin(self), vars(self), self._schema, self._had_offset)
 
-    def _margins(self, X: Any, offset: Any) -> Array:
-        """Shape (outputs, rows)."""
-        self._require_fit()
-        encoded, coef = columns.apply_columns(X, self._schema), self._coefficients()
-        if encoded is X and hasattr(self, "feature_names_in_"):
-            warnings.warn(
-                f"X does not have valid feature names, but {type(self).__name__} was fitted with feature names",
-                stacklevel=3,
-            )
-        matrix = devices.as_matrix(encoded, "cpu", parameters.threads_of(self))
-        if matrix.shape[1] != coef.shape[1] - 1:
-            expected = f"{type(self).__name__} is expecting {coef.shape[1] - 1} features as input"
-            hint = f"; read_libsvm takes n_features={coef.shape[1] - 1}" * matrix.sparse
-            raise InputError(f"X has {matrix.shape[1]} features, but {expected}{hint}")
-        margins = matrix.margins(coef)
-        if not np.isfinite(margins).all():
-            refuse_non_finite(matrix)
-        shift = inputs.per_output(inputs.as_offset(offset, matrix.shape[0]), len(coef))
-        return margins if shift is None else margins + shift
+
+def fit_model(
+    estimator: LinearModel,
+    rows: tuple[Any, Any, Any, Any],
+    comm: Communicator,
+    checkpoint: Any = None,
+    observer: "Observer | None" = None,
+    solver_name: str | None = None,
+) -> Model:
+    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object."""
+    from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
+
+    comm = Counting(devices.for_device(comm, estimator.device), Traffic())
+    with same_error_everywhere(comm):
+        specification, options = estimator._specification(), parameters.options_of(estimator, solver_name)
+        checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name)
+    options = replace(options, seed=comm.allgather(options.seed)[0], threads=thread_count(estimator.n_jobs, comm))
+    encoded = shard.encode_shard(rows, specification, options, parameters.shared_settings(estimator, checkpoint), comm)
+    start = estimator._model() if estimator.warm_start and hasattr(estimator, "coef_") else None
+    model, (name, values) = (
+        fit.fit(specification, options, encoded, comm, start, observer, checkpoint),
+        _origin(estimator),
+    )
+    return replace(model, estimator=name, parameters=values)
+
+
+def _origin(estimator: LinearModel) -> tuple[str, dict[str, Any]]:
+    """The name and the parameters of our own class, of which the user's may be a subclass."""
+    name, keys = _signature(type(estimator))
+    return name, {key: getattr(estimator, key) for key in keys}
+
+
+@functools.cache
+def _signature(kind: Any) -> tuple[str, tuple[str, ...]]:
+    ours = next(base for base in kind.__mro__ if base.__module__.startswith("gramstep."))
+    return ours.__name__, tuple(inspect.signature(ours).parameters)
+
+
+def _print_step(record: dict[str, Any], *_: object) -> None:
+    print("  ".join(f"{key} {value:.6g}" for key, value in record.items() if value), file=sys.stderr)

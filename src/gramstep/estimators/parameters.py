@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,9 @@ import numpy as np
 
 from gramstep.core.errors import InputError, check_choice, check_count, check_number
 from gramstep.core.precision import PRESETS, Precision
-from gramstep.core.protocols import Communicator
-from gramstep.core.settings import ADMM, SGD, SGD_NAMES, SOLVER_NAMES
-from gramstep.core.system import available_cores
-from gramstep.estimators.devices import DEVICES
-from gramstep.planning.options import Options
-from gramstep.planning.resuming import Checkpointing
+from gramstep.core.settings import ADMM, DEVICES, SGD, SGD_NAMES, SOLVER_NAMES
+from gramstep.fitting.checkpoints.request import CheckpointRequest
+from gramstep.fitting.options import Options
 
 
 def options_of(estimator: Any, solver_name: str | None) -> Options:
@@ -40,9 +38,8 @@ def options_of(estimator: Any, solver_name: str | None) -> Options:
     if jobs is not None and (not isinstance(jobs, numbers.Integral) or jobs == 0):
         raise InputError(f"n_jobs={jobs!r} must be None or a whole number other than 0")
     scaling = float(getattr(estimator, "intercept_scaling", 1.0))
-    return Options(
-        name, settings, precision, float(estimator.tol), estimator.max_iter, _seed(estimator.random_state), scaling
-    )
+    seed, tol = _seed(estimator.random_state), float(estimator.tol)
+    return Options(name, settings, precision, tol, estimator.max_iter, seed, scaling, device=estimator.device)
 
 
 def _seed(random_state: Any) -> int:
@@ -52,34 +49,24 @@ def _seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def threads_of(estimator: Any, comm: Communicator | None = None) -> int:
-    """A negative `n_jobs` counts back from every core, as in scikit-learn."""
-    cores, jobs = available_cores(comm), estimator.n_jobs
-    return cores if jobs is None else int(jobs) if jobs > 0 else max(1, cores + 1 + int(jobs))
-
-
-def checkpointing_of(checkpoint: Any) -> Checkpointing | None:
-    if checkpoint is None or isinstance(checkpoint, Checkpointing):
-        return checkpoint
-    if not isinstance(checkpoint, str | os.PathLike):
+def checkpoint_of(estimator: Any, checkpoint: Any, solver_name: str | None) -> CheckpointRequest | None:
+    if checkpoint is None:
+        return None
+    if not isinstance(checkpoint, str | os.PathLike | CheckpointRequest):
         raise InputError(f"checkpoint={checkpoint!r} must be the path of a folder")
-    return Checkpointing(Path(checkpoint))
+    request = checkpoint if isinstance(checkpoint, CheckpointRequest) else CheckpointRequest(Path(checkpoint))
+    settings = _as_text(estimator, ("device", "max_iter", "n_jobs", "verbose", "warm_start"))  # these may change
+    return replace(request, settings=settings | {"solver": solver_name or settings["solver"]})
 
 
-def shared_settings(estimator: Any, checkpointing: Checkpointing | None) -> dict[str, str]:
+def shared_settings(estimator: Any, checkpoint: CheckpointRequest | None) -> dict[str, str]:
     """What must be the same on every rank, or they would wait for different messages."""
     warm = bool(estimator.warm_start and hasattr(estimator, "coef_"))
-    others = {"a warm start": str(warm), "checkpoint": str(checkpointing and checkpointing.folder)}
-    return _spelled_out(estimator, ("n_jobs", "random_state", "verbose")) | others
+    others = {"a warm start": str(warm), "checkpoint": str(checkpoint and checkpoint.folder)}
+    return _as_text(estimator, ("n_jobs", "random_state", "verbose")) | others
 
 
-def checkpoint_settings(estimator: Any, solver_name: str | None) -> dict[str, str]:
-    """What must be the same for a fit to resume. The limit on steps may be raised."""
-    settings = _spelled_out(estimator, ("device", "max_iter", "n_jobs", "verbose", "warm_start"))
-    return settings | {"solver": solver_name or settings["solver"]}
-
-
-def _spelled_out(estimator: Any, leaving_out: tuple[str, ...]) -> dict[str, str]:
+def _as_text(estimator: Any, leaving_out: tuple[str, ...]) -> dict[str, str]:
     values = {name: value for name, value in vars(estimator).items() if "_" not in (name[0], name[-1])}
     if isinstance(solver := estimator.solver, SGD | ADMM):
         values |= vars(solver) | {"solver": type(solver).__name__}

@@ -5,7 +5,8 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from gramstep.estimators import classifiers, persistence, regressor
+from gramstep.estimators import classifiers, regressor
+from gramstep.model import file
 
 
 class _Estimator(BaseEstimator):
@@ -30,4 +31,6 @@ class GLMRegressor(regressor.GLMRegressor, RegressorMixin, _Estimator):
 
 def load(path: str | os.PathLike[str]) -> Any:
     """The fitted estimator that `save` or `gramstep train` wrote. Loading runs no code from the file."""
-    return persistence.restore(path, (GLMRegressor, LinearSVC, LogisticRegression))
+    model, kinds = file.load(path), {kind.__name__: kind for kind in (GLMRegressor, LinearSVC, LogisticRegression)}
+    with file.usable(path):
+        return kinds[model.estimator](**model.parameters)._holding(model)

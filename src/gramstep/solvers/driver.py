@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from gramstep.core.arrays import Array
-from gramstep.problem import Problem
+from gramstep.problem.objective import Objective
+
+_GOOD_GAIN = 0.3  # a step that leaves more of the gap than this is at the limit of rounding, or too slow to pay
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,17 +28,20 @@ S = TypeVar("S", bound=State)
 class Solver(ABC, Generic[S]):
     """Every method is collective. Coefficients are those of `problem`, which may be a centred view."""
 
-    problem: Problem
+    name: str
+    problem: Objective
     step_limit: int
     """What `max_iter=None` means."""
     pause: Callable[[], None] | None = None
     """A long step calls this now and then, with its state still as it was, so that a signal need not wait."""
 
     @abstractmethod
-    def init(self, start: Array | None) -> S: ...
+    def init(self, start: Array | None, earlier: State | None = None) -> S:
+        """`earlier` is the last state of another solve on the same design, of which a solver takes what it can use."""
 
     @abstractmethod
-    def step(self, state: S) -> None: ...
+    def step(self, state: S) -> S:
+        """The next state, which may be the same object."""
 
     @abstractmethod
     def solution(self, state: S) -> Array: ...
@@ -48,26 +53,34 @@ class Solver(ABC, Generic[S]):
         """What the history should hold besides the objective and the gap."""
         return {}
 
+    def stalls(self, state: S) -> bool:
+        """Whether another method would probably finish sooner."""
+        return False
+
+    def running(self, state: S) -> "Solver[Any]":
+        """The solver that this state belongs to, if this one is made of others."""
+        return self
+
 
 @dataclass(frozen=True)
 class Stopping:
-    """Past `tol`, go on towards `aim` for as long as each step gains well."""
+    """Past `tol`, go on towards `refine_to` for as long as each step gains well."""
 
     tol: float
     max_iter: int | None = None
-    aim: float = 1.0
+    refine_to: float = 1.0
 
     def met(self, state: State, last_gap: float | None) -> bool:
         if state.gap is None or state.gap > self.tol:
             return False
-        return state.gap <= self.aim or (last_gap is not None and state.gap >= 0.3 * last_gap)
+        return state.gap <= self.refine_to or (last_gap is not None and state.gap >= _GOOD_GAIN * last_gap)
 
 
 def drive(solver: Solver[S], state: S, stopping: Stopping, after_step: Callable[[S], None] | None = None) -> S:
     limit = stopping.max_iter or solver.step_limit
     while not state.finished and state.steps < limit:
         last_gap = state.gap
-        solver.step(state)
+        state = solver.step(state)
         state.steps += 1
         state.finished = state.finished or stopping.met(state, last_gap)
         if after_step is not None:

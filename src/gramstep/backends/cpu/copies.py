@@ -5,9 +5,9 @@ from numba import uint64
 
 from gramstep.backends.cpu.intrinsics import bits, read, write
 from gramstep.backends.cpu.jit import kernel
-from gramstep.backends.cpu.pool import in_parallel
 from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
+from gramstep.core.pool import in_parallel
 from gramstep.core.system import allocate
 
 AHEAD = 8  # rows between a prefetch and its use

@@ -11,9 +11,9 @@ from numba import uint64
 from gramstep.backends.cpu.intrinsics import read
 from gramstep.backends.cpu.jit import inlined, kernel, routine
 from gramstep.backends.cpu.rows import KernelRows
+from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array
-from gramstep.core.losses import softmax_coupling
-from gramstep.core.protocols import Quadratic
+from gramstep.objective.softmax import softmax_coupling
 
 _MOST_SWEEPS = 4000
 _VISIT_COST = 16  # of coming to a column, in entries
@@ -117,7 +117,7 @@ def _through_columns(
 
 
 def _stop(model: Quadratic) -> Stop:
-    return float(model.patience), float(model.negligible)
+    return float(model.rtol), float(model.atol)
 
 
 def descend_gram(model: Quadratic, hessian: Array, sweeps: int) -> Array:

@@ -13,10 +13,10 @@ from gramstep.backends.cpu.blas import syrk
 from gramstep.backends.cpu.copies import AHEAD
 from gramstep.backends.cpu.intrinsics import bits, read, write
 from gramstep.backends.cpu.jit import kernel
-from gramstep.backends.cpu.pool import in_parallel
 from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
+from gramstep.backends.protocols import gram_words
 from gramstep.core.arrays import Array, DType, starts_of
-from gramstep.core.protocols import gram_words
+from gramstep.core.pool import in_parallel
 
 _SCATTER_COST = 16  # of one scattered multiply-add, in those of the BLAS
 _PRIVATE_BYTES = 1 << 30  # for all threads' own copies of a Gram matrix

@@ -30,7 +30,7 @@ _PACKAGE = Path(__file__).parents[2]
 def cache_folder() -> Path | None:
     """A writable folder named after the kernel sources: Numba's own key misses edits to a callee's file."""
     digest = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for source in [*sorted(Path(__file__).parent.glob("*.py")), _PACKAGE / "core" / "formulas.py"]:
+    for source in [*sorted(Path(__file__).parent.glob("*.py")), _PACKAGE / "objective" / "losses.py"]:
         digest.update(source.read_bytes())
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     for root in filter(None, (os.environ.get("GRAMSTEP_CACHE"), os.path.join(home, "gramstep"))):

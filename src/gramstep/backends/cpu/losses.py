@@ -12,9 +12,9 @@ from numba.core.sigutils import normalize_signature
 from gramstep.backends.cpu.intrinsics import call
 from gramstep.backends.cpu.jit import OPTIONS, inlined, keep_on_disk, routine
 from gramstep.backends.cpu.rows import frozen
-from gramstep.core import formulas
 from gramstep.core.arrays import Array
-from gramstep.core.losses import Loss, Targets
+from gramstep.objective.losses import Loss, LossFunction, rebind
+from gramstep.objective.targets import Targets
 
 MARGIN, SLOPE, CURVATURE, VALUE = range(4)
 """The planes of a kernel's scratch array, each of shape (outputs, rows of a block)."""
@@ -56,14 +56,14 @@ def _log1p(x: float) -> float:
     return t * _polynomial(_ATANH_SERIES, t * t) + _where(halved, _LN2_HIGH + _LN2_LOW, 0.0)
 
 
-formula: Any = None  # `compiled` gives each copy of a template its own
+loss_function: Any = None  # `compiled` gives each copy of a template its own
 
 
 def _scalar_block(count: int, outputs: int, stride: int, y: Any, scratch: Any, parameter: float) -> float:
     planes = carray(scratch, (4, stride))
     margin, slope, curvature, value = planes[MARGIN], planes[SLOPE], planes[CURVATURE], planes[VALUE]
     for i in range(count):
-        value[i], slope[i], curvature[i] = formula(y[i], margin[i], parameter)
+        value[i], slope[i], curvature[i] = loss_function(y[i], margin[i], parameter)
     return 0.0
 
 
@@ -94,11 +94,11 @@ _BLOCK = types.float64(types.intp, types.intp, types.intp, DOUBLES, DOUBLES, typ
 
 
 @functools.cache
-def compiled(template: Any, signature: Any, scalar: formulas.Formula | None) -> CFunc:
-    """`template` as a C function in which the global `formula` is `scalar`."""
+def compiled(template: Any, signature: Any, scalar: LossFunction | None) -> CFunc:
+    """`template` as a C function in which the global `loss_function` is `scalar`."""
     if scalar is not None:
-        native = inlined(formulas.rebind(scalar, "cpu", exp=_exp, log1p=_log1p, where=_where))
-        template = formulas.rebind(template, scalar.__name__, formula=native)
+        native = inlined(rebind(scalar, "cpu", exp=_exp, log1p=_log1p, where=_where))
+        template = rebind(template, scalar.__name__, loss_function=native)
     function = CFunc(template, normalize_signature(signature), locals={}, options=OPTIONS | {"_nrt": True})
     keep_on_disk(function, template).compile()
     return function
@@ -115,7 +115,7 @@ class Scorer(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, targets: Targets) -> "Scorer":
-        function = compiled(_softmax_block if loss.formula is None else _scalar_block, _BLOCK, loss.formula)
+        function = compiled(_softmax_block if loss.function is None else _scalar_block, _BLOCK, loss.function)
         weight = np.empty(0) if targets.weight is None else targets.weight
         offset = np.empty((0, 0)) if targets.offset is None else targets.offset
         return cls(function.address, float(loss.parameter), frozen(targets.y), frozen(weight), frozen(offset))

@@ -10,12 +10,14 @@ from gramstep.backends.cpu import copies, descent, dual, passes
 from gramstep.backends.cpu.gram import column_gram
 from gramstep.backends.cpu.intrinsics import LANES
 from gramstep.backends.cpu.losses import Scorer, scratch_for
-from gramstep.backends.cpu.pool import in_parallel
 from gramstep.backends.cpu.rows import Dense, Sparse, frozen, kernel_rows
 from gramstep.backends.cpu.stepper import CpuStepper
+from gramstep.backends.protocols import Quadratic, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
-from gramstep.core.losses import Loss, Targets
-from gramstep.core.protocols import Buffer, Quadratic, StepRule
+from gramstep.core.pool import in_parallel
+from gramstep.core.protocols import Buffer
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
 T = TypeVar("T")
 
@@ -184,9 +186,9 @@ class CpuMatrix:
         transposed = copies.transposed_copy(self.kernel_rows, self.shape[0], self._counts, centre, dtype)
         return descent.CpuColumns(kernel_rows(transposed))
 
-    def dual_epoch(self, loss: Loss, order: Array, ledger: Array, spread: Array, coef: Array) -> None:
+    def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
         update = dual.update_address(loss), float(loss.parameter)
-        dual.epoch(self.kernel_rows, *update, order, ledger, spread, coef[0], np.zeros(1))
+        dual.epoch(self.kernel_rows, *update, order, table, inverse_ridge, coef[0], np.zeros(1))
 
 
 def _total(parts: list[Array]) -> Array:

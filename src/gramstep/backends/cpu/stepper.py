@@ -11,10 +11,10 @@ from gramstep.backends.cpu.gram import RowGrams
 from gramstep.backends.cpu.intrinsics import bits
 from gramstep.backends.cpu.jit import pinned
 from gramstep.backends.cpu.losses import Scorer, scratch_for
+from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array
-from gramstep.core.losses import Targets
 from gramstep.core.precision import FORMATS
-from gramstep.core.protocols import StepRule
+from gramstep.objective.targets import Targets
 
 if TYPE_CHECKING:
     from gramstep.backends.cpu.matrix import CpuMatrix

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.rows import INTERPRETED, DeviceRows, counting, entries, rounded, span, widened
-from gramstep.core.protocols import gram_words
+from gramstep.backends.protocols import gram_words
 
 _PANEL_ENTRIES = 1 << 24
 

@@ -1,4 +1,4 @@
-"""The losses of `core.formulas` as Triton functions, and their targets on the device.
+"""The losses of `objective.losses` as Triton functions, and their targets on the device.
 
 Per-row quantities are tiles of shape (lanes, rows), with a lane for each output and the rest masked.
 """
@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 
 from gramstep.backends.cuda import device
-from gramstep.core import formulas
 from gramstep.core.errors import InputError
-from gramstep.core.losses import Loss, Targets
+from gramstep.objective.losses import Loss, LossFunction, rebind
+from gramstep.objective.targets import Targets
 
 
 class DeviceTargets(NamedTuple):
@@ -40,11 +40,11 @@ def on_device(loss: Loss, targets: Targets) -> DeviceTargets:
 
 
 def constants_of(loss: Loss, width: int) -> dict[str, Any]:
-    """What a kernel that scores rows is compiled for. Softmax has no formula."""
+    """What a kernel that scores rows is compiled for. Softmax has no function."""
     if loss.outputs * (width + 1) >= 1 << 31:  # kernels find a class's weights in 32 bits
         raise InputError(f'{loss.outputs:,} classes of {width:,} columns are too many for a GPU; use device="cpu"')
-    formula = None if loss.formula is None else _compiled(loss.formula)
-    return {"FORMULA": formula, "OUTPUTS": loss.outputs, "LANES": triton.next_power_of_2(loss.outputs)}
+    loss_function = None if loss.function is None else _compiled(loss.function)
+    return {"LOSS_FUNCTION": loss_function, "OUTPUTS": loss.outputs, "LANES": triton.next_power_of_2(loss.outputs)}
 
 
 @triton.jit
@@ -65,9 +65,9 @@ def _where(condition: tl.tensor, yes: tl.tensor, no: tl.tensor) -> tl.tensor:
 
 
 @functools.cache
-def _compiled(formula: formulas.Formula) -> Any:
+def _compiled(loss_function: LossFunction) -> Any:
     annotations = {"Any": tl.tensor, "Terms": tl.tuple}  # Triton looks these up, and accepts only its own
-    return triton.jit(formulas.rebind(formula, "cuda", exp=_exp, log1p=_log1p, where=_where, tl=tl, **annotations))
+    return triton.jit(rebind(loss_function, "cuda", exp=_exp, log1p=_log1p, where=_where, tl=tl, **annotations))
 
 
 @triton.jit
@@ -89,14 +89,14 @@ def with_offset(T: tl.tuple, z: tl.tensor, places: tl.tensor, held: tl.tensor) -
 
 @triton.jit
 def score(
-    T: tl.tuple, rows: tl.tensor, live: tl.tensor, z: tl.tensor, FORMULA: tl.constexpr, OUTPUTS: tl.constexpr
+    T: tl.tuple, rows: tl.tensor, live: tl.tensor, z: tl.tensor, LOSS_FUNCTION: tl.constexpr, OUTPUTS: tl.constexpr
 ) -> tl.tuple:
     """The weighted value, slope and curvature at margins z. A row's values add up to its loss."""
     y = tl.load(T.y + rows, live, 0.0).to(z.dtype)[None, :]
-    if FORMULA is None:
+    if LOSS_FUNCTION is None:
         value, slope, curvature = _softmax(y, z, tl.arange(0, z.shape[0])[:, None], OUTPUTS)
     else:
-        value, slope, curvature = FORMULA(y, z, tl.load(T.parameter).to(z.dtype))
+        value, slope, curvature = LOSS_FUNCTION(y, z, tl.load(T.parameter).to(z.dtype))
     weight = live.to(z.dtype)[None, :]
     if T.weight is not None:
         weight = tl.load(T.weight + rows, live, 0.0).to(z.dtype)[None, :]

@@ -14,11 +14,12 @@ from gramstep.backends.cuda import copies, device, losses, passes
 from gramstep.backends.cuda.gram import column_gram
 from gramstep.backends.cuda.rows import DeviceRows, tiling
 from gramstep.backends.cuda.stepper import CudaStepper
+from gramstep.backends.protocols import Quadratic, StepRule
 from gramstep.core.arrays import Array, DType, Rows
-from gramstep.core.losses import Loss, Targets
 from gramstep.core.precision import format_of
-from gramstep.core.protocols import Quadratic, StepRule
 from gramstep.core.tensors import NUMPY_TYPES, TORCH_FORMATS, as_array
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
 _REGISTER_TILE = 4096  # entries of X that a program can hold beside as many float64 sums
 _PART_WORDS = 1 << 24  # of all programs' sums together

@@ -20,7 +20,7 @@ def gradient(
     totals: tl.tensor,
     parts: tl.tensor,
     part_size: tl.tensor,
-    FORMULA: tl.constexpr,
+    LOSS_FUNCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -40,7 +40,7 @@ def gradient(
             z = tl.where(lanes == k, dots(X, rows, live, coef + k * (X.width + 1), COLUMNS)[None, :], z)
         z = with_offset(T, z + intercept, places, held)
         tl.store(margins + places, z, held)
-        value, slope, _ = score(T, rows, live, z, FORMULA, OUTPUTS)
+        value, slope, _ = score(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
         values += value
         slopes += slope
         for k in range(OUTPUTS):
@@ -58,7 +58,7 @@ def gradient_in_registers(
     totals: tl.tensor,
     parts: tl.tensor,
     part_size: tl.tensor,
-    FORMULA: tl.constexpr,
+    LOSS_FUNCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -76,7 +76,7 @@ def gradient_in_registers(
         tile = widened(entries(X, starts, length, 0, COLUMNS)[0], tl.float64)
         z = with_offset(T, tl.sum(tile * w[None, :], 1)[None, :] + intercept, rows[None, :], live[None, :])
         tl.store(margins + rows[None, :], z, live[None, :])
-        value, slope, _ = score(T, rows, live, z, FORMULA, OUTPUTS)
+        value, slope, _ = score(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
         values += value
         slopes += slope
         sums += tile * tl.sum(slope, 0)[:, None]
@@ -93,14 +93,16 @@ def derivatives(
     totals: tl.tensor,
     slopes: tl.tensor,
     curvatures: tl.tensor,
-    FORMULA: tl.constexpr,
+    LOSS_FUNCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     rows, lanes = counting(tl.program_id(0).to(tl.int64) * ROWS, ROWS), counting(0, LANES)[:, None]
     places, held = lanes * height + rows[None, :], (lanes < OUTPUTS) & (rows[None, :] < height)
-    value, slope, curvature = score(T, rows, rows < height, tl.load(margins + places, held, 0.0), FORMULA, OUTPUTS)
+    value, slope, curvature = score(
+        T, rows, rows < height, tl.load(margins + places, held, 0.0), LOSS_FUNCTION, OUTPUTS
+    )
     tl.store(totals + tl.program_id(0), tl.sum(value))
     tl.store(slopes + places, slope, held)
     tl.store(curvatures + places, curvature, held)

@@ -11,10 +11,10 @@ from triton import cdiv
 from gramstep.backends.cuda import device, losses, steps
 from gramstep.backends.cuda.gram import row_grams
 from gramstep.backends.cuda.rows import DeviceRows, tiling
+from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array
-from gramstep.core.losses import Targets
-from gramstep.core.protocols import StepRule
 from gramstep.core.tensors import TORCH_FORMATS, as_array
+from gramstep.objective.targets import Targets
 
 ONE_PROGRAM_ENTRIES = 1 << 14  # a step that touches more is spread over the card
 _MOST_GRAPHS = 4096  # each holds memory on the host and on the card

@@ -62,7 +62,7 @@ def recurrence(
     start: tl.tensor,
     stop: tl.tensor,
     batch: tl.tensor,
-    FORMULA: tl.constexpr,
+    LOSS_FUNCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -90,7 +90,7 @@ def recurrence(
                     correction = _correction(gram, model.pulls + k * height, rows, rows < end, done, batch, COLUMNS)
                     z += tl.where(lanes == k, correction[None, :], 0.0)
             z = with_offset(T, z + (constant * intercept).to(dtype), lanes * X.height + start + rows[None, :], held)
-            value, slope, _ = score(T, start + rows, rows < end, z, FORMULA, OUTPUTS)
+            value, slope, _ = score(T, start + rows, rows < end, z, LOSS_FUNCTION, OUTPUTS)
             tl.store(model.pulls + places, step * slope, held)
             losses += value.to(tl.float64)
             pulled += step * slope
@@ -191,7 +191,7 @@ def run(
     stop: tl.tensor,
     batch: tl.tensor,
     STORAGE: tl.constexpr,
-    FORMULA: tl.constexpr,
+    LOSS_FUNCTION: tl.constexpr,
     OUTPUTS: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
@@ -206,7 +206,7 @@ def run(
             tl.debug_barrier()
         margins(X, model, first, last, STORAGE, OUTPUTS, ROWS, COLUMNS)
         tl.debug_barrier()
-        recurrence(X, T, model, model.margins, None, first, last, batch, FORMULA, OUTPUTS, LANES, ROWS, COLUMNS)
+        recurrence(X, T, model, model.margins, None, first, last, batch, LOSS_FUNCTION, OUTPUTS, LANES, ROWS, COLUMNS)
         tl.debug_barrier()
         if X.indptr is not None:
             decay(X, model, OUTPUTS, SWEEP)

@@ -10,11 +10,12 @@ from scipy import special
 
 from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.core.arrays import Array
+from gramstep.objective.losses import hinge, logistic, squared_hinge
 
 POINT = 24
 ONE, LARGEST = 1 << POINT, (1 << 31) - 1
 LOSS, SATURATIONS = range(2)
-LOSSES = ("logistic", "hinge", "squared_hinge")
+LOSSES = (logistic, hinge, squared_hinge)
 CELL_BITS = POINT - 8
 
 _CELLS = (np.arange(4096) + 0.5) / 256  # to a margin of 16, where the sigmoid is within two units of its limit

@@ -6,9 +6,9 @@ import numpy as np
 
 from gramstep.backends.cpu.matrix import CpuMatrix
 from gramstep.backends.pim.stepper import PimStepper
+from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array, Rows
-from gramstep.core.losses import Targets
-from gramstep.core.protocols import StepRule
+from gramstep.objective.targets import Targets
 
 
 class PimMatrix(CpuMatrix):

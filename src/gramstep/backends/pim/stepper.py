@@ -7,14 +7,15 @@ import numpy as np
 
 from gramstep.backends.pim import kernels
 from gramstep.backends.pim.kernels import LARGEST, LOSS, ONE, POINT, SATURATIONS
+from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array, Csr, Rows
 from gramstep.core.errors import InputError
-from gramstep.core.losses import Loss, Targets
-from gramstep.core.protocols import StepRule
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
 
 
 def check_supported(loss: Loss, has_l1: bool) -> None:
-    if loss.name not in kernels.LOSSES or has_l1:
+    if loss.function not in kernels.LOSSES or has_l1:
         raise InputError("a DPU fits logistic regression and SVMs of two classes, with no L1; use another machine")
 
 
@@ -46,7 +47,7 @@ class PimStepper:
             kernels.TABLES,
             np.empty(rule.batch, np.int32),
             self._tally,
-            kernels.LOSSES.index(rule.loss.name),
+            kernels.LOSSES.index(rule.loss.function),
             point,
             round(rule.constant * 2**point),
         )

@@ -6,11 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import brentq
 
+from gramstep.backends.protocols import DualTable, Quadratic, StepRule
 from gramstep.backends.reference.stepper import ReferenceStepper
 from gramstep.core.arrays import Array, Csr, DType, Rows
-from gramstep.core.losses import Loss, Targets, apply_curvature
-from gramstep.core.penalty import soft_threshold
-from gramstep.core.protocols import Ledger, Quadratic, StepRule
+from gramstep.objective.losses import Loss
+from gramstep.objective.penalties import soft_threshold
+from gramstep.objective.softmax import apply_curvature
+from gramstep.objective.targets import Targets
 
 
 class ReferenceMatrix:
@@ -111,16 +113,20 @@ class ReferenceMatrix:
     def by_columns(self, centre: Array) -> "ReferenceColumns":
         return ReferenceColumns(self._with_ones(centre))
 
-    def dual_epoch(self, loss: Loss, order: Array, ledger: Array, spread: Array, coef: Array) -> None:
+    def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
         U = self._with_ones(np.zeros(self.shape[1]))
         for row in order:
-            entry, u = ledger[row], U[[row]].toarray()[0]
-            old, anchor, z = entry[Ledger.DUAL], entry[Ledger.ANCHOR], coef[0] @ u + entry[Ledger.OFFSET]
+            entry, u = table[row], U[[row]].toarray()[0]
+            old, anchor, z = entry[DualTable.DUAL], entry[DualTable.TANGENT], coef[0] @ u + entry[DualTable.OFFSET]
             if np.isfinite(anchor):
                 above_tangent = _terms(loss, entry, z)[0] - _terms(loss, entry, anchor)[0] + old * (z - anchor)
-                entry[Ledger.GAP] = entry[Ledger.WEIGHT] * above_tangent
+                entry[DualTable.GAP] = entry[DualTable.WEIGHT] * above_tangent
             _maximise_dual(loss, entry, z)
-            coef[0] += entry[Ledger.WEIGHT] * (entry[Ledger.DUAL] - old) * np.append(spread[0] * u[:-1], spread[1])
+            coef[0] += (
+                entry[DualTable.WEIGHT]
+                * (entry[DualTable.DUAL] - old)
+                * np.append(inverse_ridge[0] * u[:-1], inverse_ridge[1])
+            )
 
 
 class ReferenceColumns:
@@ -142,27 +148,27 @@ def _cyclic_descent(model: Quadratic, hessian: Array, sweeps: int) -> Array:
             w[j] = soft_threshold(model.diagonal[j] * w[j] - slope, model.l1[j]) / model.diagonal[j]
         gain = model.diagonal @ (w - before) ** 2
         total += gain
-        if gain <= model.patience * total + model.negligible:
+        if gain <= model.rtol * total + model.atol:
             break
     return w
 
 
 def _terms(loss: Loss, entry: Array, margin: float) -> list[float]:
-    return [term.item() for term in loss.terms(entry[[Ledger.TARGET]], np.array([[margin]]))]
+    return [term.item() for term in loss.terms(entry[[DualTable.TARGET]], np.array([[margin]]))]
 
 
 def _maximise_dual(loss: Loss, entry: Array, z: float) -> None:
-    reach, old = entry[Ledger.REACH], entry[Ledger.DUAL]
+    reach, old = entry[DualTable.DIAGONAL], entry[DualTable.DUAL]
     if not loss.smooth:
-        sign = 2 * entry[Ledger.TARGET] - 1
-        entry[Ledger.DUAL] = sign * np.clip(sign * old + (1 - sign * z) / reach, 0, 1)
-        entry[Ledger.ANCHOR] = sign
+        sign = 2 * entry[DualTable.TARGET] - 1
+        entry[DualTable.DUAL] = sign * np.clip(sign * old + (1 - sign * z) / reach, 0, 1)
+        entry[DualTable.TANGENT] = sign
         return
 
     def error(anchor: float) -> float:
         return anchor - z + reach * (_terms(loss, entry, anchor)[1] + old)
 
     radius = abs(error(z)) + 1e-9
-    anchor = entry[Ledger.ANCHOR] = brentq(error, z - radius, z + radius, xtol=1e-14)
+    anchor = entry[DualTable.TANGENT] = brentq(error, z - radius, z + radius, xtol=1e-14)
     _, slope, curvature = _terms(loss, entry, anchor)
-    entry[[Ledger.DUAL, Ledger.CURVATURE]] = -slope, curvature
+    entry[[DualTable.DUAL, DualTable.CURVATURE]] = -slope, curvature

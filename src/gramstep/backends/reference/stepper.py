@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array
-from gramstep.core.losses import Targets
-from gramstep.core.penalty import soft_threshold
 from gramstep.core.precision import FORMATS
-from gramstep.core.protocols import StepRule
+from gramstep.objective.penalties import soft_threshold
+from gramstep.objective.targets import Targets
 
 
 class ReferenceStepper:

@@ -1,0 +1,201 @@
+"""What a backend offers to the solvers.
+
+Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept last. Per-row quantities have shape
+(outputs, rows). There is one output, except under softmax, which has one per class.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self, runtime_checkable
+
+from gramstep.core.arrays import Array, DType, Rows
+from gramstep.core.precision import Precision
+from gramstep.core.protocols import Buffer
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
+
+
+class Matrix(Protocol):
+    """A rank's rows of X, as a backend holds them. No method changes them, and sums are float64."""
+
+    backend: str
+    threads: int
+    shape: tuple[int, int]
+    dtype: DType
+    sparse: bool
+    stored: int
+    """How many entries are stored; a pass costs in proportion."""
+
+    def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
+        """In one pass: the weighted sum of the loss, its gradient, and the margins, offset included.
+
+        With `lean`, a backend may return None for margins that would be costly to keep.
+        """
+
+    def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Array, Array]:
+        """At those margins: the weighted sum of the loss, and each row's weighted slope and curvature."""
+
+    def on_host(self, margins: Buffer) -> Array: ...
+
+    def margins(self, coef: Array) -> Array:
+        """X w + b."""
+
+    def transposed(self, values: Array) -> Array:
+        """X' v, and then sum(v)."""
+
+    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+        """The lower triangle of sum(weight * u u') over `rows`, where u = (x - centre, 1), computed in `dtype`.
+
+        Here and below, a centre must be zero outside the columns that are `always_stored`.
+        """
+
+    def moments(self, weights: Array, centre: Array) -> Array:
+        """By column: the weighted sums of x - centre to the powers 1, 2 and 4."""
+
+    def squared_norms(self) -> Array:
+        """Of each row."""
+
+    def column_counts(self) -> Array:
+        """How many entries each column stores."""
+
+    def always_stored(self) -> Array:
+        """Whether each column stores an entry in every row."""
+
+    def select(
+        self,
+        rows: Array | None = None,
+        columns: Array | None = None,
+        centre: Array | None = None,
+        scale: Array | None = None,
+        dtype: DType | None = None,
+    ) -> Self:
+        """A copy of ((X - centre) * scale)[rows, columns], rounded to `dtype`. `columns` must ascend."""
+
+    def compressed(self) -> Self:
+        """The same numbers, with only the non-zeros stored."""
+
+    def to_host(self) -> Rows: ...
+
+    def like(self, rows: Rows) -> Self:
+        """Other rows, on the same backend."""
+
+    def descend_gram(self, model: "Quadratic", hessian: Array, sweeps: int) -> Array:
+        """Coordinate descent on `model`, given H + ridge."""
+
+    def stepper(self, targets: Targets, rule: "StepRule") -> "Stepper": ...
+
+
+@runtime_checkable
+class CoordinateMatrix(Matrix, Protocol):
+    """A matrix whose backend is also good at one row or one column at a time."""
+
+    def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
+        """Maximise the dual in each row of `order` in turn, updating `table` and `coef` in place.
+
+        A change of c in a row's weighted dual moves `coef` by c * (inverse_ridge[0] * x, inverse_ridge[1]).
+        The columns of `table` are named by `DualTable`.
+        """
+
+    def by_columns(self, centre: Array) -> "Columns":
+        """A transposed copy of (X - centre, 1)."""
+
+
+class Columns(Protocol):
+    def descend(self, model: "Quadratic", columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
+        """The minimiser of `model`, and about how many entries were read to find it.
+
+        Its H is that of these columns under `curvature`, less means means'.
+        """
+
+
+class DualTable:
+    """The columns of dual coordinate ascent's table, which fills one cache line for each row.
+
+    DUAL is minus the slope of the loss at the margin TANGENT, where its curvature is CURVATURE. A unit of DUAL
+    moves the row's own margin by DIAGONAL. GAP is about the weighted gap that the row had when it was last visited.
+    """
+
+    TARGET, WEIGHT, OFFSET, DIAGONAL, DUAL, TANGENT, CURVATURE, GAP = range(8)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """gradient'u + u'(H + ridge)u / 2 + sum(l1 * |w|) with u = w - start; flat, one output after another.
+
+    `diagonal` is that of H + ridge. Coordinate descent leaves alone the coordinates where it is zero, and stops once
+    a sweep gains less than `rtol` times the gain so far, plus `atol`.
+    """
+
+    start: Array
+    gradient: Array
+    diagonal: Array
+    ridge: Array
+    l1: Array
+    rtol: float
+    atol: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class StepRule:
+    """One SGD step with rate h: w <- soft_threshold((1 - h * decay) * w - h * mean gradient, h * l1).
+
+    The intercept is the weight of a column whose value is `constant`, and has a decay of its own. `ridge` is a
+    further L2 strength for each weight, which only `Stepper.shrink` applies.
+    """
+
+    loss: Loss
+    precision: Precision
+    batch: int
+    constant: float
+    decay: float
+    intercept_decay: float
+    ridge: Array
+    l1: Array | None
+
+
+class Stepper(Protocol):
+    """SGD on one rank's tile of X. `start:stop` are rows: whole batches, of which only the last may be short."""
+
+    def load(self, weights: Array, margin_scale: float) -> None:
+        """Begin from these weights. Margins are multiplied by `margin_scale` before they are rounded."""
+
+    def unload(self) -> tuple[Array, float, int]:
+        """The weights; and since `load`, the sum of the loss met and the number of margins that overflowed."""
+
+    def run(self, start: int, stop: int, rate: float) -> None:
+        """Plain steps, for a rank that holds every column."""
+
+    def margins(self, start: int, stop: int) -> Buffer:
+        """This rank's part of Y w, in the wire format; valid until the next call."""
+
+    def gram(self, blocks: Sequence[tuple[int, int]]) -> Buffer:
+        """This rank's part of each block's Y Y', in the wire format, end to end. See `gram_words`."""
+
+    def advance(self, start: int, stop: int, margins: Buffer, gram: Buffer | None, rate: float) -> None:
+        """The s-step recurrence on the team's summed margins and Gram block, then the update of the weights."""
+
+    def shrink(self, rate: float) -> None:
+        """w <- w / (1 + rate * ridge)."""
+
+    def change(self, share: float) -> Buffer:
+        """`share` times the change of the weights since the last averaging, in the wire format."""
+
+    def adopt(self, change: Buffer) -> None:
+        """Finish an averaging with the sum of the teams' changes. The last step's threshold comes after it."""
+
+
+@runtime_checkable
+class RecordingStepper(Stepper, Protocol):
+    """A stepper whose device can repeat a stretch of work without the host."""
+
+    def replay(self, key: Hashable, rate: float, work: Callable[[], None]) -> None:
+        """Do `work`, whose steps all have this rate. Under a known key, a recording may stand in for the call.
+
+        So but for the rate, `work` must make the same calls on the same buffers each time, and must have run before.
+        """
+
+
+def gram_words(rows: int, batch: int) -> int:
+    """The length of a packed Gram block, where each row holds its products with the rows of earlier batches."""
+    whole, rest = divmod(rows, batch)
+    return batch * whole * (batch * (whole - 1) + 2 * rest) // 2

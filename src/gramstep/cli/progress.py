@@ -1,0 +1,80 @@
+"""What happens after each step of a fit: the held-out measure, the progress bar and the log."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gramstep.cli import scoring
+from gramstep.cli.terminal import figure, say
+from gramstep.core.arrays import Array
+from gramstep.core.collective import same_error_everywhere, summed
+from gramstep.core.errors import InputError
+from gramstep.core.protocols import Communicator
+from gramstep.data.labels import class_positions
+from gramstep.data.request import Dataset
+from gramstep.fitting.options import Specification
+from gramstep.objective.families import family_named
+
+_SECONDS_BETWEEN_MEASURES, _SECONDS_OF_SILENCE = 1.0, 30.0  # between lines in a log, with and without --valid
+
+
+class HeldOut:
+    """The rows of --valid. Each rank has a part of them, so all must measure together."""
+
+    def __init__(self, specification: Specification, data: Dataset, training_y: Array, comm: Communicator) -> None:
+        self._classifies, self._data, self._comm, self._y = specification.classifies, data, comm, data.y
+        self._weight = len(data.y) if data.weight is None else data.weight.sum()
+        count = 0
+        if not summed(comm, self._weight)[0]:
+            raise InputError("every weight in the --valid data is 0, so there is nothing to measure")
+        if specification.classifies:
+            classes = np.unique(np.concatenate(comm.allgather(np.unique(training_y))))
+            count = len(classes)
+            with same_error_everywhere(comm):
+                self._y = class_positions(data.y, classes)
+        self._family, self._outputs = family_named(specification.family, classes=count), count if count > 2 else 1
+
+    def measure(self, coef: Array) -> dict[str, float]:
+        """Nothing while one class of several is being fitted against the rest."""
+        if len(coef) != self._outputs:
+            return {}
+        margins = scoring.margins_of(coef, self._data.X)
+        mine = (
+            scoring.headline(self._family, self._classifies, self._y, margins, self._data)
+            if self._weight
+            else ("", 0.0)
+        )
+        names, values, weights = zip(*self._comm.allgather((*mine, self._weight)), strict=True)
+        return {f"valid_{max(names)}": float(np.average(values, weights=weights))}
+
+
+class Reporter:
+    """The observer of a fit. With no terminal to draw on, it prints a line now and then."""
+
+    def __init__(
+        self,
+        held_out: HeldOut | None,
+        progress: Callable[[str, float | None], None],
+        log: Callable[[dict[str, Any]], None] | None,
+        reports: bool,
+    ) -> None:
+        self._held_out, self._progress, self._log = held_out, progress, log
+        self._prints = reports and not sys.stderr.isatty()
+        self._interval = _SECONDS_BETWEEN_MEASURES if held_out else _SECONDS_OF_SILENCE
+        self._last_line = -np.inf if held_out else time.monotonic()
+        self.history: list[dict[str, Any]] = []
+
+    def __call__(self, record: dict[str, Any], fraction_done: float | None, coefficients: Callable[[], Array]) -> None:
+        measures = self._held_out.measure(coefficients()) if self._held_out else {}
+        self.history.append(record | measures)
+        if self._log:
+            self._log(self.history[-1])
+        shown = {name: record[name] for name in ("step", "objective", "gap") if record.get(name) is not None}
+        status = "  ".join(f"{name.replace('_', ' ')} {figure(value)}" for name, value in (shown | measures).items())
+        self._progress(status, fraction_done)
+        if self._prints and time.monotonic() - self._last_line >= self._interval:
+            self._last_line = time.monotonic()
+            say(status)

@@ -1,0 +1,1 @@
+"""From tables, frames and arrays to features, targets and class codes."""

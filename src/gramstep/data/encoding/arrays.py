@@ -1,0 +1,160 @@
+"""What users pass to `fit` and `predict`, checked and made into arrays. Nothing is overwritten."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gramstep.core.arrays import Array, Csr
+from gramstep.core.errors import InputError, MissingExtraError
+from gramstep.core.precision import format_of
+from gramstep.objective.families import Family
+
+MOST_COLUMNS = 2**31 - 2
+_NOT_FINITE = "is not a finite number; drop the row or fill it in"
+_DLPACK_GPU = (2, 13)  # device memory, and managed memory
+_SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
+
+
+def as_numeric(X: Any) -> Any:
+    """An array or a CSR matrix. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
+    X = on_host(X)
+    plain = type(X) in (np.ndarray, np.memmap) or sp.issparse(X)
+    if not (plain and X.ndim == 2 and X.shape[1] and format_of(X.dtype)):
+        from sklearn.utils import check_array
+
+        X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+    if X.shape[1] > MOST_COLUMNS:
+        raise InputError(f"X has {X.shape[1]:,} columns and the limit is {MOST_COLUMNS:,}; hash them into fewer")
+    if not sp.issparse(X):
+        return X
+    X = X.tocsr()
+    ordered = len(X.indptr) == X.shape[0] + 1 and not X.indptr[0] and not (X.indptr[1:] < X.indptr[:-1]).any()
+    if not ordered or X.indptr[-1] > min(len(X.data), len(X.indices)):
+        raise InputError("X is a damaged sparse matrix: its indptr does not describe its entries")
+    return X
+
+
+def check_index(greatest: int, width: int) -> None:
+    """`greatest` is of the indices read as unsigned, so that it covers the negative ones."""
+    if greatest >= width:
+        raise InputError(f"X is a damaged sparse matrix: a column index lies outside its {width} columns")
+
+
+def on_host(values: Any) -> Any:
+    """Any input in a form that NumPy or SciPy can read."""
+    if (tensor := as_tensor(values)) is None:
+        return values
+    import torch
+
+    from gramstep.core.tensors import as_array
+
+    if tensor.layout == torch.strided:
+        return as_array(tensor)
+    entries = tensor.detach().cpu().to_sparse_coo().coalesce()
+    data = entries.values().float() if entries.dtype.itemsize <= 2 else entries.values()
+    return sp.coo_array((as_array(data), tuple(as_array(entries.indices()))), tuple(entries.shape))
+
+
+def as_tensor(values: Any) -> Any:
+    """A torch tensor, or a view of another library's GPU array; else None."""
+    if isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return values
+    try:
+        if values.__dlpack_device__()[0] not in _DLPACK_GPU:
+            return None
+    except (AttributeError, TypeError, BufferError):  # Arrow refuses to say for strings and nulls
+        return None
+    if not find_spec("torch"):
+        raise MissingExtraError("reading an array that is on a GPU", "cuda")
+    import torch
+
+    return torch.from_dlpack(values)
+
+
+def first_non_finite(X: Any) -> tuple[int, int, float] | None:
+    """Row, column and value."""
+    is_sparse = isinstance(X, Csr) or sp.issparse(X)
+    values = X.data[: X.indptr[-1], None] if is_sparse else X
+    step = 1 + _SEARCH_ENTRIES // values.shape[1]
+    for start in range(0, len(values), step):
+        if len(bad := np.argwhere(~np.isfinite(values[start : start + step]))):
+            at, column = start + bad[0, 0], bad[0, 1]
+            place = (np.searchsorted(X.indptr, at, "right") - 1, X.indices[at]) if is_sparse else (at, column)
+            return int(place[0]), int(place[1]), float(values[at, column])
+    return None
+
+
+def refuse_non_finite(X: Any) -> None:
+    if found := first_non_finite(X):
+        row, column, value = found
+        raise InputError(f"X, row {row}, column {column}: {spelled(value)} {_NOT_FINITE}")
+
+
+def as_targets(y: Array, family: Family) -> Array:
+    y = np.ascontiguousarray(as_numbers(y, "y"))
+    for bad, reason in family.unsupported(y):
+        refuse(bad, y, "y", reason)
+    return y
+
+
+def as_vector(y: Any, rows: int, owner: str) -> Array:
+    if y is None:
+        raise InputError(f"{owner} requires y to be passed, but the target y is None")
+    if not (type(y) in (np.ndarray, np.memmap) and y.ndim == 1 and y.dtype.kind != "c"):
+        from sklearn.utils import column_or_1d
+
+        y = column_or_1d(y, warn=True)
+    if len(y) != rows:
+        raise InputError(f"X has {rows} rows and y has {len(y)}: inconsistent numbers of samples")
+    return np.asarray(y)
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    try:
+        numbers = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not np.isfinite(numbers.sum()):
+            refuse(~np.isfinite(numbers), numbers, name, _NOT_FINITE)
+    return numbers
+
+
+def refuse(bad: Array, values: Array, name: str, complaint: str) -> None:
+    if bad.any():
+        place = tuple(np.argwhere(np.atleast_1d(bad))[0])
+        raise InputError(f"{name}, row {place[0]}: {spelled(np.atleast_1d(values)[place])} {complaint}")
+
+
+def spelled(value: float) -> str:
+    return "NaN" if np.isnan(value) else f"{value:g}".replace("inf", "infinity")
+
+
+def as_weights(sample_weight: Any, rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.shape not in ((), (rows,)):
+        raise InputError(f"sample_weight has shape {weights.shape}, and X has {rows} rows; give one weight for each")
+    refuse(weights < 0, weights, "sample_weight", "is negative, and a weight must be at least 0")
+    return np.full(rows, weights) if weights.ndim == 0 else np.ascontiguousarray(weights)
+
+
+def as_offset(offset: Any, rows: int) -> Array | None:
+    """Shape (1 or classes, rows)."""
+    if offset is None:
+        return None
+    values = as_numbers(offset, "offset")
+    values = np.full(rows, values) if values.ndim == 0 else values
+    if values.ndim > 2 or len(values) != rows:
+        raise InputError(f"offset has shape {values.shape}, and X has {rows} rows; give one offset for each")
+    return np.ascontiguousarray(np.atleast_2d(values.T))
+
+
+def per_output(offset: Array | None, outputs: int) -> Array | None:
+    if offset is not None and len(offset) not in (1, outputs):
+        raise InputError(f"offset has {len(offset)} columns, and the model has {outputs} margins for each row")
+    return None if offset is None else np.ascontiguousarray(np.broadcast_to(offset, (outputs, offset.shape[1])))

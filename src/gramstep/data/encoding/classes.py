@@ -1,0 +1,75 @@
+"""Class labels as codes, the same on every rank, and the weights of the classes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gramstep.core.arrays import Array
+from gramstep.core.collective import summed
+from gramstep.core.errors import InputError, check_number
+from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.arrays import refuse
+
+
+def own_classes(y: Array) -> Array:
+    """The sorted labels among this rank's rows."""
+    if y.dtype.kind not in "biuf":
+        try:
+            classes = np.unique(y)
+        except TypeError:
+            raise InputError("Unknown label type: y mixes text with numbers or missing values") from None
+        if y.dtype.kind == "O" and not all(isinstance(label, str) for label in classes):
+            raise InputError("Unknown label type: y holds objects that are not text; give it a numeric type")
+        return classes
+    if not len(y):
+        return y
+    classes = np.unique([y.min(), y.max()])
+    if not np.isfinite(classes).all():
+        refuse(~np.isfinite(y), y, "y", "is not a label; drop the row or fill it in")
+    if sum(np.count_nonzero(y == label) for label in classes) != len(y):  # two classes need no sort
+        classes = np.unique(y)
+    if y.dtype.kind == "f" and (classes != np.round(classes)).any():
+        refuse(y != np.round(y), y, "Unknown label type: y", "looks continuous, not a class; use a regression family")
+    return classes
+
+
+def agreed_classes(own: Array, comm: Communicator) -> Array:
+    everyone = [classes for classes in comm.allgather(own) if len(classes)]
+    if len({classes.dtype.kind in "biuf" for classes in everyone}) > 1:
+        raise InputError("some ranks have numbers for labels and others have text")
+    classes = np.unique(np.concatenate(everyone))
+    if len(classes) < 2:
+        raise InputError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs at least 2 classes")
+    return classes
+
+
+def codes_of(y: Array, classes: Array) -> Array:
+    if not len(y):
+        return np.empty(0)
+    return (y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)).astype(np.float64)
+
+
+def class_weights(setting: Any, classes: Array, codes: Array, weight: Array | None, comm: Communicator) -> Array | None:
+    """One for each class, or None if they are equal. Also checks that two classes have any weight."""
+    if setting is None and weight is None:
+        return None
+    (totals,) = summed(comm, np.bincount(codes.astype(np.intp), weight, len(classes)))
+    if setting is None:
+        factors = None
+    elif isinstance(setting, Mapping):
+        labels = classes.tolist()
+        for label, factor in setting.items():
+            check_number(f"class_weight[{label!r}]", factor, "[0, inf)")
+            if label not in labels and not all(known in setting for known in labels):
+                raise InputError(f"class_weight names {label!r}, which is not among the classes {labels}")
+        factors = np.array([setting.get(label, 1.0) for label in labels], np.float64)
+    elif isinstance(setting, str) and setting == "balanced":
+        factors = np.divide(
+            totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0
+        )
+    else:
+        raise InputError(f'class_weight={setting!r} must be None, "balanced" or a dict from class to weight')
+    if np.count_nonzero(totals if factors is None else totals * factors) < 2:
+        raise InputError("the weights leave only one class; a classifier needs at least 2 classes with weight")
+    return factors

@@ -1,0 +1,183 @@
+"""LIBSVM text: a line for each row, as `label index:value index:value ...`."""
+
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.sparse import csr_array
+
+from gramstep.comm import as_communicator
+from gramstep.core.arrays import Array, starts_of
+from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import InputError, check_count
+from gramstep.core.pool import in_parallel
+from gramstep.core.protocols import Communicator
+from gramstep.core.system import allocate, available_cores
+from gramstep.data.limits import INDEX_BITS
+from gramstep.data.readers import libsvm_kernels as kernels
+from gramstep.data.readers.sources import Paths, Source, deal_files, next_line
+
+_CHUNK_BYTES = 1 << 20
+_TOKEN = re.compile(rb"[^ \t\r\n#]*")
+_COMPLAINTS = {
+    kernels.BAD_LABEL: "is not a label; a line starts with one finite number, then index:value pairs",
+    kernels.BAD_PAIR: "is not an index:value pair with a whole index of 0 or more",
+    kernels.BAD_VALUE: "has a value that is not a finite number",
+    kernels.HUGE_INDEX: f"has an index above 2^{INDEX_BITS}; --hash-bits folds indices of up to 64 bits into fewer",
+}
+
+
+class _Parsed(NamedTuple):
+    labels: Array
+    lengths: Array
+    indices: Array
+    values: Array
+
+
+def read_libsvm(
+    paths: Paths,
+    *,
+    n_features: int | None = None,
+    zero_based: bool | Literal["auto"] = "auto",
+    dtype: DTypeLike = np.float64,
+    comm: Any = None,
+) -> tuple[csr_array, Array]:
+    """Read LIBSVM text, plain or packed by gzip, bzip2 or xz, into sparse rows X and labels y.
+
+    paths: a file, a folder, or several, whose rows are joined.
+    n_features: the width of X. Entries beyond it are left out, with a warning that counts them.
+    zero_based: whether indices start at 0; "auto" says so if any file holds an index 0.
+    dtype: float64 or float32, for X.
+    comm: each rank names the same files, and gets its own part of the rows at a common width.
+    """
+    if n_features is not None:
+        check_count("n_features", n_features)
+    if zero_based not in ("auto", True, False):
+        raise InputError(f'zero_based={zero_based!r} must be True, False or "auto"')
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise InputError(f"dtype={np.dtype(dtype)} must be float64 or float32")
+    ranks = as_communicator(comm)
+    base = None if zero_based == "auto" else bool(zero_based)
+    X, y, _ = read_sources(deal_files(paths, ranks), ranks, width=n_features, zero_based=base)
+    with same_error_everywhere(ranks), np.errstate(over="ignore"):
+        X.data = X.data.astype(dtype, copy=False)
+        if X.dtype == np.float32 and np.isinf(X.data).any():
+            raise InputError("a value is too large for float32; use dtype=np.float64")
+    return X, y
+
+
+def read_sources(
+    sources: Sequence[Source],
+    comm: Communicator,
+    *,
+    width: int | None = None,
+    zero_based: bool | None = None,
+    hash_bits: int | None = None,
+    needs_labels: bool = True,
+) -> tuple[csr_array, Array, bool]:
+    """This rank's X and y, and the index base, which is decided once for all files and ranks."""
+    if hash_bits:
+        width, zero_based = 1 << hash_bits, True
+    threads = available_cores(comm)
+    with same_error_everywhere(comm):
+        parts = []
+        for source in sources:
+            parts.append(_parse(source, hash_bits or 0, needs_labels, threads))
+            if zero_based is False and parts[-1].indices.min(initial=1) == 0:
+                raise InputError(f"{source.name} holds an index 0, but indices were to start at 1; renumber them")
+            source.release()
+        labels, lengths, indices, values = _joined(parts)
+    extents = comm.allgather((len(labels), int(indices.min(initial=1)), int(indices.max(initial=0))))
+    rows, lowest, highest = zip(*extents, strict=True)
+    if not sum(rows):
+        raise InputError("the data has no rows")
+    if zero_based is None:
+        zero_based = min(lowest) == 0
+    if not zero_based:
+        indices -= 1
+    needed = max(highest) + zero_based
+    indptr = starts_of(lengths).astype(np.int32 if len(values) < 2**31 else np.int64)
+    X = csr_array((values, indices, indptr), shape=(len(labels), max(needed, width or 1)))
+    X.sum_duplicates()
+    if width is not None and needed > width:
+        ignored = sum(comm.allgather(int(np.count_nonzero(X.indices >= width))))
+        warnings.warn(f"ignored {ignored:,} entry(ies) with an index beyond the {width:,} features", stacklevel=3)
+        X.resize(len(labels), width)
+    return X, labels, zero_based
+
+
+def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> _Parsed:
+    """Count, allocate once, then let the threads parse their chunks of lines into place."""
+    content = source.content
+    start, stop = (max(next_line(content, edge), source.text_start) for edge in source.share(len(content)))
+    edges = [start, *(next_line(content, at) for at in range(start + _CHUNK_BYTES, stop, _CHUNK_BYTES)), stop]
+    whole = np.frombuffer(memoryview(content).toreadonly(), np.uint8)
+    chunks = [whole[low:high] for low, high in pairwise(edges)]
+
+    def on_chunks(task: Any) -> list[Any]:
+        runs = in_parallel(lambda a, b: [task(at) for at in range(a, b)], len(chunks), threads, stop - start)
+        return [outcome for run in runs for outcome in run]
+
+    rows, entries = map(starts_of, zip(*on_chunks(lambda at: kernels.count_room(chunks[at])), strict=True))
+    room = _allocate(rows[-1], entries[-1])
+
+    def parse_chunk(at: int) -> _Parsed:
+        into = _window(room, rows[at], rows[at + 1], entries[at], entries[at + 1])
+        status, position, row_count, entry_count = kernels.parse_rows(chunks[at], hash_bits, needs_labels, *into)
+        if status != kernels.OK:
+            raise _bad_token(source, edges[at] + position, _COMPLAINTS[status])
+        filled = _window(into, 0, row_count, 0, entry_count)
+        _settle(filled.labels, source, edges[at])
+        _settle(filled.values, source, edges[at])
+        return filled
+
+    parts = on_chunks(parse_chunk)
+    is_full = sum(len(part.labels) + len(part.values) for part in parts) == rows[-1] + entries[-1]
+    return room if is_full else _joined(parts)
+
+
+def _allocate(rows: int, entries: int) -> _Parsed:
+    return _Parsed(
+        np.empty(rows), np.empty(rows, np.int64), allocate((entries,), np.int32), allocate((entries,), np.float64)
+    )
+
+
+def _window(parsed: _Parsed, first_row: int, last_row: int, first_entry: int, last_entry: int) -> _Parsed:
+    rows, entries = slice(first_row, last_row), slice(first_entry, last_entry)
+    return _Parsed(parsed.labels[rows], parsed.lengths[rows], parsed.indices[entries], parsed.values[entries])
+
+
+def _joined(parts: list[_Parsed]) -> _Parsed:
+    if len(parts) == 1:
+        return parts[0]
+    whole = _allocate(sum(len(part.labels) for part in parts), sum(len(part.values) for part in parts))
+    for into, *pieces in zip(whole, _allocate(0, 0), *parts, strict=True):
+        np.concatenate(pieces, out=into)
+    return whole
+
+
+def _settle(numbers: Array, source: Source, chunk_start: int) -> None:
+    """Convert the numbers that the kernel left to Python."""
+    left = np.flatnonzero(np.isnan(numbers))
+    for at, bits in zip(left.tolist(), numbers[left].view(np.uint64).tolist(), strict=True):
+        position = chunk_start + bits - kernels.QUIET_NAN
+        numbers[at] = number = float(_token(source, position))
+        if math.isinf(number):
+            raise _bad_token(source, position, "is too large to be a finite number")
+
+
+def _token(source: Source, position: int) -> bytes:
+    token = _TOKEN.match(source.content, position)
+    return bytes(token[0]) if token else b""
+
+
+def _bad_token(source: Source, position: int, complaint: str) -> InputError:
+    token = _token(source, position)[:60].decode(errors="replace")
+    if re.fullmatch(r"\d+:", token):
+        complaint = "has no value; is the file cut short?"
+    return InputError(f'{source.name}, line {source.line_at(position)}: "{repr(token)[1:-1]}" {complaint}')

@@ -1,0 +1,1 @@
+"""The jobs: prepare a Design, choose a solver, solve, keep checkpoints, diagnose, and return a Model."""

@@ -1,0 +1,1 @@
+"""A fit's state on disk."""

@@ -1,0 +1,61 @@
+"""What a checkpoint holds, under the names that its files use. A new solver's state is listed here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gramstep.core.arrays import Array
+from gramstep.core.files.codec import PLAN, Record
+from gramstep.core.result import Plan
+from gramstep.problem.objective import Point
+from gramstep.solvers.driver import State
+from gramstep.solvers.dual.admm import AdmmState
+from gramstep.solvers.dual.coordinate_ascent import DualState
+from gramstep.solvers.dual.multipliers import MultiplierState
+from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
+from gramstep.solvers.newton.selection import Preconditioner
+from gramstep.solvers.newton.solver import NewtonState
+from gramstep.solvers.proximal.solver import ProxNewtonState
+from gramstep.solvers.sgd.solver import SgdState
+
+
+@dataclass(eq=False)
+class Manifest:
+    settings: dict[str, str]
+    data: str
+    shards: list[str]
+    seed: int
+    plan: Plan
+    solver: str
+    """The one that was running, which after a handover is not the plan's."""
+    history: list[dict[str, Any]]
+    coef: Array
+    steps: int
+    state: State | None
+    """Unless each rank has its own."""
+
+
+_STATE = "objective gap steps finished"
+RECORDS = (
+    Record("Manifest", Manifest, "settings data shards seed plan solver history coef steps state"),
+    PLAN,
+    Record("Point", Point, "coef objective gradient margins"),
+    Record("Purchase", Preconditioner, "metric:matrix price:cost exact faithful:accurate borrowed:from_subsample"),
+    Record("Cholesky", Cholesky, "factors scales"),
+    Record("Diagonal", Diagonal, "inverse means"),
+    Record("Agenda", RowSchedule, "active urgency:priority owed:carry"),
+    Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),
+    Record(
+        "DualState",
+        DualState,
+        f"{_STATE} coef ledger:table agenda:schedule resting_intercept:proximal_centre last_estimate least_gaps",
+    ),
+    Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width"),
+    Record(
+        "NewtonState",
+        NewtonState,
+        f"{_STATE} point purchase:preconditioner direction moves gains spent:work spent_at_purchase:work_at_build",
+    ),
+    Record("ProxNewtonState", ProxNewtonState, f"{_STATE} point decrement rent:iterative_cost"),
+    Record("SgdState", SgdState, f"{_STATE} weights rate ceiling:loss_limit margin_scale overflows"),
+)

@@ -1,0 +1,119 @@
+"""Setting up SGD: the step size, the layout, and the move into it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+
+from gramstep.backends.protocols import Matrix
+from gramstep.comm.grid import Grid, shuffled_positions
+from gramstep.core.arrays import Array
+from gramstep.core.precision import FORMATS, PRESETS
+from gramstep.core.protocols import Buffer
+from gramstep.core.result import Plan
+from gramstep.core.settings import SGD
+from gramstep.fitting.options import Options
+from gramstep.fitting.sgd import grids
+from gramstep.fitting.sgd.costs import Layout, Shape, sgd_cost
+from gramstep.fitting.sgd.machine import measure
+from gramstep.fitting.sgd.tiles import Redistribution
+from gramstep.problem.objective import Objective
+from gramstep.solvers.sgd.schedule import Schedule, chunk_length
+from gramstep.solvers.sgd.solver import Sgd, Tile
+from gramstep.solvers.sgd.step_size import Tuning, textbook, tuner
+
+_SAMPLE_ROWS = 1024  # from which the step size is estimated
+_FP16_SCALE = 256.0  # lifts small margins out of the subnormal range
+
+
+@contextmanager
+def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[tuple[Sgd, Plan]]:
+    comm, design = problem.comm, problem.design
+    settings = grids.named(options.solver, settings, comm.size, problem.penalty.has_l1)
+    precision = options.precision or PRESETS["fp64" if problem.X.dtype.itemsize == 8 else "fp32"]
+    first = design.rows_by_rank[: comm.rank].sum()
+    in_order = np.arange(first, first + problem.X.shape[0])
+    shuffled = shuffled_positions(in_order, design.rows, options.seed)
+    shape = Shape.of(design.rows, design.counts, problem.loss.outputs, problem.X.sparse)
+
+    problem, tuning_for = tuned(problem, settings, options, shuffled)
+    candidates = allowed_layouts(options.solver, settings, shape, comm.size, tuning_for)
+    layout, reason = candidates[0], "as asked"
+    if len(candidates) > 1:
+        machine = design.kept("machine", lambda: measure(comm))
+        layout = grids.cheapest(
+            candidates, lambda each: sgd_cost(machine, shape, each, settings.epochs, precision).seconds
+        )
+        reason = (
+            f"the quickest of {len(candidates)} layouts at a measured latency of {machine.latency * 1e6:.3g} us, "
+            f"{machine.bandwidth / 1e9:.2g} GB/s between ranks and {machine.gemm_rate / 5e8:.3g} GFLOP/s"
+        )
+    batch = layout.batch // layout.teams
+    # Teams that average after every step are taking one step on all their rows, which bears a higher rate.
+    tuning = tuning_for(layout.batch if layout.tau == 1 else batch)
+    chunk = chunk_length(layout.batch, tuning.shrink_every, layout.tau if layout.teams > 1 else None)
+    schedule = Schedule(
+        design.rows, layout.batch, layout.teams, settings.epochs, chunk, layout.tau, layout.s, settings.shuffle
+    )
+
+    with closing(Grid.of(comm, layout.members)) as grid:
+        positions = shuffled if settings.shuffle else in_order
+        move = Redistribution(problem, grid, positions)
+        grams: dict[Any, Buffer] = {}
+        key = (
+            tuning.scale,
+            problem.centre,
+            repr((precision, layout, settings.shuffle, options.seed, problem.fit_intercept)),
+        )
+        X, grams = design.kept("tile", lambda: (move.rows(tuning.scale[:-1], FORMATS[precision.data]), grams), *key)
+        if precision not in PRESETS.values():
+            X = _on_reference_backend(X)
+        stepper = X.stepper(move.targets, tuning.rule(problem, move.columns, batch, precision))
+        tile = Tile(stepper, X.shape[0], move.columns, grid.team, grid.across, grams)
+        largest_scale = _FP16_SCALE if precision.margin == "fp16" else 1.0
+        plan = Plan(
+            options.solver or name_of(layout),
+            reason,
+            backend=X.backend,
+            grid=(layout.teams, layout.members),
+            batch_size=layout.batch,
+            learning_rate=tuning.rate,
+            s=layout.s,
+            tau=layout.tau if layout.teams > 1 else None,
+            gram_memory=layout.gram_memory,
+        )
+        yield Sgd(problem, tile, schedule, tuning, layout.gram_memory, largest_scale, options.seed), plan
+
+
+def tuned(
+    problem: Objective, settings: SGD, options: Options, positions: Array
+) -> tuple[Objective, Callable[[int], Tuning]]:
+    """The view that SGD works in, and its tuning for a batch size. `positions` are the rows' places once shuffled."""
+    if settings.learning_rate == "auto":
+        problem = problem.centred(exactly=True)
+        return problem, tuner(problem, np.flatnonzero(positions < _SAMPLE_ROWS))
+    fixed = textbook(problem, float(settings.learning_rate), options.intercept_scaling)
+    return problem, lambda batch: fixed
+
+
+def allowed_layouts(
+    name: str | None, settings: SGD, shape: Shape, ranks: int, tuning_for: Callable[[int], Tuning]
+) -> list[Layout]:
+    layouts: list[Layout] = []
+    for teams, members in grids.grids(name, settings, ranks):
+        tuning = tuning_for(grids.batch_size(settings, shape.rows, teams) // teams)
+        layouts += grids.layouts(name, settings, shape, (teams, members), tuning.shrink_every)
+    return layouts
+
+
+def _on_reference_backend(X: Matrix) -> Matrix:
+    from gramstep.backends.reference.matrix import ReferenceMatrix
+
+    return ReferenceMatrix(X.to_host())
+
+
+def name_of(layout: Layout) -> str:
+    if layout.teams == 1:
+        return "sgd" if layout.s == 1 else "ca-sgd"
+    return "hybrid-sgd" if layout.members > 1 else "ga-sgd" if layout.tau == 1 else "fedavg"

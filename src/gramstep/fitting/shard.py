@@ -1,0 +1,108 @@
+"""One rank's training rows, in a form that all ranks share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gramstep.backends.protocols import Matrix
+from gramstep.core.arrays import Array
+from gramstep.core.caching import cached
+from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import InputError
+from gramstep.core.protocols import Communicator
+from gramstep.data.encoding import arrays
+from gramstep.data.encoding.frames import learn_columns
+from gramstep.data.schema import Schema
+from gramstep.fitting.devices import as_matrix
+from gramstep.fitting.options import Options, Specification
+from gramstep.objective.families import family_named
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    X: Matrix
+    y: Array
+    weight: Array | None
+    offset: Array | None
+    schema: Schema | None
+
+    def namer(self, columns: Array) -> Callable[[int], str]:
+        """From a position among `columns`, of which the last is the intercept, to what the user calls it."""
+
+        def name_of(at: int) -> str:
+            if at == len(columns) - 1:
+                return "the intercept"
+            return repr(names[columns[at]]) if (names := self._names) else f"column {columns[at]}"
+
+        return name_of
+
+    @cached
+    def _names(self) -> list[str] | None:
+        return self.schema.coefficient_names() if self.schema else None
+
+
+def encode_shard(
+    rows: tuple[Any, Any, Any, Any],
+    specification: Specification,
+    options: Options,
+    settings: dict[str, str],
+    comm: Communicator,
+) -> Shard:
+    """`rows` are X, y, the weights and the offset as the user gave them. `settings` must be the same on every rank."""
+    X, schema = learn_columns(
+        rows[0], comm, reference_levels=specification.fit_intercept and not specification.penalised
+    )
+    with same_error_everywhere(comm):
+        X, (y, weight, offset) = as_matrix(X, options.device, options.threads), map(arrays.on_host, rows[1:])
+        y = arrays.as_vector(y, X.shape[0], settings["estimator"])
+        if not specification.classifies:
+            y = arrays.as_targets(y, family_named(specification.family, power=specification.power))
+        weight, offset = arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y))
+    return _agreed(Shard(X, y, weight, offset, schema), settings, comm)
+
+
+@dataclass(frozen=True)
+class _Form:
+    rows: int
+    columns: int
+    sparse: bool
+    dtype: Any
+    weight: float | None
+    offsets: int
+    settings: dict[str, str]
+
+
+def _agreed(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard:
+    """Ranks may differ in dtype, in sparsity and in whether they have weights or offsets; not in width or settings."""
+    X, y, weight, offset = shard.X, shard.y, shard.weight, shard.offset
+    total = None if weight is None else float(weight.sum())
+    offsets = 0 if offset is None else len(offset)
+    forms = comm.allgather(_Form(len(y), X.shape[1], X.sparse, X.dtype, total, offsets, settings))
+    for rank, form in enumerate(forms):
+        if form.columns != forms[0].columns:
+            raise InputError(f"rank {rank}: X has {form.columns} columns, but on rank 0 it has {forms[0].columns}")
+        for name, value in form.settings.items():
+            if value != forms[0].settings.get(name):
+                raise InputError(f"rank {rank}: {name} is {value}, but on rank 0 it is {forms[0].settings.get(name)}")
+    filled = [form for form in forms if form.rows]
+    if not filled:
+        raise InputError(f"X has no rows: 0 sample(s) (shape=(0, {X.shape[1]})) while a minimum of 1 is required")
+    if not any(form.weight != 0 for form in filled):
+        raise InputError("every sample weight is zero; at least one must be positive")
+    if len({form.offsets for form in forms} - {0}) > 1:
+        raise InputError("the ranks' offsets have different numbers of columns")
+
+    dtypes = {form.dtype for form in filled}
+    if (dtype := dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float64)) != X.dtype:
+        X = X.select(dtype=dtype)
+    if any(form.sparse for form in filled):
+        X = X.compressed()
+    elif X.sparse:
+        X = X.like(np.empty(X.shape, dtype))  # this rank has no rows
+    if weight is None and any(form.weight is not None for form in forms):
+        weight = np.ones(len(y))
+    if offset is None and (offsets := max(form.offsets for form in forms)):
+        offset = np.zeros((offsets, len(y)))
+    return Shard(X, y, weight, offset, shard.schema)

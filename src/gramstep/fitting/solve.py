@@ -1,0 +1,154 @@
+"""One solve: from an objective and the user's options to coefficients, a result, and a state to go on from."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramstep.core.arrays import Array
+from gramstep.core.errors import DivergenceError
+from gramstep.core.precision import PRESETS
+from gramstep.core.protocols import Traffic
+from gramstep.core.result import Plan, Result
+from gramstep.core.settings import SGD
+from gramstep.fitting import choice
+from gramstep.fitting.checkpoints.checkpointer import Checkpointer
+from gramstep.fitting.diagnosis import is_separated, without_aliasing
+from gramstep.fitting.options import Options
+from gramstep.fitting.sgd.setup import sgd_solver
+from gramstep.problem.objective import Objective
+from gramstep.solvers.driver import Solver, State, Stopping, drive
+
+Observer = Callable[[dict[str, Any], float | None, Callable[[], Array]], None]
+"""Called on every rank after each step: its record, the share of the work done, and a way to get the coefficients."""
+
+
+class Start(NamedTuple):
+    """Coefficients for the design's columns as given, and the state in which a solve on that design found them."""
+
+    coef: Array
+    state: State | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    coef: Array
+    state: State
+    result: Result
+    separated: bool = False
+    aliased: tuple[int, ...] = ()
+
+
+def solve(
+    problem: Objective,
+    options: Options,
+    start: Start | Solution | None = None,
+    observer: Observer | None = None,
+    checkpointer: Checkpointer | None = None,
+) -> Solution:
+    started, found = time.perf_counter(), checkpointer.found if checkpointer else None
+    options = checkpointer.pinned(options) if checkpointer else options
+    refine_to = choice.refinement(problem, options.tol) if options.solver == "auto" else 1.0
+    resumed = found.plan if checkpointer and found and checkpointer.exact else None
+    with _planned(problem, options, resumed, warm=start is not None) as (solver, plan):
+        history = History(problem, started, found.history if found else [])
+
+        def save(state: State) -> None:
+            assert checkpointer is not None
+            running = solver.running(state)
+            checkpointer.write(running, state, _as_run(plan, solver, state), options.seed, history.records)
+
+        def poll(state: State, has_moved: bool = True) -> None:
+            if checkpointer:
+                checkpointer.poll(lambda: save(state), has_moved, len(history.records))
+
+        def after_step(state: State) -> None:
+            record, done = history.add(solver.running(state), state), state.steps / solver.step_limit
+            if state.gap and 0 < options.tol < 1:
+                done = float(np.clip(np.log(state.gap) / np.log(options.tol), done, 1))
+            if observer:
+                observer(record, done, lambda: solver.problem.raw(solver.solution(state)))
+            poll(state)
+
+        if checkpointer and found:
+            state = checkpointer.restored(solver)
+        else:
+            state = solver.init(solver.problem.from_raw(start.coef), start.state) if start else solver.init(None)
+        if checkpointer:
+            solver.pause = lambda: poll(state, has_moved=False)
+        state = drive(solver, state, Stopping(options.tol, options.max_iter, refine_to), after_step)
+        if checkpointer:
+            save(state)
+        return _concluded(solver.running(state), state, _as_run(plan, solver, state), options, history)
+
+
+class History:
+    """A record of each step, with the time and the traffic so far. Those of a resumed solve go on from its last."""
+
+    def __init__(self, problem: Objective, started: float, records: list[dict[str, Any]]) -> None:
+        last = records[-1] if records else {}
+        self.records, self._started = list(records), started - last.get("seconds", 0.0)
+        self._traffic: Traffic = getattr(problem.comm, "traffic", None) or Traffic()
+        self._traffic.collectives, self._traffic.bytes_sent = last.get("collectives", 0), last.get("bytes_sent", 0)
+
+    def totals(self) -> dict[str, Any]:
+        return {"seconds": time.perf_counter() - self._started, **vars(self._traffic)}
+
+    def add(self, solver: Solver[Any], state: State) -> dict[str, Any]:
+        record = {
+            "step": len(self.records) + 1,
+            "objective": float(state.objective),
+            "gap": state.gap and float(state.gap),
+        }
+        self.records.append(record | self.totals() | solver.details(state))
+        return self.records[-1]
+
+
+@contextmanager
+def _planned(
+    problem: Objective, options: Options, resumed: Plan | None, warm: bool
+) -> Iterator[tuple[Solver[Any], Plan]]:
+    if isinstance(options.settings, SGD):
+        with sgd_solver(problem, options.settings, options) as (solver, plan):
+            yield solver, resumed or plan
+    else:
+        asked = str(options.solver), "as asked"
+        plan = resumed or Plan(*(choice.choose(problem, warm) if asked[0] == "auto" else asked), problem.X.backend)
+        yield choice.build(plan.solver, problem, options), plan
+
+
+def _as_run(plan: Plan, solver: Solver[Any], state: State) -> Plan:
+    name = solver.running(state).name
+    ending = f"; it was slow, so {name} finished" * (name != solver.name)
+    return replace(plan, reason=plan.reason.removesuffix(ending) + ending)
+
+
+def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, history: History) -> Solution:
+    solver.conclude(state)
+    view, coef, exact = solver.problem, solver.solution(state), state.gap is not None
+    objective = state.objective if exact else view.evaluate(coef).objective
+    if not (np.isfinite(objective) and np.isfinite(coef).all()):
+        raise DivergenceError(f'{plan.solver} diverged in its last step; lower the learning rate, or use "auto"')
+    totals = history.totals()
+    unpenalised = exact and not (view.penalty.has_l1 or view.penalty.has_l2)
+    separated = unpenalised and is_separated(view, coef)
+    coef, aliased = without_aliasing(view, coef, options.tol) if unpenalised else (coef, [])
+    names = {preset: name for name, preset in PRESETS.items()}
+    precision = names.get(options.precision, str(options.precision)) if options.precision else "auto"
+    complete = state.steps >= solver.step_limit if state.gap is None else state.gap <= options.tol
+    result = Result(
+        converged=bool(complete and not separated),
+        objective=max(float(objective), 0.0),
+        gap=state.gap and float(state.gap),
+        plan=replace(plan, precision=precision, ranks=view.comm.size, threads=view.X.threads),
+        history=history.records,
+        **totals,
+    )
+    coef = view.raw(coef)
+    if len(coef) > 1:  # softmax ignores what all classes share, so remove it wherever no penalty has
+        free = slice(None) if unpenalised else -1
+        coef[:, free] -= coef[:, free].mean(axis=0)
+    return Solution(coef, state, result, separated, tuple(aliased))

@@ -1,0 +1,40 @@
+"""A model under scikit-learn's names and shapes, as both an estimator and a model file hold it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gramstep.data.schema import Schema
+from gramstep.model.model import Model
+from gramstep.objective.families import family_named
+
+_FAMILY_PARAMETER = {"GLMRegressor": "family", "LinearSVC": "loss", "LogisticRegression": None}
+
+
+def fitted_attributes(model: Model) -> dict[str, Any]:
+    names = model.feature_names
+    fitted: dict[str, Any] = {"coef_": model.coef, "intercept_": model.intercept, "n_iter_": model.steps}
+    fitted |= {"n_features_in_": len(names) or model.width, "result_": model.result}
+    if names:
+        fitted["feature_names_in_"] = np.array(names, object)
+    if model.classes is None:
+        return fitted | {"coef_": model.coef[0], "intercept_": model.intercept[0]}
+    if model.family.logistic:
+        fitted["n_iter_"] = np.array([model.steps])
+    elif not model.parameters["fit_intercept"]:
+        fitted["intercept_"] = 0.0
+    return fitted | {"classes_": model.classes}
+
+
+def from_attributes(
+    estimator: str, parameters: dict[str, Any], fitted: Mapping[str, Any], schema: Schema | None, had_offset: bool
+) -> Model:
+    """Of `fitted`, only the coefficients and a classifier's classes are needed to predict."""
+    coef, key = np.atleast_2d(np.asarray(fitted["coef_"], np.float64)), _FAMILY_PARAMETER[estimator]
+    classes = None if key == "family" else np.asarray(fitted["classes_"])
+    count = 0 if classes is None else len(classes)
+    family = family_named(parameters[key] if key else "logistic", power=parameters.get("power", 1.5), classes=count)
+    intercept, steps = np.full(len(coef), fitted["intercept_"], np.float64), int(np.max(fitted.get("n_iter_", 0)))
+    result: Any = fitted.get("result_")
+    return Model(family, coef, intercept, classes, schema, had_offset, result, steps, estimator, parameters)

@@ -1,0 +1,70 @@
+"""A model as a file, and back. docs/files.md gives the format."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+import numpy as np
+
+from gramstep import __version__
+from gramstep.core.errors import InputError
+from gramstep.core.files.archive import read_archive, write_archive
+from gramstep.core.files.codec import MALFORMED, PLAN, Codec, Record
+from gramstep.core.precision import Precision
+from gramstep.core.result import Result
+from gramstep.core.settings import ADMM, SGD
+from gramstep.data.schema import Schema
+from gramstep.model.attributes import fitted_attributes, from_attributes
+from gramstep.model.model import Model
+
+VERSION = 1
+_RECORDS = (
+    Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
+    Record("ADMM", ADMM, "rho local_epochs"),
+    Record("Precision", Precision, "data gram margin vector_wire gram_wire correction residual gradient weights"),
+    Record("Result", Result, "converged objective gap seconds collectives bytes_sent plan history"),
+    PLAN,
+)
+_CODEC = Codec(_RECORDS)
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    fitted, names = fitted_attributes(model), ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_")
+    document = {
+        "estimator": model.estimator,
+        "written_by": __version__,
+        "parameters": {key: _CODEC.encode(value) for key, value in sorted(model.parameters.items())},
+        "fitted": {key: _CODEC.encode(fitted[key]) for key in names if key in fitted},
+        "schema": model.schema and asdict(model.schema),
+        "had_offset": model.had_offset,
+    }
+    write_archive(path, "model", VERSION, {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}, document)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    arrays, document = read_archive(path, "model", VERSION)
+    with usable(path):
+        parameters, fitted = (
+            {key: _CODEC.decode(item) for key, item in document[part].items()} for part in ("parameters", "fitted")
+        )
+        fitted |= {"coef_": arrays["coef"], "intercept_": arrays["intercept"]}
+        schema = document["schema"] and Schema.from_dict(document["schema"])
+        model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
+        outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
+        width = (schema and schema.width) or fitted["n_features_in_"]
+        if model.coef.shape != (outputs, width) or not isinstance(model.result, Result) or "n_iter_" not in fitted:
+            raise ValueError("its parts do not fit together")
+        if arrays["coef"].dtype.kind != "f" or not (
+            np.isfinite(model.coef).all() and np.isfinite(model.intercept).all()
+        ):
+            raise ValueError("a coefficient is not a finite number")
+    return model
+
+
+@contextmanager
+def usable(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED as error:
+        raise InputError(f"{path} is not a usable gramstep model ({error!r}); train it again") from None

@@ -1,0 +1,35 @@
+"""X times the coefficients, summed in float64, with no copy of X and nothing to compile."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gramstep.core.arrays import Array
+from gramstep.core.pool import in_parallel
+from gramstep.data.encoding.arrays import check_index
+
+_BLOCK_ENTRIES = 1 << 18  # SciPy widens a block's values before it multiplies them, and they should stay in the cache
+
+
+def products(X: Any, coef: Array, threads: int) -> Array:
+    """Shape (outputs, rows). X is an array or a CSR matrix."""
+    out, entries = np.empty((len(coef), X.shape[0])), X.nnz if sp.issparse(X) else X.size
+
+    def dense(start: int, stop: int) -> None:
+        np.einsum("ij,kj->ki", X[start:stop], coef, out=out[:, start:stop], casting="same_kind")
+
+    def sparse(start: int, stop: int) -> None:
+        step, by_column = 1 + _BLOCK_ENTRIES * X.shape[0] // (entries + 1), np.ascontiguousarray(coef.T)
+        for first in range(start, stop, step):
+            starts = X.indptr[first : min(first + step, stop) + 1]
+            values, indices = (
+                X.data[starts[0] : starts[-1]].astype(float, copy=False),
+                X.indices[starts[0] : starts[-1]],
+            )
+            check_index(indices.view(f"u{indices.itemsize}").max(initial=0), X.shape[1])
+            block = sp.csr_array((values, indices, starts - starts[0]), (len(starts) - 1, X.shape[1]))
+            out[:, first : first + block.shape[0]] = (block @ by_column).T
+
+    in_parallel(sparse if sp.issparse(X) else dense, X.shape[0], threads, entries * len(coef))
+    return out

@@ -1,0 +1,101 @@
+"""All that a fit leaves: the encoding of the columns, the coefficients, the family and the classes."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy import special
+
+from gramstep.core.arrays import Array
+from gramstep.core.errors import InputError
+from gramstep.core.result import Result
+from gramstep.core.system import thread_count
+from gramstep.data.encoding import arrays, frames
+from gramstep.data.schema import Schema
+from gramstep.model.margins import products
+from gramstep.objective.families import Family
+from gramstep.objective.targets import Targets
+
+_NO_EXPOSURE = -1000.0  # offsets are finite, and this one's exponential is 0
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`coef` has shape (outputs, columns). `estimator` and `parameters` say what made it, and how to make it again."""
+
+    family: Family
+    coef: Array
+    intercept: Array
+    classes: Array | None
+    schema: Schema | None
+    had_offset: bool
+    result: Result
+    steps: int
+    estimator: str = "Model"
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.coef.shape[1]
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Of the table's columns, before they are encoded. Empty for a matrix."""
+        return [column.name for column in self.schema.columns] if self.schema else []
+
+    def margins(self, X: Any, offset: Any = None) -> Array:
+        """Shape (outputs, rows), of a frame or of rows that are encoded already."""
+        encoded = frames.apply_columns(X, self.schema)
+        if encoded is X and self.feature_names:
+            message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
+            warnings.warn(message, stacklevel=3)
+        return self.encoded_margins(encoded, self._offset(X, offset))
+
+    def encoded_margins(self, X: Any, offset: Any = None) -> Array:
+        X = arrays.as_numeric(X)
+        if X.shape[1] != self.width:
+            expected = f"{self.estimator} is expecting {self.width} features as input"
+            hint = f"; read_libsvm takes n_features={self.width}" * sp.issparse(X)
+            raise InputError(f"X has {X.shape[1]} features, but {expected}{hint}")
+        margins = products(X, self.coef, thread_count(self.parameters.get("n_jobs")))
+        margins += self.intercept[:, None]
+        if not np.isfinite(margins).all():
+            arrays.refuse_non_finite(X)
+        shift = arrays.per_output(arrays.as_offset(offset, X.shape[0]), len(margins))
+        return margins if shift is None else margins + shift
+
+    def _offset(self, X: Any, offset: Any) -> Any:
+        """A model from `gramstep train --exposure` finds its offset in the frame, unless it is given one."""
+        if offset is not None or (exposure := frames.exposure_of(X, self.schema)) is None:
+            return offset
+        return np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
+
+    def predictions(self, margins: Array) -> Array:
+        """The means, or the labels of a classifier."""
+        if self.classes is None:
+            return self.family.link.mean(margins)[0]
+        return self.classes[class_codes(margins)]
+
+    def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
+        offset = self._offset(X, offset)
+        margins = self.margins(X, 0.0 if offset is None else offset)
+        y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
+        targets = Targets(y, arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y)))
+        return self.family.deviance_explained(targets, margins)
+
+
+def class_codes(margins: Array) -> Array:
+    return (margins[0] > 0).astype(np.intp) if len(margins) == 1 else margins.argmax(axis=0)
+
+
+def log_probabilities(margins: Array) -> Array:
+    """Of a logistic model: a row for each row, and a column for each class."""
+    if len(margins) == 1:
+        return special.log_expit(np.column_stack([-margins[0], margins[0]]))
+    return special.log_softmax(margins.T, axis=1)
+
+
+def probabilities(margins: Array) -> Array:
+    return np.exp(log_probabilities(margins))

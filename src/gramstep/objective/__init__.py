@@ -1,0 +1,1 @@
+"""What is minimised, apart from X: links, losses, families, targets and penalties."""

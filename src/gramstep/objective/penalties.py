@@ -1,0 +1,53 @@
+"""The elastic net, with a strength for each coefficient."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gramstep.core.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """sum(l1 * |w|) + sum(l2 * w**2) / 2. Both have an entry per column, and a last one for the intercept."""
+
+    l1: Array
+    l2: Array
+
+    @classmethod
+    def elastic_net(cls, columns: int, strength: float, l1_ratio: float, intercept_scaling: float | None) -> "Penalty":
+        """With an `intercept_scaling` the intercept is penalised, as the weight of a column of that value."""
+        l1, l2 = np.full(columns + 1, strength * l1_ratio), np.full(columns + 1, strength * (1 - l1_ratio))
+        share = 0.0 if intercept_scaling is None else 1 / intercept_scaling
+        l1[-1] *= share
+        l2[-1] *= share**2
+        return cls(l1, l2)
+
+    @cached_property
+    def has_l1(self) -> bool:
+        return bool(self.l1.any())
+
+    @cached_property
+    def has_l2(self) -> bool:
+        return bool(self.l2.any())
+
+    @property
+    def free_intercept(self) -> bool:
+        return not (self.l1[-1] or self.l2[-1])
+
+    def value(self, coef: Array) -> float:
+        ridge = np.einsum("kj,kj,j->", coef, coef, self.l2) / 2
+        return float(ridge + (np.abs(coef) @ self.l1).sum() if self.has_l1 else ridge)
+
+    def prox(self, coef: Array, strength: Array) -> Array:
+        """The minimiser of this penalty plus sum(strength * (w - coef)**2) / 2."""
+        return soft_threshold(strength * coef, self.l1) / (strength + self.l2)
+
+    def take(self, columns: Array) -> "Penalty":
+        kept = np.append(columns, -1)
+        return Penalty(self.l1[kept], self.l2[kept])
+
+
+def soft_threshold(values: Array, threshold: Array | float) -> Array:
+    return values - np.clip(values, -threshold, threshold)

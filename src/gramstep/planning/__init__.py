@@ -1,1 +1,0 @@
-"""What to run, and why: the cost model and the choice of solver, grid, s and tau."""

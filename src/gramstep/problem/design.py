@@ -1,0 +1,132 @@
+"""X over all ranks, and all that depends on it alone. Each part is computed on first use, and serves every solve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from gramstep.backends.protocols import Matrix
+from gramstep.core.arrays import Array, DType
+from gramstep.core.caching import cached
+from gramstep.core.collective import summed
+from gramstep.core.protocols import Communicator
+
+T = TypeVar("T")
+
+_SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small enough to stay in the cache
+_PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
+_RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this
+_LEAST_DEVIATION = 1e-6  # of a column, relative to its mean: below it, float32 data holds only rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`X` is this rank's rows. What is summed over the ranks must be asked for by all of them."""
+
+    X: Matrix
+    comm: Communicator
+    rows_by_rank: Array
+    stored: int
+    columns: Array
+    """Where each column, and then the intercept, stands among the user's. Empty columns may have been left out."""
+    _kept: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, X: Matrix, comm: Communicator, columns: Array | None = None) -> Self:
+        rows, stored = summed(comm, X.shape[0] * (np.arange(comm.size) == comm.rank), X.stored)
+        return cls(
+            X, comm, rows.astype(np.int64), int(stored), np.arange(X.shape[1] + 1) if columns is None else columns
+        )
+
+    @cached
+    def rows(self) -> int:
+        return int(self.rows_by_rank.sum())
+
+    def widened(self, coef: Array) -> Array:
+        """With zeros for the columns that were left out."""
+        whole = np.zeros((len(coef), self.columns[-1] + 1))
+        whole[:, self.columns] = coef
+        return whole
+
+    def kept(self, name: str, compute: Callable[[], T], *arguments: Any) -> T:
+        """`compute()`, or what it last gave under this name, if the arguments that it depends on are the same."""
+        if name not in self._kept or not all(map(np.array_equal, arguments, self._kept[name][0])):
+            self._kept.pop(name, None)  # it may be a copy of X
+            self._kept[name] = arguments, compute()
+        return self._kept[name][1]
+
+    @cached
+    def counts(self) -> Array:
+        """How many entries each column stores."""
+        return summed(self.comm, self.X.column_counts())[0]
+
+    @cached
+    def always_stored(self) -> Array:
+        return summed(self.comm, ~self.X.always_stored())[0] == 0
+
+    @cached
+    def squared_norms(self) -> Array:
+        """Of this rank's rows."""
+        return self.X.squared_norms()
+
+    @cached
+    def sample(self) -> tuple[Matrix, Array | slice]:
+        """A few of this rank's rows, and which they are."""
+        rows = self.X.shape[0]
+        wanted = max(_FEWEST_ROWS, _SAMPLE_ENTRIES * rows // max(self.X.stored, 1))
+        if rows <= wanted:
+            return self.X, slice(None)
+        chosen = stratified_rows(rows, wanted)
+        return self.X.select(chosen), chosen
+
+    def subsample(self, count: int) -> tuple["Design", Array]:
+        """One row in `count`, and which they are."""
+        rows = stratified_rows(self.X.shape[0], self.X.shape[0] // count)
+        return self.kept("subsample", lambda: Design.of(self.X.select(rows), self.comm), count), rows
+
+    def centre(self, weights: Array, exactly: bool) -> Array:
+        """The means of the sample, or of all rows. Sparse columns with gaps get 0, and so stay sparse.
+
+        Any point amid the data conditions it as well, so the first solve's weights decide for the later ones.
+        """
+
+        def means() -> Array:
+            X, rows = (self.X, slice(None)) if exactly else self.sample
+            ((sums,),) = summed(self.comm, X.transposed(weights[None, rows]))
+            return np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)
+
+        return self.kept("mean" if exactly else "sample mean", means)
+
+    def leverage(self, centre: Array) -> Array | float:
+        """About 1 for most of this rank's rows, and large for those that hold a rare column."""
+
+        def estimate() -> Array | float:
+            X, (rows, width) = self.X, self.X.shape
+            pilot = stratified_rows(rows, min(_PILOT_ROWS, _PILOT_ENTRIES // max(1, X.stored // max(rows, 1))))
+            _, squares, fourths = X.select(pilot).moments(np.ones(len(pilot)) / max(len(pilot), 1), centre)
+            least = _LEAST_DEVIATION * np.abs(centre) + 1e-30
+            rare = (squares <= least**2) | (len(pilot) * squares**2 < _RARE * fourths)
+            if not rare.any():
+                return 1.0
+            probe = rare * np.random.default_rng(0).uniform(1, 2, width) / np.maximum(np.sqrt(squares), least)
+            (projections,) = X.margins(np.append(probe, -probe @ centre)[None])
+            return 1 + np.minimum(projections**2, 1e30) / width
+
+        return self.kept("leverage", estimate, centre)
+
+    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+        """`Matrix.gram`. The first is kept: at a null model, the curvature of any loss is a multiple of the same."""
+        largest = weights.max(initial=0.0) or 1.0
+        arguments: tuple[Any, ...] = rows, weights / largest, centre, dtype
+        if "gram" in self._kept and not all(map(np.array_equal, arguments, self._kept["gram"][0])):
+            gram = self.X.gram(*arguments)
+            return np.multiply(gram, dtype.type(largest), out=gram)
+        return self.kept("gram", lambda: self.X.gram(*arguments), *arguments) * dtype.type(largest)
+
+
+def stratified_rows(rows: int, wanted: int) -> Array:
+    """One row at random from each of `wanted` equal runs, so that sorted and periodic data are both covered."""
+    wanted = min(wanted, rows)
+    edges = np.arange(wanted + 1) * rows // max(wanted, 1)
+    return edges[:-1] + (np.random.default_rng(rows).random(wanted) * np.diff(edges)).astype(np.int64)

@@ -1,0 +1,253 @@
+"""One objective over all ranks' rows, and every full-batch reduction of it.
+
+    F = sum(weight * loss(y, X w + b + offset)) / sum(weight) + penalty(w, b)
+
+A centred problem is a view: its intercept is b + centre . w, which keeps columns far from zero well conditioned
+and leaves F as it is.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gramstep.backends.protocols import Matrix
+from gramstep.core.arrays import Array, DType
+from gramstep.core.caching import cached
+from gramstep.core.collective import summed
+from gramstep.core.errors import DivergenceError
+from gramstep.core.protocols import Buffer, Communicator
+from gramstep.objective.families import Family
+from gramstep.objective.links import LOG
+from gramstep.objective.losses import Loss
+from gramstep.objective.penalties import Penalty
+from gramstep.objective.softmax import apply_curvature, own_curvature
+from gramstep.objective.targets import Targets
+from gramstep.problem.design import Design
+
+_PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
+_CENTRING_ERROR = 1e-13  # of a column's mean: a deviation below it is the rounding of the centre
+
+
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """Of the targets, over all ranks. `mean` and `constant` are weighted means."""
+
+    weight: float
+    mean: Array
+    constant: float
+    null_intercept: Array
+
+    @classmethod
+    def of(cls, targets: Targets, family: Family, comm: Communicator) -> Self:
+        y, offset, outputs, is_log = targets.y, targets.offset, family.loss.outputs, family.link is LOG
+        weight, total, constants, shift = summed(
+            comm,
+            len(y) if targets.weight is None else targets.weight.sum(),
+            np.bincount(y.astype(np.intp), targets.weight, outputs) if outputs > 1 else [targets.total(y)],
+            targets.total(family.constant(y)) if family.constant else 0.0,
+            np.zeros(outputs) if offset is None else targets.total(np.exp(offset) if is_log else offset),
+        )
+        scale = float(weight) or 1.0
+        shift = np.log(shift / scale) if is_log and shift.all() else shift / scale
+        return cls(float(weight), total / scale, float(constants) / scale, family.link.margin(total / scale) - shift)
+
+
+@dataclass(eq=False)
+class Point:
+    """`gradient` is that of F without its L1 term. `margins` are this rank's, or None until they are needed."""
+
+    coef: Array
+    objective: float
+    gradient: Array
+    margins: Buffer
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.objective) and np.isfinite(self.gradient).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """Ranks may branch on the design's totals, on `totals` and on what a method has summed, and on nothing else."""
+
+    design: Design
+    targets: Targets
+    family: Family
+    penalty: Penalty
+    fit_intercept: bool
+    totals: Totals
+    centre: Array
+
+    @property
+    def X(self) -> Matrix:
+        return self.design.X
+
+    @property
+    def comm(self) -> Communicator:
+        return self.design.comm
+
+    @property
+    def loss(self) -> Loss:
+        return self.family.loss
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def free_intercept(self) -> bool:
+        return self.fit_intercept and self.penalty.free_intercept
+
+    @property
+    def typical_curvature(self) -> float:
+        return self.family.typical_curvature(self.totals.mean)
+
+    def null_model(self) -> Array:
+        coef = np.zeros((self.loss.outputs, self.width + 1))
+        if self.fit_intercept:
+            coef[:, -1] = self.totals.null_intercept
+        return coef
+
+    # Views
+
+    def centred(self, exactly: bool = False) -> Self:
+        """About the means of a few rows, or of all."""
+        return replace(self, centre=self.design.centre(self.targets.weights, exactly)) if self.free_intercept else self
+
+    def raw(self, coef: Array) -> Array:
+        """The coefficients for X as given."""
+        return self._shifted(coef, -1.0)
+
+    def from_raw(self, coef: Array) -> Array:
+        return self._shifted(coef, 1.0)
+
+    def _shifted(self, coef: Array, sign: float) -> Array:
+        coef = coef.copy()
+        coef[:, -1] += sign * (coef[:, :-1] @ self.centre)
+        return coef
+
+    def restricted(self, columns: Array) -> Self:
+        """With the other columns' weights held at zero."""
+        design = replace(self.design, X=self.X.select(columns=columns))
+        return replace(self, design=design, penalty=self.penalty.take(columns), centre=self.centre[columns])
+
+    def on(self, design: Design, rows: Array | slice = slice(None)) -> Self:
+        """On some of this rank's rows, which `design` holds."""
+        targets = self.targets.take(rows)
+        return replace(self, design=design, targets=targets, totals=Totals.of(targets, self.family, design.comm))
+
+    @cached
+    def _sample(self) -> tuple[Matrix, Targets]:
+        X, rows = self.design.sample
+        return X, self.targets.take(rows)
+
+    # Reductions
+
+    def rough_loss(self, coef: Array) -> float:
+        """The mean loss of a few rows: a scale to compare with."""
+        (X, targets), constant = self._sample, self.family.constant
+        total = X.gradient(self.loss, targets, self.raw(coef))[0] + (
+            constant(targets.y) @ targets.weights if constant else 0
+        )
+        total, weight = summed(self.comm, total, targets.weights.sum())
+        return max(float(total / (weight or 1.0)), 0.0)
+
+    @cached
+    def rough_variances(self) -> Array:
+        """About the centre, from a few rows."""
+        X, targets = self._sample
+        squares, weight = summed(self.comm, X.moments(targets.weights, self.centre)[1], targets.weights.sum())
+        return squares / (weight or 1.0)
+
+    @cached
+    def null_loss(self) -> float:
+        return self.rough_loss(self.null_model())
+
+    def relative(self, gap: float, objective: float) -> float:
+        """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
+        return gap / max(objective - gap, objective / 10, _PERFECT_FIT * self.null_loss, 1e-30)
+
+    def objective(self, loss_sum: float, coef: Array) -> float:
+        return float(loss_sum) / self.totals.weight + self.totals.constant + self.penalty.value(coef)
+
+    def magnitude(self, objective: float) -> float:
+        """The size of the terms that were summed for this value of F: its error is a few epsilons of that."""
+        return abs(objective) + abs(self.totals.constant)
+
+    def _in_view(self, products: Array) -> Array:
+        """Turn sums over the raw rows into means over the view's."""
+        products[:, :-1] -= products[:, -1:] * self.centre
+        products[:, -1] *= self.fit_intercept
+        products /= self.totals.weight
+        return products
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def evaluate(self, coef: Array, lean: bool = False) -> Point:
+        """`lean` says that the margins will probably not be wanted."""
+        total, gradient, margins = self.X.gradient(self.loss, self.targets, self.raw(coef), lean)
+        loss_sum, gradient = summed(self.comm, total, gradient)
+        gradient = self._in_view(gradient)
+        gradient += self.penalty.l2 * coef
+        return Point(coef, self.objective(float(loss_sum), coef), gradient, margins)
+
+    def first_point(self, start: Array | None, lean: bool = False) -> Point:
+        """At `start`, unless it overflows or there is none."""
+        for coef in (start, self.null_model()):
+            if coef is not None and (point := self.evaluate(coef, lean)).finite:
+                return point
+        raise DivergenceError("the objective overflows at the start; rescale the largest columns, targets or offsets")
+
+    def _margins(self, point: Point) -> Buffer:
+        if point.margins is None:
+            point.margins = self.X.gradient(self.loss, self.targets, self.raw(point.coef))[2]
+        return point.margins
+
+    def line(self, point: Point, trial: Point) -> Callable[[float], tuple[float, float, float]]:
+        """F, and the slope and curvature of its smooth part, a fraction of the way to `trial`. X is not read."""
+        step, change = trial.coef - point.coef, self._margins(trial) - self._margins(point)
+        moves, ridge = self.X.on_host(change), self.penalty.l2 * step
+
+        @np.errstate(over="ignore", invalid="ignore")
+        def at(fraction: float) -> tuple[float, float, float]:
+            coef = point.coef + fraction * step
+            total, slope, curvature = self.X.derivatives(self.loss, self.targets, point.margins + fraction * change)
+            (sums,) = summed(
+                self.comm, [total, np.vdot(slope, moves), np.vdot(apply_curvature(curvature, moves), moves)]
+            )
+            first, second = sums[1:] / self.totals.weight + [np.vdot(ridge, coef), np.vdot(ridge, step)]
+            return self.objective(sums[0], coef), first, second
+
+        return at
+
+    def curvature(self, point: Point) -> Array:
+        """Of each of this rank's rows, weighted."""
+        return self.X.derivatives(self.loss, self.targets, self._margins(point))[2]
+
+    def hessian_times(self, curvature: Array, step: Array) -> Array:
+        (products,) = summed(self.comm, self.X.transposed(apply_curvature(curvature, self.X.margins(self.raw(step)))))
+        return self._in_view(products) + self.penalty.l2 * step
+
+    def hessian_border(self, curvature: Array) -> tuple[Array, Array]:
+        """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
+        diagonal, border = np.empty((2, len(curvature), self.width + 1))
+        for k, weights in enumerate(own_curvature(curvature)):
+            border[k, :-1], diagonal[k, :-1] = self.X.moments(weights, self.centre)[:2]
+            border[k, -1] = diagonal[k, -1] = weights.sum()
+        diagonal, border = summed(self.comm, diagonal, border)
+        return diagonal / self.totals.weight, border * (self.fit_intercept / self.totals.weight)
+
+    def grams(self, rows: Array, weightings: list[Array], dtype: DType) -> Array:
+        """The lower triangle of the mean of weight * u u' for each weighting of `rows`, where u = (x - centre, 1)."""
+        each = [self.design.gram(rows, weights / self.totals.weight, self.centre, dtype) for weights in weightings]
+        grams = each[0][None] if len(each) == 1 else np.stack(each)
+        self.comm.allreduce(grams)
+        grams[:, -1] *= self.fit_intercept
+        return grams
+
+    def varying(self, diagonal: Array) -> Array:
+        """Which weights F depends on, given the Hessian's diagonal. A constant column, once centred, is rounding."""
+        movable = diagonal > np.append(_CENTRING_ERROR * self.centre, 0.0) ** 2 * diagonal[:, -1:]
+        movable[:, -1] &= self.fit_intercept
+        return movable

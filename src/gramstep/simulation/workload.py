@@ -1,0 +1,45 @@
+"""The whole problem on one rank, which is what `plan` and `simulate` start from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gramstep.comm.single import Single
+from gramstep.core.arrays import Array
+from gramstep.core.errors import InputError
+from gramstep.core.settings import SGD
+from gramstep.data.encoding.arrays import refuse_non_finite
+from gramstep.data.request import Dataset
+from gramstep.fitting.devices import as_matrix
+from gramstep.fitting.objectives import objective_of, target_sets
+from gramstep.fitting.options import Options, Specification
+from gramstep.fitting.prepare import prepare
+from gramstep.fitting.shard import Shard
+from gramstep.problem.design import Design, stratified_rows
+from gramstep.problem.objective import Objective
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    problem: Objective
+    classes: Array | None
+
+    @classmethod
+    def of(cls, data: Dataset, specification: Specification) -> Self:
+        if specification.classifies and data.y.dtype.kind == "f":
+            raise InputError("the targets are not whole numbers, so they are not classes; check --family and --target")
+        X, y = as_matrix(data.X, "cpu", 1), data.y if specification.classifies else data.y.astype(np.float64)
+        refuse_non_finite(X.to_host())
+        shard = Shard(X, y, None, None, None)
+        family, classes, all_targets = target_sets(specification, shard, Single())
+        if family.loss.hinged and classes is not None and len(classes) > 2:
+            raise InputError(f"an SVM is modelled for two classes, not {len(classes)}; use --family logistic")
+        design = prepare(shard, specification, Options(settings=SGD()), Single())
+        return cls(objective_of(specification, design, family, *all_targets), classes)
+
+    def with_rows(self, count: int) -> Self:
+        problem, rows = self.problem, stratified_rows(self.problem.design.rows, count)
+        if count == problem.design.rows:
+            return self
+        return replace(self, problem=problem.on(Design.of(problem.X.select(rows), Single()), rows))

@@ -1,0 +1,1 @@
+"""Smooth objectives: Newton and quasi-Newton steps, and their preconditioners."""

@@ -1,0 +1,118 @@
+"""Approximations of the Hessian that are cheap to solve with: its diagonal, or a factored Gram matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+
+from gramstep.core.arrays import Array, DType
+from gramstep.core.errors import DivergenceError
+from gramstep.objective.softmax import own_curvature, softmax_coupling
+from gramstep.problem.objective import Objective
+
+CANCELLATION = 1e-12  # of a column's sum of squares: a variance below it is the rounding of the subtraction
+_TALL, _LEAST_SCALING = 4, 0.01  # rows a column from which columns are scaled in full, and the share for far fewer
+_JITTER, _JITTER_GROWTH = 8, 100  # epsilons first added to a unit diagonal, and the factor after each failure
+
+
+@dataclass(eq=False)
+class Diagonal:
+    """The Hessian's diagonal once the columns are centred under the curvature, which frees them of the intercept."""
+
+    inverse: Array
+    means: Array
+
+    @classmethod
+    def at(cls, problem: Objective, curvature: Array) -> "Diagonal":
+        diagonal, border = problem.hessian_border(curvature)
+        diagonal += problem.penalty.l2
+        means = border * _reciprocal(diagonal[:, -1:])
+        means[:, -1] = 0.0
+        centred = np.maximum(diagonal - means * border, CANCELLATION * diagonal)
+        # With more columns than rows, most eigenvalues are the ridge itself. Full scaling would scatter that cluster.
+        share, ridge = np.clip(problem.design.rows / (_TALL * problem.width), _LEAST_SCALING, 1.0), problem.penalty.l2
+        return cls(_reciprocal(ridge + share * (centred - ridge)) * problem.varying(diagonal), means)
+
+    def solve(self, gradient: Array) -> Array:
+        step = self.inverse * (gradient - self.means * gradient[:, -1:])
+        step[:, -1] -= np.einsum("kj,kj->k", self.means, step)
+        return step
+
+
+@dataclass(eq=False)
+class Cholesky:
+    """The factors of diagonal blocks of the Hessian, scaled to a unit diagonal. A scale of 0 holds a weight fixed."""
+
+    factors: Array
+    scales: Array
+
+    @classmethod
+    def of(cls, blocks: Array, movable: Array) -> "Cholesky":
+        """From lower triangles, which are overwritten."""
+        scales = np.sqrt(_reciprocal(np.einsum("kjj->kj", blocks).astype(float))) * movable.reshape(len(blocks), -1)
+        for block, scale in zip(blocks, scales.astype(blocks.dtype), strict=True):
+            block *= scale
+            block *= scale[:, None]
+            _factor(block)
+        return cls(blocks, scales)
+
+    def solve(self, gradient: Array) -> Array:
+        step = self.scales * gradient.reshape(self.scales.shape)
+        size = np.abs(step).max() or 1.0  # keeps a float32 solve in range
+        (potrs,) = get_lapack_funcs(("potrs",), (self.factors,))
+        for factor, part in zip(self.factors, step, strict=True):
+            part[:] = potrs(factor.T, (part / size).astype(factor.dtype))[0]
+        return (size * self.scales * step).reshape(gradient.shape)
+
+
+def _factor(block: Array) -> None:
+    """In place. Aliased columns make the matrix singular, so add to its diagonal the least that will do."""
+    (potrf,) = get_lapack_funcs(("potrf",), (block,))
+    lower, jitter = block.copy(), _JITTER * float(np.finfo(block.dtype).eps) * np.sqrt(len(block))
+    while jitter < _JITTER_GROWTH * len(block):
+        np.fill_diagonal(block, 1 + jitter)
+        if potrf(block.T, overwrite_a=True, clean=False)[1] == 0:
+            return
+        block[:], jitter = lower, _JITTER_GROWTH * jitter
+    raise DivergenceError("the Hessian overflows; rescale the largest columns")
+
+
+def _reciprocal(values: Array) -> Array:
+    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)
+
+
+def hessian_blocks(
+    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType, coupled: bool
+) -> Array:
+    """Lower triangles from these rows, ridge included: one for each output, or if `coupled` one for all."""
+    outputs, size = len(curvature), problem.width + 1
+    curvature = curvature[:, rows]
+    weightings = list(own_curvature(curvature) / chances)
+    pairs = [(k, j) for k in range(outputs) for j in range(k)] if coupled else []
+    coupling = softmax_coupling(curvature)
+    grams = problem.grams(rows, weightings + [coupling[k] * coupling[j] / chances for k, j in pairs], dtype)
+    np.einsum("kjj->kj", grams[:outputs])[:] += problem.penalty.l2
+    if not pairs:
+        return grams
+    whole = np.zeros((outputs, size, outputs, size), dtype)
+    for k in range(outputs):
+        whole[k, :, k] = grams[k]
+    for (k, j), gram in zip(pairs, grams[outputs:], strict=True):
+        whole[k, :, j] = -symmetric(gram)
+    return whole.reshape(1, outputs * size, outputs * size)
+
+
+def symmetric(lower: Array) -> Array:
+    return lower + np.tril(lower, -1).T
+
+
+def factored_hessian(
+    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType, coupled: bool
+) -> Cholesky:
+    outputs = len(curvature)
+    blocks = hessian_blocks(problem, curvature, rows, chances, dtype, coupled)
+    diagonals = np.einsum("kjj->kj", blocks).reshape(outputs, -1).astype(float)
+    if coupled and outputs > 1:
+        # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.
+        blocks[0] += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
+    return Cholesky.of(blocks, problem.varying(diagonals))

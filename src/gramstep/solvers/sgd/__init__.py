@@ -1,0 +1,1 @@
+"""Mini-batch SGD on a grid of ranks."""
