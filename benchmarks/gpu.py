@@ -17,7 +17,7 @@ import torch
 
 import gramstep as gs
 from gramstep.backends.cuda import device
-from gramstep.backends.cuda.copies import adopted
+from gramstep.backends.cuda.copies import from_tensor
 from gramstep.backends.cuda.gram import row_grams
 from gramstep.backends.cuda.matrix import CudaMatrix
 from gramstep.comm.launch import world
@@ -93,7 +93,7 @@ def gram_against_cublas(X):
     height = BATCH * S
     count = min(64, len(X) // height)
     Y = X[: count * height].bfloat16()
-    rows, blocks = adopted(Y), [(at * height, (at + 1) * height) for at in range(count)]
+    rows, blocks = from_tensor(Y), [(at * height, (at + 1) * height) for at in range(count)]
     stacked = Y.view(count, height, -1)
     ours = seconds(lambda: row_grams(rows, blocks, BATCH, torch.float32))
     theirs = seconds(lambda: torch.bmm(stacked, stacked.mT, **({} if TOY else {"out_dtype": torch.float32})))
@@ -102,7 +102,7 @@ def gram_against_cublas(X):
 
 def gradient_against_copy(X, y, family):
     """A copy reads and writes each byte. The pass reads X and y and writes margins; its time includes the host's."""
-    matrix, targets = CudaMatrix(adopted(X)), Targets(y.double().cpu().numpy())
+    matrix, targets = CudaMatrix(from_tensor(X)), Targets(y.double().cpu().numpy())
     coef, spare = np.full((1, X.shape[1] + 1), 0.01), torch.empty_like(X)
     ours = (X.nbytes + 16 * len(X)) / seconds(lambda: matrix.gradient(family_named(family).loss, targets, coef))
     copy = 2 * X.nbytes / seconds(lambda: spare.copy_(X))
@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     names, comm = parser.parse_args().problems, world("cuda")
-    device.claim()
+    device.select_gpu()
     say = partial(print, flush=True) if comm.rank == 0 else lambda _: None
     where = (
         "NO MEASUREMENT: toy sizes under the interpreter" if TOY else f"{comm.size} x {torch.cuda.get_device_name()}"

@@ -134,7 +134,7 @@ def steps_of(X, targets, rule, how):
     stepper.load(np.full((rule.loss.outputs, X.shape[1] + 1), 0.05), 4.0)
     if how == "plain":
         stepper.run(0, 40, 0.05)
-        stepper.adopt(stepper.change(0.5))
+        stepper.apply_average(stepper.change(0.5))
         stepper.run(40, rows, 0.05)
     else:
         for block in [(0, 40), (40, rows)]:

@@ -102,7 +102,7 @@ def test_averaging_and_shrinking_equal_plain_integers_to_the_bit():
     assert change.dtype == np.int32
     assert change.tolist() == [plain.times(w, plain.fixed(1 / 3)) for w in plain.w]
     total = (2 * change).tolist()
-    stepper.adopt(2 * change)
+    stepper.apply_average(2 * change)
     stepper.shrink(0.3)
     shrunk = [plain.times(w, plain.fixed(1 / (1 + 0.3 * ridge))) for w, ridge in zip(total, rule.ridge, strict=True)]
     assert (stepper.unload()[0][0] * ONE).tolist() == shrunk

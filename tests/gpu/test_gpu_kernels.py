@@ -183,7 +183,7 @@ def test_steps_averaging_and_shrinking(sparse, entries, loss, l1, monkeypatch):
     pair = steppers((14, 35), sparse, loss, "fp64", 4, l1)
     for one in pair:
         one.run(0, 8, 0.3)
-        one.adopt(one.change(0.6))
+        one.apply_average(one.change(0.6))
         one.shrink(0.2)
         one.run(8, 14, 0.1)
     assert_agree(*(one.unload() for one in pair))

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self, runtime_checkable
 
+import numpy as np
+
 from gramstep.core.arrays import Array, DType, Rows
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Buffer
@@ -16,7 +18,10 @@ from gramstep.objective.targets import Targets
 
 
 class Matrix(Protocol):
-    """A rank's rows of X, as a backend holds them. No method changes them, and sums are float64."""
+    """A rank's rows of X, as a backend holds them. No method changes them, and sums are float64.
+
+    A backend subclasses this for the few methods that have a body here.
+    """
 
     backend: str
     threads: int
@@ -35,7 +40,8 @@ class Matrix(Protocol):
     def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Array, Array]:
         """At those margins: the weighted sum of the loss, and each row's weighted slope and curvature."""
 
-    def on_host(self, margins: Buffer) -> Array: ...
+    def on_host(self, margins: Buffer) -> Array:
+        return margins
 
     def margins(self, coef: Array) -> Array:
         """X w + b."""
@@ -60,6 +66,7 @@ class Matrix(Protocol):
 
     def always_stored(self) -> Array:
         """Whether each column stores an entry in every row."""
+        return self.column_counts() == self.shape[0]
 
     def select(
         self,
@@ -70,6 +77,15 @@ class Matrix(Protocol):
         dtype: DType | None = None,
     ) -> Self:
         """A copy of ((X - centre) * scale)[rows, columns], rounded to `dtype`. `columns` must ascend."""
+        height, width = self.shape
+        rows = np.arange(height) if rows is None else rows
+        columns = np.arange(width) if columns is None else columns
+        centre = np.zeros(width) if centre is None else centre
+        scale = np.ones(width) if scale is None else scale
+        return self.gather(rows, columns, centre, scale, self.dtype if dtype is None else dtype)
+
+    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> Self:
+        """`select` with every argument given."""
 
     def compressed(self) -> Self:
         """The same numbers, with only the non-zeros stored."""
@@ -160,7 +176,7 @@ class Stepper(Protocol):
         """Begin from these weights. Margins are multiplied by `margin_scale` before they are rounded."""
 
     def unload(self) -> tuple[Array, float, int]:
-        """The weights; and since `load`, the sum of the loss met and the number of margins that overflowed."""
+        """The weights; and since `load`, the sum of the losses and the number of margins that overflowed."""
 
     def run(self, start: int, stop: int, rate: float) -> None:
         """Plain steps, for a rank that holds every column."""
@@ -180,16 +196,16 @@ class Stepper(Protocol):
     def change(self, share: float) -> Buffer:
         """`share` times the change of the weights since the last averaging, in the wire format."""
 
-    def adopt(self, change: Buffer) -> None:
+    def apply_average(self, change: Buffer) -> None:
         """Finish an averaging with the sum of the teams' changes. The last step's threshold comes after it."""
 
 
 @runtime_checkable
 class RecordingStepper(Stepper, Protocol):
-    """A stepper whose device can repeat a stretch of work without the host."""
+    """A stepper whose device can repeat a sequence of launches without the host."""
 
     def replay(self, key: Hashable, rate: float, work: Callable[[], None]) -> None:
-        """Do `work`, whose steps all have this rate. Under a known key, a recording may stand in for the call.
+        """Do `work`, whose steps all have this rate. Under a known key, a recording may be replayed instead.
 
         So but for the rate, `work` must make the same calls on the same buffers each time, and must have run before.
         """

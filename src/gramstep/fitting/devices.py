@@ -26,11 +26,11 @@ def as_matrix(X: Any, device: str, threads: int) -> Matrix:
     if device == "cpu":
         return CpuMatrix(_kernel_input(X, threads), threads)
     _select_gpu()
-    from gramstep.backends.cuda.copies import adopted
+    from gramstep.backends.cuda.copies import from_tensor
     from gramstep.backends.cuda.matrix import CudaMatrix
 
     tensor = as_tensor(X)
-    rows = None if tensor is None else adopted(tensor)
+    rows = None if tensor is None else from_tensor(tensor)
     return CudaMatrix.like(_kernel_input(X, threads)) if rows is None else CudaMatrix(rows)
 
 
@@ -89,6 +89,6 @@ def for_device(comm: Communicator, device: str) -> Communicator:
 def _select_gpu() -> None:
     if not (find_spec("torch") and find_spec("triton")):
         raise MissingExtraError('device="cuda"', "cuda")
-    from gramstep.backends.cuda.device import claim
+    from gramstep.backends.cuda.device import select_gpu
 
-    claim()
+    select_gpu()

@@ -10,7 +10,8 @@ from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
 from gramstep.core.pool import in_parallel
 from gramstep.core.system import allocate
 
-AHEAD = 8  # rows between a prefetch and its use
+AHEAD = 8  # rows between a prefetch and its use, to cover the latency of memory
+SPARSE_WORK = 4  # the cost of a sparse entry in dense ones: it has an index, and is not vectorised
 
 
 @kernel
@@ -46,16 +47,9 @@ def _count_entries(X: KernelRows, rows: Array, places: Array, keep_zeros: bool, 
 
 @kernel
 def _gather_entries(
-    X: KernelRows,
-    rows: Array,
-    places: Array,
-    keep_zeros: bool,
-    centre: Array,
-    scale: Array,
-    starts: Array,
-    indices: Array,
-    values: Array,
+    X: KernelRows, rows: Array, places: Array, keep_zeros: bool, centre: Array, scale: Array, out: Sparse
 ) -> None:
+    values, indices, starts, _ = out
     for i in range(len(rows)):
         X.fetch(rows[min(i + AHEAD, len(rows) - 1)])
         entry = first = X.span(rows[i])[0]
@@ -114,10 +108,10 @@ def sparse_copy(
     out = Csr(allocate((starts[-1],), dtype), allocate((starts[-1],), np.int32), starts, len(columns))
 
     def copy(start: int, stop: int) -> None:
-        outputs = starts[start : stop + 1], out.indices, bits(out.data)
-        _gather_entries(X, rows[start:stop], places, keep_zeros, centre, scale, *outputs)
+        part = Sparse(bits(out.data), out.indices, starts[start : stop + 1], out.width)
+        _gather_entries(X, rows[start:stop], places, keep_zeros, centre, scale, part)
 
-    in_parallel(copy, len(rows), threads, 4 * len(out.data))
+    in_parallel(copy, len(rows), threads, SPARSE_WORK * len(out.data))
     return out
 
 

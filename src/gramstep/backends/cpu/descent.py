@@ -1,8 +1,8 @@
 """Coordinate descent on a quadratic with an L1 penalty, through a Gram matrix or through the columns themselves.
 
-Sweeps over all coordinates alternate with sweeps over those worth a visit: the non-zero ones through a Gram matrix,
-and through columns those that have lately gained most for their length. Each sweep is in a fresh pseudo-random
-order, which correlated columns need.
+Sweeps over all coordinates alternate with sweeps over an active set: through a Gram matrix the non-zero
+coordinates, and through columns those whose recent gain per entry read is above the mean. Each sweep is in a fresh
+pseudo-random order, which correlated columns need.
 """
 
 import numpy as np
@@ -15,25 +15,28 @@ from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array
 from gramstep.objective.softmax import softmax_coupling
 
-_MOST_SWEEPS = 4000
-_VISIT_COST = 16  # of coming to a column, in entries
+_MOST_SWEEPS = 4000  # a safeguard; the tolerance normally ends the descent
+_VISIT_COST = 16  # the overhead of a column in entries, so that a short one does not seem free
+_FULL_SWEEP_EVERY = 8  # through a Gram matrix, so that a coordinate that should leave zero soon can
+_ACTIVE_WORK = 2  # the same through columns: active sweeps may cost this many full ones before the next
 
 Stop = tuple[float, float]
+Arrays = tuple[Array, ...]
 
 
 @inlined
 def _best(w: float, slope: float, curvature: float, l1: float) -> float:
-    pulled = curvature * w - slope
-    return (pulled - min(max(pulled, -l1), l1)) / curvature
+    unshrunk = curvature * w - slope
+    return (unshrunk - min(max(unshrunk, -l1), l1)) / curvature
 
 
 @routine
-def _choose(worth: Array, bar: float, curvature: Array, sweep: int, order: Array) -> int:
-    """Fill `order` with the coordinates whose worth is above the bar, shuffled, and return their number."""
+def _choose(priority: Array, cutoff: float, curvature: Array, sweep: int, order: Array) -> int:
+    """Fill `order` with the coordinates whose priority exceeds the cutoff, shuffled, and return their number."""
     count, state = 0, uint64(sweep)
-    for j in range(len(worth)):
-        if curvature[j] > 0.0 and abs(worth[j]) > bar:
-            state = state * uint64(6364136223846793005) + uint64(1442695040888963407)
+    for j in range(len(priority)):
+        if curvature[j] > 0.0 and abs(priority[j]) > cutoff:
+            state = state * uint64(6364136223846793005) + uint64(1442695040888963407)  # Knuth's MMIX generator
             place = ((state >> uint64(32)) * uint64(count + 1)) >> uint64(32)
             order[count] = order[place]
             order[place] = j
@@ -45,10 +48,10 @@ def _choose(worth: Array, bar: float, curvature: Array, sweep: int, order: Array
 def _through_gram(
     hessian: Array, diagonal: Array, l1: Array, sweeps: int, stop: Stop, order: Array, slope: Array, w: Array
 ) -> None:
-    total, everything = 0.0, True
+    total, full = 0.0, True
     for sweep in range(sweeps):
         gain = 0.0
-        for j in order[: _choose(w, -1.0 if everything else 0.0, diagonal, sweep, order)]:
+        for j in order[: _choose(w, -1.0 if full else 0.0, diagonal, sweep, order)]:
             best = _best(w[j], slope[j], diagonal[j], l1[j])
             change, w[j] = best - w[j], best
             if change != 0.0:
@@ -57,62 +60,56 @@ def _through_gram(
                 for i in range(len(w)):
                     slope[i] += change * line[i]
         total += gain
-        calm = gain <= stop[0] * total + stop[1]
-        if calm and everything:
+        converged = gain <= stop[0] * total + stop[1]
+        if converged and full:
             break
-        everything = calm or sweep % 8 == 7
+        full = converged or (sweep + 1) % _FULL_SWEEP_EVERY == 0
 
 
 @kernel
 def _through_columns(
-    Xt: KernelRows,
-    columns: Array,
-    curvature: Array,
-    coupling: Array,
-    model: tuple[Array, ...],
-    stop: Stop,
-    order: Array,
-    worth: Array,
-    pushed: Array,
-    mixed: Array,
-    one: Array,
-    w: Array,
+    Xt: KernelRows, columns: Array, curvature: Array, coupling: Array, model: Arrays, stop: Stop, state: Arrays
 ) -> int:
-    """With u the change of the margins, `pushed` is curvature * u and, under softmax, `mixed` is sum(coupling * u)."""
+    """With u the change of the margins, `weighted` is curvature * u and under softmax `coupled` is sum(coupling * u).
+
+    A coordinate's `priority` is a moving average of its gain per entry read. Returns the entries read.
+    """
+    w, order, priority, weighted, coupled, dot = state
     start, gradient, diagonal, ridge, l1, means = model
-    total, drift, worths, everything = 0.0, 0.0, 0.0, True
-    whole_cost = since_whole = all_costs = 0
+    total, mean_change, expected_gain, full = 0.0, 0.0, 0.0, True
+    full_cost = since_full = all_costs = 0
     for sweep in range(_MOST_SWEEPS):
         gain, cost = 0.0, 0
-        for c in order[: _choose(worth, -1.0 if everything else max(worths / whole_cost, 0.0), diagonal, sweep, order)]:
+        cutoff = -1.0 if full else max(expected_gain / full_cost, 0.0)
+        for c in order[: _choose(priority, cutoff, diagonal, sweep, order)]:
             k, j = c // len(columns), columns[c % len(columns)]
             first, last = Xt.span(j)
-            weight, push = curvature[k], pushed[k]
-            Xt.dots(j, j + 1, push, one, 0)
-            slope = gradient[c] + ridge[c] * (w[c] - start[c]) + one[0] - means[c] * drift
-            for entry in range(first, last if len(mixed) else first):
+            weight, line = curvature[k], weighted[k]
+            Xt.dots(j, j + 1, line, dot, 0)
+            slope = gradient[c] + ridge[c] * (w[c] - start[c]) + dot[0] - means[c] * mean_change
+            for entry in range(first, last if len(coupled) else first):
                 i = Xt.column(entry, first)
-                slope -= read(Xt.values, entry, w) * coupling[k, i] * mixed[i]
+                slope -= read(Xt.values, entry, w) * coupling[k, i] * coupled[i]
             best = _best(w[c], slope, diagonal[c], l1[c])
             change, w[c] = best - w[c], best
-            gained, price = diagonal[c] * change * change, last - first + _VISIT_COST
-            news = (gained / price - worth[c]) / 2
-            worth[c] += news
-            gain, cost, worths = gain + gained, cost + price, worths + news * price
+            gained, entries = diagonal[c] * change * change, last - first + _VISIT_COST
+            revision = (gained / entries - priority[c]) / 2
+            priority[c] += revision
+            gain, cost, expected_gain = gain + gained, cost + entries, expected_gain + revision * entries
             if change != 0.0:
-                drift += change * means[c]
+                mean_change += change * means[c]
                 for entry in range(first, last):
                     i = Xt.column(entry, first)
-                    push[i] += change * read(Xt.values, entry, w) * weight[i]
-                for entry in range(first, last if len(mixed) else first):
+                    line[i] += change * read(Xt.values, entry, w) * weight[i]
+                for entry in range(first, last if len(coupled) else first):
                     i = Xt.column(entry, first)
-                    mixed[i] += change * read(Xt.values, entry, w) * coupling[k, i]
+                    coupled[i] += change * read(Xt.values, entry, w) * coupling[k, i]
         total, all_costs = total + gain, all_costs + cost
-        whole_cost, since_whole = (cost, 0) if everything else (whole_cost, since_whole + cost)
-        calm = gain * whole_cost <= (stop[0] * total + stop[1]) * cost
-        if calm and everything:
+        full_cost, since_full = (cost, 0) if full else (full_cost, since_full + cost)
+        converged = gain * full_cost <= (stop[0] * total + stop[1]) * cost
+        if converged and full:
             break
-        everything = calm or since_whole > 2 * whole_cost
+        full = converged or since_full > _ACTIVE_WORK * full_cost
     return all_costs
 
 
@@ -133,6 +130,6 @@ class CpuColumns:
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         w, coupling = model.start.copy(), softmax_coupling(curvature)
         arrays = (model.start, model.gradient, model.diagonal, model.ridge, model.l1, means)
-        visits = np.zeros(len(w), np.int64), np.zeros(len(w))
-        work = *visits, np.zeros_like(curvature), np.zeros(coupling.shape[1]), np.zeros(1)
-        return w, _through_columns(self._transposed, columns, curvature, coupling, arrays, _stop(model), *work, w)
+        order, priority = np.zeros(len(w), np.int64), np.zeros(len(w))
+        state = w, order, priority, np.zeros_like(curvature), np.zeros(coupling.shape[1]), np.zeros(1)
+        return w, _through_columns(self._transposed, columns, curvature, coupling, arrays, _stop(model), state)

@@ -20,11 +20,15 @@ from gramstep.core.pool import in_parallel
 
 _SCATTER_COST = 16  # of one scattered multiply-add, in those of the BLAS
 _PRIVATE_BYTES = 1 << 30  # for all threads' own copies of a Gram matrix
+_WORK_PER_CELL = 4  # below it, clearing and adding a thread's own copy costs more than the thread saves
+_BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 15  # at least both, so that a call of the BLAS outweighs its overhead
+_SAMPLE_ROWS = 1024  # enough to estimate the mean square of the rows' lengths
+_LINK_COST = 8 * _SCATTER_COST  # following a linked list misses the cache, and costs several scattered adds
 
 
 @kernel
 def _widen(X: KernelRows, rows: Array, roots: Array, centre: Array, out: Array) -> None:
-    """out[i] = roots[i] * (row - centre, 1) in the stored entries; `out` may have no room for the 1."""
+    """out[i] = roots[i] * (row - centre, 1) in the stored entries; `out` may have no column for the 1."""
     for i in range(len(rows)):
         X.fetch(rows[min(i + AHEAD, len(rows) - 1)])
         first, last = X.span(rows[i])
@@ -36,8 +40,8 @@ def _widen(X: KernelRows, rows: Array, roots: Array, centre: Array, out: Array) 
             line[X.width] = root
 
 
-def _widened(X: KernelRows, rows: Array, roots: Array, centre: Array, room: Array) -> Array:
-    block = room[: len(rows)]
+def _widened(X: KernelRows, rows: Array, roots: Array, centre: Array, buffer: Array) -> Array:
+    block = buffer[: len(rows)]
     if isinstance(X, Sparse):
         block.fill(0)
     _widen(X, rows, roots, centre, block)
@@ -65,10 +69,10 @@ def column_gram(X: KernelRows, rows: Array, weights: Array, centre: Array, dtype
 
     def by_blas(start: int, stop: int) -> Array:
         total = np.zeros((size, size), dtype)
-        room = np.empty((min(stop - start, max(512, (1 << 15) // size)), size), dtype)
-        for first in range(start, stop, len(room) or 1):
-            part = slice(first, min(first + len(room), stop))
-            syrk(_widened(X, rows[part], np.sqrt(weights[part]), centre, room), total, of_rows=False, keep=1.0)
+        buffer = np.empty((min(stop - start, max(_BLOCK_ROWS, _BLOCK_ENTRIES // size)), size), dtype)
+        for first in range(start, stop, len(buffer) or 1):
+            part = slice(first, min(first + len(buffer), stop))
+            syrk(_widened(X, rows[part], np.sqrt(weights[part]), centre, buffer), total, of_rows=False, keep=1.0)
         return total
 
     def by_entries(start: int, stop: int) -> Array:
@@ -79,12 +83,12 @@ def column_gram(X: KernelRows, rows: Array, weights: Array, centre: Array, dtype
 
     task, work = by_blas, len(rows) * size * (1 + size / _SCATTER_COST)
     if isinstance(X, Sparse):
-        some = rows[:: len(rows) // 1024 + 1]
+        some = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         pairs = np.square(X.indptr[some + 1] - X.indptr[some], dtype=float).sum() * len(rows) / max(len(some), 1)
         if pairs < work:
             task, work = by_entries, pairs
-    worthwhile = int(min(_PRIVATE_BYTES / 8, work / 4) // size**2)
-    total, *others = in_parallel(task, len(rows), min(threads, worthwhile), work)
+    most_threads = int(min(_PRIVATE_BYTES / 8, work / _WORK_PER_CELL) // size**2)
+    total, *others = in_parallel(task, len(rows), min(threads, most_threads), work)
     for other in others:
         total += other
     return total.astype(dtype, copy=False)
@@ -130,7 +134,7 @@ class RowGrams:
         self._latest: Array | None = None
         if isinstance(X, Sparse):
             shared_columns = np.square(counts / max(len(X.indptr) - 1, 1)).sum()
-            if shared_columns * 8 * _SCATTER_COST <= X.width:  # following a link costs several scattered adds
+            if shared_columns * _LINK_COST <= X.width:
                 self._latest = np.full(X.width, -1, np.int64)
 
     def __call__(self, blocks: Sequence[tuple[int, int]]) -> Array:
@@ -146,9 +150,9 @@ class RowGrams:
     def _by_blas(self, blocks: Sequence[tuple[int, int]], edges: Array) -> Array:
         X, longest = self._X, max(stop - start for start, stop in blocks)
         out, square = np.empty(edges[-1], self._wire), np.empty((longest, longest), self._dtype)
-        room, ones, zeros = np.empty((longest, X.width), self._dtype), np.ones(longest), np.zeros(X.width)
+        buffer, ones, zeros = np.empty((longest, X.width), self._dtype), np.ones(longest), np.zeros(X.width)
         for (start, stop), at in zip(blocks, edges, strict=False):
             if stop - start > self._batch:
-                syrk(_widened(X, np.arange(start, stop), ones, zeros, room), square, of_rows=True, keep=0.0)
+                syrk(_widened(X, np.arange(start, stop), ones, zeros, buffer), square, of_rows=True, keep=0.0)
                 _pack(square, stop - start, self._batch, bits(out[at:]))
         return out

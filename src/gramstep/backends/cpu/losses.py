@@ -11,7 +11,7 @@ from numba.core.sigutils import normalize_signature
 
 from gramstep.backends.cpu.intrinsics import call
 from gramstep.backends.cpu.jit import OPTIONS, inlined, keep_on_disk, routine
-from gramstep.backends.cpu.rows import frozen
+from gramstep.backends.cpu.rows import read_only
 from gramstep.core.arrays import Array
 from gramstep.objective.losses import Loss, LossFunction, rebind
 from gramstep.objective.targets import Targets
@@ -21,6 +21,7 @@ MARGIN, SLOPE, CURVATURE, VALUE = range(4)
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+# As many terms as float64 needs on the reduced ranges.
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14))
 _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in range(10))
 
@@ -104,7 +105,7 @@ def compiled(template: Any, signature: Any, scalar: LossFunction | None) -> CFun
     return function
 
 
-class Scorer(NamedTuple):
+class KernelLoss(NamedTuple):
     """A loss and its targets, as kernels take them. An absent weight or offset is an empty array."""
 
     address: int
@@ -114,11 +115,11 @@ class Scorer(NamedTuple):
     offset: Array
 
     @classmethod
-    def of(cls, loss: Loss, targets: Targets) -> "Scorer":
+    def of(cls, loss: Loss, targets: Targets) -> "KernelLoss":
         function = compiled(_softmax_block if loss.function is None else _scalar_block, _BLOCK, loss.function)
         weight = np.empty(0) if targets.weight is None else targets.weight
         offset = np.empty((0, 0)) if targets.offset is None else targets.offset
-        return cls(function.address, float(loss.parameter), frozen(targets.y), frozen(weight), frozen(offset))
+        return cls(function.address, float(loss.parameter), read_only(targets.y), read_only(weight), read_only(offset))
 
 
 def scratch_for(outputs: int, rows: int) -> Array:
@@ -137,16 +138,16 @@ def block_sum(values: Array, count: int) -> float:
 
 
 @routine
-def score(scorer: Scorer, start: int, count: int, scratch: Array) -> float:
+def evaluate_loss(loss: KernelLoss, start: int, count: int, scratch: Array) -> float:
     """Add the offsets to the margins in `scratch` and fill its other planes, weighted. Returns the loss's sum."""
     outputs, stride = scratch.shape[1:]
-    for k in range(len(scorer.offset)):
-        margin, offset = scratch[MARGIN, k], scorer.offset[k, start:]
+    for k in range(len(loss.offset)):
+        margin, offset = scratch[MARGIN, k], loss.offset[k, start:]
         for i in range(count):
             margin[i] += offset[i]
-    call(scorer.address, (count, outputs, stride, scorer.y[start:], scratch, scorer.parameter))
-    if len(scorer.weight):
-        weight, planes = scorer.weight[start:], scratch.shape[0] - 1
+    call(loss.address, (count, outputs, stride, loss.y[start:], scratch, loss.parameter))
+    if len(loss.weight):
+        weight, planes = loss.weight[start:], scratch.shape[0] - 1
         for line in range(outputs, planes * outputs + 1):  # every slope and curvature, and the value
             terms = scratch[line // outputs, line % outputs]
             for i in range(count):

@@ -1,4 +1,4 @@
-"""The `Matrix` of the CPU backend: it shares each pass among threads, and adds their parts in a fixed order."""
+"""The `Matrix` of the CPU backend: it splits each pass among threads, and adds their parts in a fixed order."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -9,10 +9,10 @@ import numpy as np
 from gramstep.backends.cpu import copies, descent, dual, passes
 from gramstep.backends.cpu.gram import column_gram
 from gramstep.backends.cpu.intrinsics import LANES
-from gramstep.backends.cpu.losses import Scorer, scratch_for
-from gramstep.backends.cpu.rows import Dense, Sparse, frozen, kernel_rows
+from gramstep.backends.cpu.losses import KernelLoss, scratch_for
+from gramstep.backends.cpu.rows import Dense, Sparse, kernel_rows, read_only
 from gramstep.backends.cpu.stepper import CpuStepper
-from gramstep.backends.protocols import Quadratic, StepRule
+from gramstep.backends.protocols import CoordinateMatrix, Quadratic, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Buffer
@@ -23,11 +23,12 @@ T = TypeVar("T")
 
 _BLOCK_BYTES = 16 << 10  # a block is read twice, and should still be in the first-level cache
 _LOSS_WORK = 24  # the cost of a row's loss, in dense entries
-_SPARSE_WORK = 4
+_LEAST_BLOCK, _MOST_BLOCK = 8, 128  # rows: whole vectors of losses, whose scratch also stays in that cache
+_PROBE_ROWS = 32  # a column that is not always stored is usually missing from one of so many
 _CHEAP_MARGINS = 1 << 20  # more come from fresh pages, which can take as long as the pass
 
 
-class CpuMatrix:
+class CpuMatrix(CoordinateMatrix):
     backend = "cpu"
 
     def __init__(self, rows: Rows, threads: int = 1) -> None:
@@ -35,10 +36,10 @@ class CpuMatrix:
         self.shape: tuple[int, int] = (rows.shape[0], rows.shape[1])
         self.dtype, self.sparse, self.stored = rows.dtype, isinstance(rows, Csr), values_of(rows).size
         row_bytes = max(1, self.stored * self.dtype.itemsize // max(1, self.shape[0]))
-        self._block = min(128, max(8, _BLOCK_BYTES // row_bytes // 8 * 8))
-        self._work = self.stored * (_SPARSE_WORK if self.sparse else 1) + self.shape[0] * _LOSS_WORK
+        self._block = min(_MOST_BLOCK, _LEAST_BLOCK * max(1, _BLOCK_BYTES // row_bytes // _LEAST_BLOCK))
+        self._work = self.stored * (copies.SPARSE_WORK if self.sparse else 1) + self.shape[0] * _LOSS_WORK
 
-    def _share(self, task: Callable[[int, int], T], outputs: int = 1) -> list[T]:
+    def _over_rows(self, task: Callable[[int, int], T], outputs: int = 1) -> list[T]:
         return in_parallel(task, self.shape[0], self.threads, self._work * outputs)
 
     def _summed(self, shape: tuple[int, ...], add: Callable[[int, int, Array], object], dtype: type = float) -> Array:
@@ -47,9 +48,11 @@ class CpuMatrix:
             add(start, stop, out)
             return out
 
-        return _total(self._share(part))
+        return _total(self._over_rows(part))
 
-    def fused_pass(self, scorer: Scorer, coef: Array, start: int, stop: int, margins: Array) -> tuple[float, Array]:
+    def fused_pass(
+        self, kernel_loss: KernelLoss, coef: Array, start: int, stop: int, margins: Array
+    ) -> tuple[float, Array]:
         """The loss and gradient of these rows, in the type of `coef`."""
         X, outputs = self.kernel_rows, len(coef)
         if interleaved := isinstance(X, Sparse) and outputs > 1:
@@ -58,7 +61,7 @@ class CpuMatrix:
 
         def part(first: int, last: int) -> tuple[float, Array]:
             out = np.zeros(coef.shape, coef.dtype)
-            arguments = start + first, start + last, scorer, coef, scratch_for(outputs, self._block), margins, out
+            arguments = start + first, start + last, kernel_loss, coef, scratch_for(outputs, self._block), margins, out
             if interleaved:
                 assert isinstance(X, Sparse)
                 return passes.interleaved_gradient(X, *arguments, np.empty_like(coef[0])), out
@@ -70,34 +73,30 @@ class CpuMatrix:
         return sum(losses), gradient[:, :outputs].T.copy() if interleaved else gradient
 
     def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
-        rows, scorer = self.shape[0], Scorer.of(loss, targets)
+        rows, kernel_loss = self.shape[0], KernelLoss.of(loss, targets)
         margins = np.empty((0 if lean and rows > _CHEAP_MARGINS else len(coef), rows))
-        total, gradient = self.fused_pass(scorer, np.ascontiguousarray(coef), 0, rows, margins)
+        total, gradient = self.fused_pass(kernel_loss, np.ascontiguousarray(coef), 0, rows, margins)
         return total, gradient, margins if len(margins) else None
 
     def derivatives(self, loss: Loss, targets: Targets, margins: Array) -> tuple[float, Array, Array]:
-        scorer = Scorer.of(loss, Targets(targets.y, targets.weight))
+        kernel_loss = KernelLoss.of(loss, Targets(targets.y, targets.weight))
         slope, curvature = np.empty_like(margins), np.empty_like(margins)
 
         def part(start: int, stop: int) -> float:
-            return passes.derivatives(start, stop, scorer, margins, scratch_for(len(margins), 128), slope, curvature)
+            scratch = scratch_for(len(margins), _MOST_BLOCK)
+            return passes.derivatives(start, stop, kernel_loss, margins, scratch, slope, curvature)
 
         return sum(in_parallel(part, self.shape[0], self.threads, margins.size * _LOSS_WORK)), slope, curvature
 
-    def on_host(self, margins: Array) -> Array:
-        return margins
-
     def margins(self, coef: Array) -> Array:
         out, coef = np.empty((len(coef), self.shape[0])), np.ascontiguousarray(coef)
-        self._share(lambda a, b: passes.margins(self.kernel_rows, a, b, self._block, coef, out), len(coef))
+        self._over_rows(lambda a, b: passes.margins(self.kernel_rows, a, b, self._block, coef, out), len(coef))
         out += coef[:, -1:]
         return out
 
     def transposed(self, values: Array) -> Array:
-        X, values = self.kernel_rows, np.ascontiguousarray(values)
-        out = self._summed(
-            (len(values), X.width + 1), lambda a, b, out: passes.transposed(X, a, b, self._block, values, out)
-        )
+        X, block, values = self.kernel_rows, self._block, np.ascontiguousarray(values)
+        out = self._summed((len(values), X.width + 1), lambda a, b, out: passes.transposed(X, a, b, block, values, out))
         out[:, -1] = values.sum(axis=1)
         return out
 
@@ -105,7 +104,7 @@ class CpuMatrix:
         return column_gram(self.kernel_rows, rows, weights, centre, dtype, self.threads)
 
     def moments(self, weights: Array, centre: Array) -> Array:
-        X, weights = self.kernel_rows, frozen(np.ascontiguousarray(weights))
+        X, weights = self.kernel_rows, read_only(np.ascontiguousarray(weights))
         if isinstance(X, Dense) and X.width >= LANES:
             terms = self._block, weights, centre
             return self._summed((3, X.width), lambda a, b, out: passes.dense_moments(X, a, b, *terms, out))
@@ -113,7 +112,7 @@ class CpuMatrix:
 
     def squared_norms(self) -> Array:
         out = np.empty(self.shape[0])
-        self._share(lambda a, b: passes.squared_norms(self.kernel_rows, a, b, out))
+        self._over_rows(lambda a, b: passes.squared_norms(self.kernel_rows, a, b, out))
         return out
 
     @cached_property
@@ -128,46 +127,20 @@ class CpuMatrix:
 
     def always_stored(self) -> Array:
         X, rows = self.kernel_rows, self.shape[0]
-        if isinstance(X, Sparse) and rows:  # a few rows usually settle it, and save a pass
-            some = [X.indices[slice(*X.span(row))] for row in range(0, rows, rows // 32 + 1)]
+        if isinstance(X, Sparse) and rows:  # a few rows usually decide it, and save a pass
+            some = [X.indices[slice(*X.span(row))] for row in range(0, rows, rows // _PROBE_ROWS + 1)]
             if np.unique_counts(np.concatenate(some)).counts.max(initial=0) < len(some):
                 return np.zeros(X.width, bool)
         return self._counts == rows
 
-    def select(
-        self,
-        rows: Array | None = None,
-        columns: Array | None = None,
-        centre: Array | None = None,
-        scale: Array | None = None,
-        dtype: DType | None = None,
-    ) -> "CpuMatrix":
-        return self._copy(copies.sparse_copy if self.sparse else copies.dense_copy, rows, columns, centre, scale, dtype)
+    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> "CpuMatrix":
+        copy: Callable[..., Rows] = copies.sparse_copy if self.sparse else copies.dense_copy
+        return self.like(copy(self.kernel_rows, rows, columns, centre, scale, dtype, self.threads))
 
     def compressed(self) -> "CpuMatrix":
-        return self if self.sparse else self._copy(copies.sparse_copy, None, None, None, None, None)
-
-    def _copy(
-        self,
-        copy: Callable[..., Rows],
-        rows: Array | None,
-        columns: Array | None,
-        centre: Array | None,
-        scale: Array | None,
-        dtype: DType | None,
-    ) -> "CpuMatrix":
         height, width = self.shape
-        return self.like(
-            copy(
-                self.kernel_rows,
-                np.arange(height) if rows is None else rows,
-                np.arange(width) if columns is None else columns,
-                np.zeros(width) if centre is None else centre,
-                np.ones(width) if scale is None else scale,
-                self.dtype if dtype is None else dtype,
-                self.threads,
-            )
-        )
+        unchanged = np.arange(height), np.arange(width), np.zeros(width), np.ones(width), self.dtype
+        return self if self.sparse else self.like(copies.sparse_copy(self.kernel_rows, *unchanged, self.threads))
 
     def to_host(self) -> Rows:
         return self._rows

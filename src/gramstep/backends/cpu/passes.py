@@ -5,7 +5,7 @@ from numba import int64, uint64
 from gramstep.backends.cpu.copies import AHEAD
 from gramstep.backends.cpu.intrinsics import LANES, add_to, fma, last_lanes, load, prefetch, read, splat, times, totals
 from gramstep.backends.cpu.jit import inlined, kernel
-from gramstep.backends.cpu.losses import CURVATURE, MARGIN, SLOPE, Scorer, block_sum, score
+from gramstep.backends.cpu.losses import CURVATURE, MARGIN, SLOPE, KernelLoss, block_sum, evaluate_loss
 from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
 from gramstep.core.arrays import Array
 
@@ -20,7 +20,7 @@ def _keep_margins(scratch: Array, first: int, count: int, margins: Array) -> Non
 
 @kernel
 def gradient(
-    X: KernelRows, start: int, stop: int, scorer: Scorer, coef: Array, scratch: Array, margins: Array, out: Array
+    X: KernelRows, start: int, stop: int, loss: KernelLoss, coef: Array, scratch: Array, margins: Array, out: Array
 ) -> float:
     """Margins, loss and gradient, a cache-sized block at a time. `margins` may have no outputs, to keep none."""
     total, block = 0.0, scratch.shape[2]
@@ -31,7 +31,7 @@ def gradient(
             X.dots(first, first + count, coef[k], margin, block if k == 0 else 0)
             for i in range(count):
                 margin[i] += intercept
-        total += score(scorer, first, count, scratch)
+        total += evaluate_loss(loss, first, count, scratch)
         for k in range(len(coef)):
             X.axpys(first, first + count, scratch[SLOPE, k], out[k], block if k == 0 else 0)
             out[k, X.width] += block_sum(scratch[SLOPE, k], count)
@@ -44,7 +44,7 @@ def interleaved_gradient(
     X: Sparse,
     start: int,
     stop: int,
-    scorer: Scorer,
+    loss: KernelLoss,
     coef: Array,
     scratch: Array,
     margins: Array,
@@ -67,7 +67,7 @@ def interleaved_gradient(
                     add_to(row, k, times(x, load(coef, at + k, row)))
             for k in range(outputs):
                 scratch[MARGIN, k, i] = row[k]
-        total += score(scorer, first, count, scratch)
+        total += evaluate_loss(loss, first, count, scratch)
         for i in range(count):
             begin, end = X.span(first + i)
             for k in range(outputs):
@@ -83,7 +83,7 @@ def interleaved_gradient(
 
 @kernel
 def derivatives(
-    start: int, stop: int, scorer: Scorer, margins: Array, scratch: Array, slope: Array, curvature: Array
+    start: int, stop: int, loss: KernelLoss, margins: Array, scratch: Array, slope: Array, curvature: Array
 ) -> float:
     total, block = 0.0, scratch.shape[2]
     for first in range(start, stop, block):
@@ -91,7 +91,7 @@ def derivatives(
         for k in range(len(margins)):
             for i in range(count):
                 scratch[MARGIN, k, i] = margins[k, uint64(first + i)]
-        total += score(scorer, first, count, scratch)
+        total += evaluate_loss(loss, first, count, scratch)
         for k in range(len(margins)):
             for i in range(count):
                 slope[k, uint64(first + i)] = scratch[SLOPE, k, i]

@@ -25,9 +25,11 @@ from gramstep.backends.cpu.intrinsics import (
 from gramstep.backends.cpu.jit import OPTIONS, inlined
 from gramstep.core.arrays import Array, Csr, Rows
 
+_FETCH_ENTRIES = 128  # of a row out of sequence; the hardware's prefetcher follows on from there
+
 
 @inlined
-def _fetch_share(values: Array, at: int) -> int:
+def _prefetch_half(values: Array, at: int) -> int:
     """Prefetch half as many entries as a vector of each of four rows holds, and return where they end."""
     for line in range(0, 2 * LANES, per_line(values)):
         prefetch(values, at + line)
@@ -65,12 +67,12 @@ class Dense(NamedTuple):
         w_end = last_lanes(load(w, end, w), (width - 1) % LANES + 1)
         fours, coming = (stop - start) & ~3, (start + ahead) * stride
         for i in range(0, fours, 4):
-            p, coming = (start + i) * stride, _fetch_share(x, coming)
+            p, coming = (start + i) * stride, _prefetch_half(x, coming)
             q, r, s = p + stride, p + 2 * stride, p + 3 * stride
             a, b = times(load(x, p + end, w), w_end), times(load(x, q + end, w), w_end)
             c, d = times(load(x, r + end, w), w_end), times(load(x, s + end, w), w_end)
             for j in range(0, end, LANES):
-                v, coming = load(w, j, w), _fetch_share(x, coming)
+                v, coming = load(w, j, w), _prefetch_half(x, coming)
                 a, b = fma(load(x, p + j, w), v, a), fma(load(x, q + j, w), v, b)
                 c, d = fma(load(x, r + j, w), v, c), fma(load(x, s + j, w), v, d)
             at = uint64(i)
@@ -100,12 +102,12 @@ class Dense(NamedTuple):
         fours = (stop - start) & ~3
         coming = (start + ahead + fours // 2) * stride
         for i in range(0, fours, 4):
-            p, coming = (start + i) * stride, _fetch_share(x, coming)
+            p, coming = (start + i) * stride, _prefetch_half(x, coming)
             q, r, s = p + stride, p + 2 * stride, p + 3 * stride
             a, b = splat(read(factors, i, w), w), splat(read(factors, i + 1, w), w)
             c, d = splat(read(factors, i + 2, w), w), splat(read(factors, i + 3, w), w)
             for j in range(0, end, LANES):
-                coming = _fetch_share(x, coming)
+                coming = _prefetch_half(x, coming)
                 first = fma(load(x, q + j, w), b, times(load(x, p + j, w), a))
                 add_to(w, j, fma(load(x, s + j, w), d, fma(load(x, r + j, w), c, first)))
             ends = fma(load(x, q + end, w), b, fma(load(x, p + end, w), a, ends))
@@ -119,8 +121,8 @@ class Dense(NamedTuple):
         add_to(w, end, last_lanes(ends, (width - 1) % LANES + 1))
 
     def fetch(self, row: int) -> None:
-        """Prefetch the start of a row that is out of sequence; the hardware follows on from there."""
-        for j in range(0, min(self.width, 128), per_line(self.values)):
+        """Prefetch the start of a row that is out of sequence."""
+        for j in range(0, min(self.width, _FETCH_ENTRIES), per_line(self.values)):
             prefetch(self.values, row * self.stride + j)
 
     def fetch_span(self, row: int) -> None:
@@ -162,7 +164,7 @@ class Sparse(NamedTuple):
 
     def fetch(self, row: int) -> None:
         first, last = self.span(row)
-        for p in range(first, min(last + 7, first + 128), 8):
+        for p in range(first, min(last + 7, first + _FETCH_ENTRIES), 8):  # a cache line holds 8 entries or more
             prefetch(self.values, p)
             prefetch(self.indices, p)
 
@@ -178,7 +180,7 @@ class Sparse(NamedTuple):
 KernelRows: TypeAlias = Dense | Sparse
 
 
-def frozen(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """A read-only view. Numba compiles again for read-only arrays, so the caller's always arrive as such."""
     view = array.view(np.ndarray)
     view.flags.writeable = False
@@ -188,12 +190,12 @@ def frozen(array: Array) -> Array:
 def kernel_rows(rows: Rows) -> KernelRows:
     if isinstance(rows, Csr):
         unsigned = rows.indices.view(f"u{rows.indices.itemsize}")
-        return Sparse(frozen(bits(rows.data)), frozen(unsigned), frozen(rows.indptr), rows.width)
+        return Sparse(read_only(bits(rows.data)), read_only(unsigned), read_only(rows.indptr), rows.width)
     height, width = rows.shape
     if rows.flags.c_contiguous:
-        return Dense(frozen(bits(rows.reshape(-1))), width, width)
+        return Dense(read_only(bits(rows.reshape(-1))), width, width)
     stride = rows.strides[0] // rows.itemsize
-    return Dense(frozen(as_strided(bits(rows), ((height - 1) * stride + width,), (rows.itemsize,))), width, stride)
+    return Dense(read_only(as_strided(bits(rows), ((height - 1) * stride + width,), (rows.itemsize,))), width, stride)
 
 
 def _expose(name: str, inline: bool) -> None:

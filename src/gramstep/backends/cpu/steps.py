@@ -1,7 +1,7 @@
 """The kernels of SGD.
 
-Weights are held as `scale` times an array, so a decay costs O(1). L1 thresholds are put off until a column is next
-read, so a sparse step costs by its non-zeros. A plain step is the s-step recurrence with one batch and no Gram block.
+Weights are held as `scale` times an array, so a decay costs O(1). L1 thresholds are applied lazily, when a column is
+next read, so a sparse step costs O(non-zeros). A plain step is the s-step recurrence with one batch and no Gram block.
 """
 
 from typing import NamedTuple
@@ -11,19 +11,21 @@ from numba import uint64
 
 from gramstep.backends.cpu.intrinsics import read, write
 from gramstep.backends.cpu.jit import inlined, kernel, routine
-from gramstep.backends.cpu.losses import MARGIN, SLOPE, Scorer, block_sum, score
+from gramstep.backends.cpu.losses import MARGIN, SLOPE, KernelLoss, block_sum, evaluate_loss
 from gramstep.backends.cpu.rows import Dense, KernelRows
 from gramstep.core.arrays import Array
 
 CONSTANT, DECAY, INTERCEPT_DECAY, MARGIN_SCALE, SCALE, THRESHOLD, NEXT_THRESHOLD, LOSS, OVERFLOWS = range(9)
 """The entries of `Model.scalars`. THRESHOLD is the sum of rate / scale over past steps, less the last one's."""
 
+_LEAST_SCALE = 1e-6  # below it the scale is multiplied into the weights, which grow as its inverse
+
 
 class Model(NamedTuple):
     weights: Array
     scalars: Array
     l1: Array  # empty without an L1 penalty
-    applied: Array  # how much of THRESHOLD each column has had
+    applied: Array  # how much of THRESHOLD has been applied to each column
     rounding: Array  # one number in the margins' storage format
 
 
@@ -33,32 +35,32 @@ def _soft(value: float, threshold: float) -> float:
 
 
 @inlined
-def _catch_up(model: Model, j: int) -> None:
-    owed = (model.scalars[THRESHOLD] - model.applied[j]) * model.l1[j]
+def _apply_threshold(model: Model, j: int) -> None:
+    pending = (model.scalars[THRESHOLD] - model.applied[j]) * model.l1[j]
     model.applied[j] = model.scalars[THRESHOLD]
     for k in range(len(model.weights)):
-        model.weights[k, j] = _soft(model.weights[k, j], owed)
+        model.weights[k, j] = _soft(model.weights[k, j], pending)
 
 
 @inlined
-def _release_threshold(model: Model) -> None:
-    """The last step's threshold falls due. The intercept, which is not scaled, pays at once."""
-    due = model.scalars[NEXT_THRESHOLD]
-    model.scalars[THRESHOLD] += due
+def _commit_threshold(model: Model) -> None:
+    """Add the last step's threshold to the running sum. The intercept, which is not scaled, gets it at once."""
+    latest = model.scalars[NEXT_THRESHOLD]
+    model.scalars[THRESHOLD] += latest
     model.scalars[NEXT_THRESHOLD] = 0.0
     for k in range(len(model.weights)):
-        model.weights[k, -1] = _soft(model.weights[k, -1], due * model.scalars[SCALE] * model.l1[-1])
+        model.weights[k, -1] = _soft(model.weights[k, -1], latest * model.scalars[SCALE] * model.l1[-1])
 
 
 @kernel
-def settle(model: Model, finish_step: bool) -> None:
+def materialise(model: Model, finish_step: bool) -> None:
     """Make `weights` hold the true weights, before or after the last step's threshold."""
     width, scale = model.weights.shape[1] - 1, model.scalars[SCALE]
     if len(model.l1):
         if finish_step:
-            _release_threshold(model)
+            _commit_threshold(model)
         for j in range(width):
-            _catch_up(model, j)
+            _apply_threshold(model, j)
             model.applied[j] = 0.0
     if scale != 1.0:
         for k in range(len(model.weights)):
@@ -72,11 +74,11 @@ def settle(model: Model, finish_step: bool) -> None:
 def _margins(X: KernelRows, model: Model, start: int, stop: int, sums: Array, out: Array) -> None:
     count, scalars = stop - start, model.scalars
     if len(model.l1):
-        _release_threshold(model)
+        _commit_threshold(model)
         for row in range(start, stop):
             first, last = X.span(row)
             for entry in range(first, last):
-                _catch_up(model, X.column(entry, first))
+                _apply_threshold(model, X.column(entry, first))
             if last - first == X.width:
                 break
     up, down, overflows = scalars[SCALE] * scalars[MARGIN_SCALE], 1.0 / scalars[MARGIN_SCALE], 0
@@ -94,55 +96,55 @@ def _margins(X: KernelRows, model: Model, start: int, stop: int, sums: Array, ou
 def _advance(
     X: KernelRows,
     model: Model,
-    scorer: Scorer,
+    loss: KernelLoss,
     start: int,
     stop: int,
     batch: int,
     rate: float,
     margins: Array,
     gram: Array,
-    pulls: Array,
+    duals: Array,
     scratch: Array,
 ) -> None:
-    """Before each batch, the weights stand for `carried` * w + Y' pulls."""
+    """Before each batch, the current weights are `decayed` * w + Y' duals."""
     weights, scalars, rows = model.weights, model.scalars, stop - start
     outputs, keep, constant = len(weights), 1.0 - rate * scalars[DECAY], scalars[CONSTANT]
-    carried, at = 1.0, 0
+    decayed, at = 1.0, 0
     for done in range(0, rows, batch):
         count = min(batch, rows - done)
         for k in range(outputs):
             margin, intercept = scratch[MARGIN, k], constant * weights[k, X.width]
             if done:
-                Dense(gram[at:], done, done).dots(0, count, pulls[k], margin, count)
+                Dense(gram[at:], done, done).dots(0, count, duals[k], margin, count)
             for i in range(count):
                 correction = margin[i] if done else 0.0
-                margin[i] = carried * read(margins, k * rows + done + i, margin) + correction + intercept
-        scalars[LOSS] += score(scorer, start + done, count, scratch)
+                margin[i] = decayed * read(margins, k * rows + done + i, margin) + correction + intercept
+        scalars[LOSS] += evaluate_loss(loss, start + done, count, scratch)
         step = -rate / count
         for k in range(outputs):
-            pull, slope = pulls[k], scratch[SLOPE, k]
+            dual, slope = duals[k], scratch[SLOPE, k]
             if keep != 1.0:
                 for i in range(done):
-                    pull[i] *= keep
+                    dual[i] *= keep
             for i in range(count):
-                pull[uint64(done + i)] = step * slope[i]
+                dual[uint64(done + i)] = step * slope[i]
             kept = (1.0 - rate * scalars[INTERCEPT_DECAY]) * weights[k, X.width]
             weights[k, X.width] = kept + step * constant * block_sum(slope, count)
-        carried *= keep
+        decayed *= keep
         at += count * done
-    if not 1e-6 < scalars[SCALE] * carried <= 1.0:
-        settle(model, False)
-        scalars[SCALE] = carried
-        settle(model, False)
+    if not _LEAST_SCALE < scalars[SCALE] * decayed <= 1.0:
+        materialise(model, False)
+        scalars[SCALE] = decayed
+        materialise(model, False)
     else:
-        scalars[SCALE] *= carried
+        scalars[SCALE] *= decayed
     unscale = 1.0 / scalars[SCALE]
     scalars[NEXT_THRESHOLD] = rate * unscale
     for k in range(outputs):
-        pull = pulls[k]
+        dual = duals[k]
         for i in range(rows):
-            pull[i] *= unscale
-        X.axpys(start, stop, pull, weights[k], rows if k == 0 else 0)
+            dual[i] *= unscale
+        X.axpys(start, stop, dual, weights[k], rows if k == 0 else 0)
 
 
 margins, advance = kernel(_margins), kernel(_advance)
@@ -152,17 +154,17 @@ margins, advance = kernel(_margins), kernel(_advance)
 def run(
     X: KernelRows,
     model: Model,
-    scorer: Scorer,
+    loss: KernelLoss,
     start: int,
     stop: int,
     batch: int,
     rate: float,
     margins: Array,
     sums: Array,
-    pulls: Array,
+    duals: Array,
     scratch: Array,
 ) -> None:
     for first in range(start, stop, batch):
         last = min(first + batch, stop)
         _margins(X, model, first, last, sums, margins)
-        _advance(X, model, scorer, first, last, batch, rate, margins, margins, pulls, scratch)
+        _advance(X, model, loss, first, last, batch, rate, margins, margins, duals, scratch)

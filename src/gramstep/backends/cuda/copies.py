@@ -15,20 +15,20 @@ PANEL_ENTRIES = 1 << 23  # a copy is made in panels, because its temporaries are
 
 def uploaded(rows: Rows) -> DeviceRows:
     if not isinstance(rows, Csr):
-        with device.room_for("X", rows.nbytes):
+        with device.allocating("X", rows.nbytes):
             return DeviceRows(device.upload(rows).view(-1), None, None, *rows.shape)
-    with device.room_for("X", rows.data.nbytes + 4 * len(rows.indices) + 8 * len(rows.indptr)):
+    with device.allocating("X", rows.data.nbytes + 4 * len(rows.indices) + 8 * len(rows.indptr)):
         indices, indptr = device.upload(rows.indices, torch.int32), device.upload(rows.indptr, torch.int64)
         return DeviceRows(device.upload(rows.data), indices, indptr, *rows.shape)
 
 
-def adopted(X: torch.Tensor) -> DeviceRows | None:
+def from_tensor(X: torch.Tensor) -> DeviceRows | None:
     """The tensor's own memory where kernels can read it. None if X needs the checks and repairs that the host has."""
     if X.ndim != 2 or not 0 < X.shape[1] < 2**31 - 1 or X.dtype not in NUMPY_TYPES:
         return None
     X, here = X.detach(), device.current()
     if X.layout == torch.strided:
-        with device.room_for("X", 0 if X.device == here and X.is_contiguous() else X.nbytes):
+        with device.allocating("X", 0 if X.device == here and X.is_contiguous() else X.nbytes):
             return DeviceRows(X.to(here).contiguous().view(-1), None, None, *X.shape)
     if X.layout != torch.sparse_csr or X.dense_dim() or X.device != here:
         return None
@@ -37,10 +37,8 @@ def adopted(X: torch.Tensor) -> DeviceRows | None:
         return None
     if not indptr[-1] == len(data) == len(indices) or ((indices < 0) | (indices >= X.shape[1])).any():
         return None
-    descents = torch.nonzero(indices.diff() <= 0) + 1
-    return (
-        DeviceRows(data, indices.int().contiguous(), indptr, *X.shape) if torch.isin(descents, indptr).all() else None
-    )
+    is_sorted = torch.isin(torch.nonzero(indices.diff() <= 0) + 1, indptr).all()  # indices fall only between rows
+    return DeviceRows(data, indices.int().contiguous(), indptr, *X.shape) if is_sorted else None
 
 
 def downloaded(X: DeviceRows) -> Rows:
@@ -54,7 +52,7 @@ def dense_copy(
 ) -> DeviceRows:
     source, kept = X.data.view(X.height, X.width), device.upload(columns, torch.int64)
     panel, centre, scale = max(1, PANEL_ENTRIES // max(len(columns), 1)), centre[kept], scale[kept]
-    with device.room_for("a working copy of X", len(rows) * len(columns) * dtype.itemsize):
+    with device.allocating("a working copy of X", len(rows) * len(columns) * dtype.itemsize):
         out = device.empty(len(rows), len(columns), dtype=dtype)
         for some, place in zip(device.upload(rows, torch.int64).split(panel), out.split(panel), strict=True):
             place.copy_((source[some[:, None], kept].double() - centre) * scale)
@@ -71,7 +69,7 @@ def sparse_copy(
     starts = starts_of(as_array(lengths))
     edges = [0, *np.searchsorted(starts, np.arange(PANEL_ENTRIES, starts[-1], PANEL_ENTRIES)), len(rows)]
     panels = []
-    with device.room_for("a working copy of X", 2 * int(starts[-1]) * (dtype.itemsize + 4)):
+    with device.allocating("a working copy of X", 2 * int(starts[-1]) * (dtype.itemsize + 4)):
         for low, high in pairwise(edges):
             length = lengths[low:high]
             owners = torch.repeat_interleave(length)
@@ -89,7 +87,7 @@ def compressed(X: DeviceRows) -> DeviceRows:
     for panel in X.data.view(X.height, X.width).split(max(1, PANEL_ENTRIES // X.width)):
         stored = panel != 0
         panels.append((panel[stored], stored.nonzero()[:, 1].int(), stored.sum(1)))
-    with device.room_for("a sparse copy of X", sum(part.nbytes for parts in panels for part in parts)):
+    with device.allocating("a sparse copy of X", sum(part.nbytes for parts in panels for part in parts)):
         return _joined(panels, X.width)
 
 

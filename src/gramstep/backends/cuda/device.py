@@ -1,4 +1,4 @@
-"""The card: finding it, its memory, and launching on it. Under TRITON_INTERPRET=1 the host plays its part."""
+"""The card: finding it, its memory, and launching on it. Under TRITON_INTERPRET=1 the kernels run on the host."""
 
 import gc
 import math
@@ -18,9 +18,10 @@ from gramstep.core.tensors import as_tensor
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 
 _LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+_PROGRAMS_PER_SM = 4  # several, so that one computes while others wait for memory
 
 
-def claim() -> None:
+def select_gpu() -> None:
     """Make sure of a GPU. A launched rank takes its local rank's, unless the program has already chosen."""
     if INTERPRETED:
         return
@@ -39,8 +40,8 @@ def current() -> torch.device:
 
 
 def resident_programs() -> int:
-    """How many programs fill the card."""
-    return 2 if INTERPRETED else 4 * torch.cuda.get_device_properties(current()).multi_processor_count
+    """How many programs fill the card. Two are enough for the interpreter to test how they share the work."""
+    return 2 if INTERPRETED else _PROGRAMS_PER_SM * torch.cuda.get_device_properties(current()).multi_processor_count
 
 
 def free_bytes() -> float:
@@ -51,7 +52,7 @@ def free_bytes() -> float:
 
 
 @contextmanager
-def room_for(what: str, needed: int) -> Iterator[None]:
+def allocating(what: str, needed: int) -> Iterator[None]:
     """Around the allocation of `needed` bytes. One rank may fail alone, and a MemoryError ends the whole job."""
     try:
         yield

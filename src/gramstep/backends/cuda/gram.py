@@ -8,10 +8,12 @@ import triton
 import triton.language as tl
 
 from gramstep.backends.cuda import device
-from gramstep.backends.cuda.rows import INTERPRETED, DeviceRows, counting, entries, rounded, span, widened
+from gramstep.backends.cuda.rows import INTERPRETED, DeviceRows, entries, iota, rounded, span, widened
 from gramstep.backends.protocols import gram_words
 
-_PANEL_ENTRIES = 1 << 24
+_PANEL_ENTRIES = 1 << 24  # dense rows are widened to float64 this many entries at a time, to bound the copy
+_DENSE_TILE, _DENSE_DEPTH_BYTES = 64, 128  # the rows of a warp group's MMA, and a cache line of each
+_SPARSE_TILE = 32  # a warp's width
 
 
 @triton.jit
@@ -35,7 +37,7 @@ def dense_row_grams(
 ) -> None:
     """Y Y' on Tensor Cores. The grid is (blocks, tiles, tiles), and a tile above the diagonal does nothing."""
     block = tl.program_id(0).to(tl.int64)
-    i, j = counting(tl.program_id(1) * ROWS, ROWS), counting(tl.program_id(2) * ROWS, ROWS)
+    i, j = iota(tl.program_id(1) * ROWS, ROWS), iota(tl.program_id(2) * ROWS, ROWS)
     places, earlier = packed_starts(i, batch)
     if tl.program_id(2) * ROWS < tl.max(earlier):
         first_i, length_i, _ = span(X, start + block * height + i, i < height)
@@ -64,7 +66,7 @@ def sparse_row_grams(
     COLUMNS: tl.constexpr,
 ) -> None:
     """A program bisects one row for the entries of a tile of earlier rows. The grid is (rows of all blocks, tiles)."""
-    row, j = tl.program_id(0).to(tl.int64), counting(tl.program_id(1) * ROWS, ROWS)
+    row, j = tl.program_id(0).to(tl.int64), iota(tl.program_id(1) * ROWS, ROWS)
     block, i = row // height, row % height
     place, earlier = packed_starts(i, batch)
     own = tl.load(X.indptr + start + row)
@@ -72,13 +74,13 @@ def sparse_row_grams(
     first, length, longest = span(X, start + block * height + j, j < tl.where(count > 0, earlier, 0))
     sums = tl.zeros((ROWS, COLUMNS), SUMS)
     for at in range(0, longest, COLUMNS):
-        values, columns, real = entries(X, first, length, at, COLUMNS)
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
         low, left = tl.zeros((ROWS, COLUMNS), tl.int32), count
         while left > 1:
             half = left // 2
             low = tl.where(tl.load(X.indices + own + low + half) <= columns, low + half, low)
             left -= half
-        shared = real & (tl.load(X.indices + own + low) == columns)
+        shared = valid & (tl.load(X.indices + own + low) == columns)
         sums += widened(values, SUMS) * widened(tl.load(X.data + own + low, shared, 0.0), SUMS)
     tl.store(out + block * words + place + j, rounded(tl.sum(sums, 1), out.dtype.element_ty), j < earlier)
 
@@ -86,7 +88,7 @@ def sparse_row_grams(
 def row_grams(X: DeviceRows, blocks: Sequence[tuple[int, int]], batch: int, wire: torch.dtype) -> torch.Tensor:
     """Packed, end to end. A run of adjoining blocks of one height takes one launch."""
     total = sum(gram_words(stop - start, batch) for start, stop in blocks)
-    with device.room_for("a Gram block (lower s or gram_memory)", total * wire.itemsize):
+    with device.allocating("a Gram block (lower s or gram_memory)", total * wire.itemsize):
         out = rest = device.empty(total, dtype=wire)
     sums = tl.float64 if wire == torch.float64 else tl.float32
     shapes = ((stop - start, start - at * (stop - start)) for at, (start, stop) in enumerate(blocks))
@@ -95,10 +97,11 @@ def row_grams(X: DeviceRows, blocks: Sequence[tuple[int, int]], batch: int, wire
         count, words = len(list(run)), gram_words(height, batch)
         arguments = X, rest, blocks[done][0], height, batch, words, sums
         if words and X.indptr is None:
-            tiles, depth = triton.cdiv(height, 64), 128 // X.data.itemsize
-            device.launch(dense_row_grams, (count, tiles, tiles), *arguments, ROWS=64, COLUMNS=depth)
+            tiles, depth = triton.cdiv(height, _DENSE_TILE), _DENSE_DEPTH_BYTES // X.data.itemsize
+            device.launch(dense_row_grams, (count, tiles, tiles), *arguments, ROWS=_DENSE_TILE, COLUMNS=depth)
         elif words:
-            device.launch(sparse_row_grams, (count * height, triton.cdiv(height, 32)), *arguments, ROWS=32, COLUMNS=32)
+            grid = count * height, triton.cdiv(height, _SPARSE_TILE)
+            device.launch(sparse_row_grams, grid, *arguments, ROWS=_SPARSE_TILE, COLUMNS=_SPARSE_TILE)
         rest, done = rest[count * words :], done + count
     return out
 
@@ -115,23 +118,23 @@ def sparse_column_gram(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Each row adds its outer product, one entry against a tile of those before it. `out` has the intercept's row."""
-    places = counting(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
     weight = tl.load(weights + places, places < count, 0.0)[:, None]
     first, length, longest = span(X, tl.load(chosen + places, places < count, 0), places < count)
     for at in range(0, longest, COLUMNS):
-        values, columns, real = entries(X, first, length, at, COLUMNS)
-        weighted = weight * (widened(values, tl.float64) - tl.load(centre + columns, real, 0.0))
-        tl.atomic_add(out + tl.cast(X.width, tl.int64) * (X.width + 1) + columns, weighted, real, sem="relaxed")
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
+        weighted = weight * (widened(values, tl.float64) - tl.load(centre + columns, valid, 0.0))
+        tl.atomic_add(out + tl.cast(X.width, tl.int64) * (X.width + 1) + columns, weighted, valid, sem="relaxed")
         for later in range(at, longest):
             value, column, present = entries(X, first, length, later, 1)
             u = widened(value, tl.float64) - tl.load(centre + column, present, 0.0)
             cells = out + column.to(tl.int64) * (X.width + 1) + columns
-            tl.atomic_add(cells, u * weighted, real & present & (columns <= column), sem="relaxed")
+            tl.atomic_add(cells, u * weighted, valid & present & (columns <= column), sem="relaxed")
 
 
 def column_gram(X: DeviceRows, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
     """See `Matrix.gram`. Dense rows go to cuBLAS in float64, which no TF32 setting of the process can touch."""
-    with device.room_for("the Gram matrix of the columns", 8 * (X.width + 1) ** 2):
+    with device.allocating("the Gram matrix of the columns", 8 * (X.width + 1) ** 2):
         out = device.zeros(X.width + 1, X.width + 1)
     if X.indptr is None:
         panel = max(1, _PANEL_ENTRIES // (X.width + 1))
@@ -139,7 +142,7 @@ def column_gram(X: DeviceRows, rows: torch.Tensor, weights: torch.Tensor, centre
             U = torch.nn.functional.pad(X.data.view(X.height, X.width)[some].double() - centre, (0, 1), value=1.0)
             out.addmm_(U.T, U * their_weights[:, None])
         return out.tril_()
-    grid = (triton.cdiv(len(rows), 32),)
-    device.launch(sparse_column_gram, grid, X, rows, len(rows), weights, centre, out, ROWS=32, COLUMNS=16)
+    tiles, tile = triton.cdiv(len(rows), _SPARSE_TILE), {"ROWS": _SPARSE_TILE, "COLUMNS": _SPARSE_TILE // 2}
+    device.launch(sparse_column_gram, (tiles,), X, rows, len(rows), weights, centre, out, **tile)
     out[-1, -1] = weights.sum()
     return out

@@ -33,14 +33,14 @@ def on_device(loss: Loss, targets: Targets) -> DeviceTargets:
     copies, here = _uploads.setdefault(targets, {}), device.current()
     if here not in copies:
         arrays = targets.y, targets.weight, targets.offset
-        with device.room_for("y, with its weights and offsets,", sum(a.nbytes for a in arrays if a is not None)):
+        with device.allocating("y, with its weights and offsets,", sum(a.nbytes for a in arrays if a is not None)):
             copies[here] = [None if array is None else device.upload(array, torch.float64) for array in arrays]
     y, weight, offset = copies[here]
     return DeviceTargets(y, weight, offset, device.empty(1).fill_(loss.parameter))
 
 
 def constants_of(loss: Loss, width: int) -> dict[str, Any]:
-    """What a kernel that scores rows is compiled for. Softmax has no function."""
+    """What a kernel that evaluates the loss is compiled for. Softmax has no function."""
     if loss.outputs * (width + 1) >= 1 << 31:  # kernels find a class's weights in 32 bits
         raise InputError(f'{loss.outputs:,} classes of {width:,} columns are too many for a GPU; use device="cpu"')
     loss_function = None if loss.function is None else _compiled(loss.function)
@@ -74,21 +74,21 @@ def _compiled(loss_function: LossFunction) -> Any:
 def _softmax(y: tl.tensor, z: tl.tensor, lanes: tl.tensor, OUTPUTS: tl.constexpr) -> tl.tuple:
     z = tl.where(lanes < OUTPUTS, z, -float("inf"))
     z -= tl.max(z, 0, keep_dims=True)
-    odds, truth = tl.exp(z), lanes == y.to(tl.int64)
+    odds, is_target = tl.exp(z), lanes == y.to(tl.int64)
     total = tl.sum(odds, 0, keep_dims=True)
     probability = odds / total
-    return tl.where(truth, tl.log(total) - z, 0.0), probability - truth.to(z.dtype), probability
+    return tl.where(is_target, tl.log(total) - z, 0.0), probability - is_target.to(z.dtype), probability
 
 
 @triton.jit
-def with_offset(T: tl.tuple, z: tl.tensor, places: tl.tensor, held: tl.tensor) -> tl.tensor:
+def with_offset(T: tl.tuple, z: tl.tensor, places: tl.tensor, mask: tl.tensor) -> tl.tensor:
     if T.offset is not None:
-        z += tl.load(T.offset + places, held, 0.0).to(z.dtype)
+        z += tl.load(T.offset + places, mask, 0.0).to(z.dtype)
     return z
 
 
 @triton.jit
-def score(
+def loss_terms(
     T: tl.tuple, rows: tl.tensor, live: tl.tensor, z: tl.tensor, LOSS_FUNCTION: tl.constexpr, OUTPUTS: tl.constexpr
 ) -> tl.tuple:
     """The weighted value, slope and curvature at margins z. A row's values add up to its loss."""
@@ -100,6 +100,6 @@ def score(
     weight = live.to(z.dtype)[None, :]
     if T.weight is not None:
         weight = tl.load(T.weight + rows, live, 0.0).to(z.dtype)[None, :]
-    counts = weight > 0  # a row of weight 0 may overflow
-    value, slope = tl.where(counts, weight * value, 0.0), tl.where(counts, weight * slope, 0.0)
-    return value, slope, tl.where(counts, weight * curvature, 0.0)
+    weighted = weight > 0  # a row of weight 0 may overflow
+    value, slope = tl.where(weighted, weight * value, 0.0), tl.where(weighted, weight * slope, 0.0)
+    return value, slope, tl.where(weighted, weight * curvature, 0.0)

@@ -1,7 +1,6 @@
 """The `Matrix` of the CUDA backend. X and the margins stay on the device; coefficients come and go."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -14,23 +13,25 @@ from gramstep.backends.cuda import copies, device, losses, passes
 from gramstep.backends.cuda.gram import column_gram
 from gramstep.backends.cuda.rows import DeviceRows, tiling
 from gramstep.backends.cuda.stepper import CudaStepper
-from gramstep.backends.protocols import Quadratic, StepRule
+from gramstep.backends.protocols import Matrix, Quadratic, StepRule
 from gramstep.core.arrays import Array, DType, Rows
 from gramstep.core.precision import format_of
+from gramstep.core.protocols import Buffer
 from gramstep.core.tensors import NUMPY_TYPES, TORCH_FORMATS, as_array
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 _REGISTER_TILE = 4096  # entries of X that a program can hold beside as many float64 sums
-_PART_WORDS = 1 << 24  # of all programs' sums together
-_SCORED_ROWS = 128
+_PART_WORDS = 1 << 24  # of all programs' sums together, to bound their memory
+_LOSS_ROWS = 128  # one for each thread of a program
+_WARP, _REGISTER_WARPS = 32, 8  # a register tile is at least a warp wide, and is spread over twice the usual warps
 
 
 def _doubles(array: Array) -> torch.Tensor:
     return device.upload(array, torch.float64)
 
 
-class CudaMatrix:
+class CudaMatrix(Matrix):
     backend = "cuda"
     threads = 1
 
@@ -51,14 +52,13 @@ class CudaMatrix:
         return programs, device.zeros(programs, *shape), words
 
     def _gradient_kernel(self, outputs: int) -> tuple[Any, dict[str, int]]:
-        columns = max(32, next_power_of_2(self.shape[1]))
+        columns = max(_WARP, next_power_of_2(self.shape[1]))
         if self.sparse or outputs > 1 or columns > _REGISTER_TILE:
             return passes.gradient, self._tiling
-        return passes.gradient_in_registers, {"ROWS": _REGISTER_TILE // columns, "COLUMNS": columns, "num_warps": 8}
+        tile = {"ROWS": _REGISTER_TILE // columns, "COLUMNS": columns, "num_warps": _REGISTER_WARPS}
+        return passes.gradient_in_registers, tile
 
-    def gradient(
-        self, loss: Loss, targets: Targets, coef: Array, lean: bool = False
-    ) -> tuple[float, Array, torch.Tensor]:
+    def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
         with device.phase("gradient"):
             kernel, tile = self._gradient_kernel(len(coef))
             programs, parts, part_size = self._parts((len(coef), self.shape[1] + 1), tile["ROWS"])
@@ -70,15 +70,10 @@ class CudaMatrix:
 
     def derivatives(self, loss: Loss, targets: Targets, margins: torch.Tensor) -> tuple[float, Array, Array]:
         with device.phase("derivatives"):
-            totals, (slope, curvature) = device.empty(self._tiles(_SCORED_ROWS)), device.empty(2, *margins.shape)
+            totals, (slope, curvature) = device.empty(self._tiles(_LOSS_ROWS)), device.empty(2, *margins.shape)
             arguments = losses.on_device(loss, targets), self.shape[0], margins, totals, slope, curvature
-            device.launch(
-                passes.derivatives,
-                (len(totals),),
-                *arguments,
-                **losses.constants_of(loss, self.shape[1]),
-                ROWS=_SCORED_ROWS,
-            )
+            constants = losses.constants_of(loss, self.shape[1])
+            device.launch(passes.derivatives, (len(totals),), *arguments, **constants, ROWS=_LOSS_ROWS)
             return totals.sum().item(), as_array(slope), as_array(curvature)
 
     def on_host(self, margins: torch.Tensor) -> Array:
@@ -119,30 +114,10 @@ class CudaMatrix:
     def column_counts(self) -> Array:
         return self._counts
 
-    def always_stored(self) -> Array:
-        return self._counts == self.shape[0]
-
-    def select(
-        self,
-        rows: Array | None = None,
-        columns: Array | None = None,
-        centre: Array | None = None,
-        scale: Array | None = None,
-        dtype: DType | None = None,
-    ) -> "CudaMatrix":
-        height, width = self.shape
-        copy: Callable[..., DeviceRows] = copies.sparse_copy if self.sparse else copies.dense_copy
+    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> "CudaMatrix":
+        copy, storage = copies.sparse_copy if self.sparse else copies.dense_copy, format_of(np.dtype(dtype))
         with device.phase("copy"):
-            return CudaMatrix(
-                copy(
-                    self._X,
-                    np.arange(height) if rows is None else rows,
-                    np.arange(width) if columns is None else columns,
-                    _doubles(np.zeros(width) if centre is None else centre),
-                    _doubles(np.ones(width) if scale is None else scale),
-                    self._X.data.dtype if dtype is None else TORCH_FORMATS[format_of(np.dtype(dtype))],
-                )
-            )
+            return CudaMatrix(copy(self._X, rows, columns, _doubles(centre), _doubles(scale), TORCH_FORMATS[storage]))
 
     def compressed(self) -> "CudaMatrix":
         return self if self.sparse else CudaMatrix(copies.compressed(self._X))

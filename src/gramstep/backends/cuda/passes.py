@@ -7,8 +7,8 @@ are summed in a fixed order; on CSR data `part_size` is 0, and all add into one.
 import triton
 import triton.language as tl
 
-from gramstep.backends.cuda.losses import score, with_offset
-from gramstep.backends.cuda.rows import add_by_column, axpys, counting, dots, entries, span, widened
+from gramstep.backends.cuda.losses import loss_terms, with_offset
+from gramstep.backends.cuda.rows import add_by_column, axpys, dots, entries, iota, span, widened
 
 
 @triton.jit
@@ -27,20 +27,20 @@ def gradient(
     COLUMNS: tl.constexpr,
 ) -> None:
     """z = X w + b + offset, the loss there, and X' slope. The second read of a tile comes from cache."""
-    program, lanes = tl.program_id(0).to(tl.int64), counting(0, LANES)[:, None]
+    program, lanes = tl.program_id(0).to(tl.int64), iota(0, LANES)[:, None]
     part, intercepts = parts + program * part_size, lanes * (X.width + 1) + X.width
     intercept = tl.load(coef + intercepts, lanes < OUTPUTS, 0.0)
     values, slopes = tl.zeros((LANES, ROWS), tl.float64), tl.zeros((LANES, ROWS), tl.float64)
     for first in range(program * ROWS, X.height, tl.num_programs(0) * ROWS):
-        rows = counting(first, ROWS)
+        rows = iota(first, ROWS)
         live = rows < X.height
-        places, held = lanes * X.height + rows[None, :], (lanes < OUTPUTS) & live[None, :]
+        places, mask = lanes * X.height + rows[None, :], (lanes < OUTPUTS) & live[None, :]
         z = tl.zeros((LANES, ROWS), tl.float64)
         for k in range(OUTPUTS):
             z = tl.where(lanes == k, dots(X, rows, live, coef + k * (X.width + 1), COLUMNS)[None, :], z)
-        z = with_offset(T, z + intercept, places, held)
-        tl.store(margins + places, z, held)
-        value, slope, _ = score(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
+        z = with_offset(T, z + intercept, places, mask)
+        tl.store(margins + places, z, mask)
+        value, slope, _ = loss_terms(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
         values += value
         slopes += slope
         for k in range(OUTPUTS):
@@ -70,13 +70,13 @@ def gradient_in_registers(
     values, slopes = tl.zeros((LANES, ROWS), tl.float64), tl.zeros((LANES, ROWS), tl.float64)
     sums = tl.zeros((ROWS, COLUMNS), tl.float64)
     for first in range(program * ROWS, X.height, tl.num_programs(0) * ROWS):
-        rows = counting(first, ROWS)
+        rows = iota(first, ROWS)
         live = rows < X.height
         starts, length, _longest = span(X, rows, live)
         tile = widened(entries(X, starts, length, 0, COLUMNS)[0], tl.float64)
         z = with_offset(T, tl.sum(tile * w[None, :], 1)[None, :] + intercept, rows[None, :], live[None, :])
         tl.store(margins + rows[None, :], z, live[None, :])
-        value, slope, _ = score(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
+        value, slope, _ = loss_terms(T, rows, live, z, LOSS_FUNCTION, OUTPUTS)
         values += value
         slopes += slope
         sums += tile * tl.sum(slope, 0)[:, None]
@@ -98,20 +98,19 @@ def derivatives(
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    rows, lanes = counting(tl.program_id(0).to(tl.int64) * ROWS, ROWS), counting(0, LANES)[:, None]
-    places, held = lanes * height + rows[None, :], (lanes < OUTPUTS) & (rows[None, :] < height)
-    value, slope, curvature = score(
-        T, rows, rows < height, tl.load(margins + places, held, 0.0), LOSS_FUNCTION, OUTPUTS
-    )
+    rows, lanes = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS), iota(0, LANES)[:, None]
+    places, mask = lanes * height + rows[None, :], (lanes < OUTPUTS) & (rows[None, :] < height)
+    z = tl.load(margins + places, mask, 0.0)
+    value, slope, curvature = loss_terms(T, rows, rows < height, z, LOSS_FUNCTION, OUTPUTS)
     tl.store(totals + tl.program_id(0), tl.sum(value))
-    tl.store(slopes + places, slope, held)
-    tl.store(curvatures + places, curvature, held)
+    tl.store(slopes + places, slope, mask)
+    tl.store(curvatures + places, curvature, mask)
 
 
 @triton.jit
 def margins(X: tl.tuple, coef: tl.tensor, out: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
     """X w + b. The grid is (tiles of rows, outputs)."""
-    rows, k = counting(tl.program_id(0).to(tl.int64) * ROWS, ROWS), tl.program_id(1).to(tl.int64)
+    rows, k = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS), tl.program_id(1).to(tl.int64)
     w, live = coef + k * (X.width + 1), rows < X.height
     tl.store(out + k * X.height + rows, dots(X, rows, live, w, COLUMNS) + tl.load(w + X.width), live)
 
@@ -123,10 +122,10 @@ def transposed(
     """X' v. The grid is (programs, outputs)."""
     program, k = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     for first in range(program * ROWS, X.height, tl.num_programs(0) * ROWS):
-        rows = counting(first, ROWS)
+        rows = iota(first, ROWS)
         live = rows < X.height
-        pull = tl.load(v + k * X.height + rows, live, 0.0)
-        axpys(X, rows, live, pull, parts + program * part_size + k * X.width, COLUMNS)
+        factors = tl.load(v + k * X.height + rows, live, 0.0)
+        axpys(X, rows, live, factors, parts + program * part_size + k * X.width, COLUMNS)
 
 
 @triton.jit
@@ -142,20 +141,20 @@ def moments(
     program = tl.program_id(0).to(tl.int64)
     part = parts + program * part_size
     for first in range(program * ROWS, X.height, tl.num_programs(0) * ROWS):
-        rows = counting(first, ROWS)
+        rows = iota(first, ROWS)
         weight = tl.load(weights + rows, rows < X.height, 0.0)[:, None]
         starts, length, longest = span(X, rows, rows < X.height)
         for at in range(0, longest, COLUMNS):
-            values, columns, real = entries(X, starts, length, at, COLUMNS)
-            u = widened(values, tl.float64) - tl.load(centre + columns, real, 0.0)
-            add_by_column(X, part, columns, real, weight * u)
-            add_by_column(X, part + X.width, columns, real, weight * u * u)
-            add_by_column(X, part + X.width + X.width, columns, real, weight * u * u * u * u)
+            values, columns, valid = entries(X, starts, length, at, COLUMNS)
+            u = widened(values, tl.float64) - tl.load(centre + columns, valid, 0.0)
+            add_by_column(X, part, columns, valid, weight * u)
+            add_by_column(X, part + X.width, columns, valid, weight * u * u)
+            add_by_column(X, part + X.width + X.width, columns, valid, weight * u * u * u * u)
 
 
 @triton.jit
 def squared_norms(X: tl.tuple, out: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
-    rows = counting(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    rows = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
     first, length, longest = span(X, rows, rows < X.height)
     sums = tl.zeros((ROWS, COLUMNS), tl.float64)
     for at in range(0, longest, COLUMNS):

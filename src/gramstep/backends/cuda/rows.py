@@ -14,6 +14,9 @@ from gramstep.backends.cuda import device
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 
+# Few shapes, because each is compiled apart. Rows of up to _SHORT_ROW entries would leave a wide tile half empty.
+TALL_TILE, _WIDE_TILE, _SHORT_ROW = {"ROWS": 64, "COLUMNS": 32}, {"ROWS": 16, "COLUMNS": 128}, 64
+
 
 class DeviceRows(NamedTuple):
     """Row-major `data`, flat. Dense rows have no `indices` and no `indptr`."""
@@ -26,8 +29,7 @@ class DeviceRows(NamedTuple):
 
 
 def tiling(X: DeviceRows) -> dict[str, int]:
-    """Few shapes, because each is compiled apart."""
-    return {"ROWS": 64, "COLUMNS": 32} if len(X.data) <= 64 * X.height else {"ROWS": 16, "COLUMNS": 128}
+    return TALL_TILE if len(X.data) <= _SHORT_ROW * X.height else _WIDE_TILE
 
 
 @triton.jit
@@ -46,7 +48,7 @@ def rounded(values: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def counting(first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+def iota(first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
     """In 64 bits, since a row's number times the width may not fit in 32."""
     return first + tl.arange(0, COUNT).to(tl.int64)
 
@@ -65,27 +67,27 @@ def span(X: tl.tuple, rows: tl.tensor, live: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def entries(X: tl.tuple, first: tl.tensor, length: tl.tensor, at: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
-    """From each row's entry `at` on: the values, zero past its end; their columns; and which columns are real.
+    """From each row's entry `at` on: the values, zero past its end; their columns; and which columns are valid.
 
     Dense rows share their columns, so those have one row.
     """
     places = at + tl.arange(0, COLUMNS)[None, :]
     if X.indptr is None:
-        columns, real = places, places < X.width
-        values = tl.load(X.data + first[:, None] + places, real & (length[:, None] > 0), 0.0)
+        columns, valid = places, places < X.width
+        values = tl.load(X.data + first[:, None] + places, valid & (length[:, None] > 0), 0.0)
     else:
-        real = places < length[:, None]
-        columns = tl.load(X.indices + first[:, None] + places, real, 0)
-        values = tl.load(X.data + first[:, None] + places, real, 0.0)
-    return values, columns, real
+        valid = places < length[:, None]
+        columns = tl.load(X.indices + first[:, None] + places, valid, 0)
+        values = tl.load(X.data + first[:, None] + places, valid, 0.0)
+    return values, columns, valid
 
 
 @triton.jit
-def add_by_column(X: tl.tuple, out: tl.tensor, columns: tl.tensor, real: tl.tensor, terms: tl.tensor) -> None:
+def add_by_column(X: tl.tuple, out: tl.tensor, columns: tl.tensor, valid: tl.tensor, terms: tl.tensor) -> None:
     if X.indptr is None:
-        tl.atomic_add(out + columns, tl.sum(terms, 0, keep_dims=True), real, sem="relaxed")
+        tl.atomic_add(out + columns, tl.sum(terms, 0, keep_dims=True), valid, sem="relaxed")
     else:
-        tl.atomic_add(out + columns, terms, real, sem="relaxed")
+        tl.atomic_add(out + columns, terms, valid, sem="relaxed")
 
 
 @triton.jit
@@ -94,8 +96,8 @@ def dots(X: tl.tuple, rows: tl.tensor, live: tl.tensor, w: tl.tensor, COLUMNS: t
     first, length, longest = span(X, rows, live)
     sums = tl.zeros((rows.shape[0], COLUMNS), w.dtype.element_ty)
     for at in range(0, longest, COLUMNS):
-        values, columns, real = entries(X, first, length, at, COLUMNS)
-        sums += widened(values, sums.dtype) * tl.load(w + columns, real, 0.0)
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
+        sums += widened(values, sums.dtype) * tl.load(w + columns, valid, 0.0)
     return tl.sum(sums, 1)
 
 
@@ -104,5 +106,5 @@ def axpys(X: tl.tuple, rows: tl.tensor, live: tl.tensor, v: tl.tensor, out: tl.t
     """out += X[rows]' v"""
     first, length, longest = span(X, rows, live)
     for at in range(0, longest, COLUMNS):
-        values, columns, real = entries(X, first, length, at, COLUMNS)
-        add_by_column(X, out, columns, real, widened(values, v.dtype) * v[:, None])
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
+        add_by_column(X, out, columns, valid, widened(values, v.dtype) * v[:, None])

@@ -10,7 +10,7 @@ from triton import cdiv
 
 from gramstep.backends.cuda import device, losses, steps
 from gramstep.backends.cuda.gram import row_grams
-from gramstep.backends.cuda.rows import DeviceRows, tiling
+from gramstep.backends.cuda.rows import TALL_TILE, DeviceRows, tiling
 from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array
 from gramstep.core.tensors import TORCH_FORMATS, as_array
@@ -18,7 +18,10 @@ from gramstep.objective.targets import Targets
 
 ONE_PROGRAM_ENTRIES = 1 << 14  # a step that touches more is spread over the card
 _MOST_GRAPHS = 4096  # each holds memory on the host and on the card
-_SWEEP = 1024
+_SWEEP = 1024  # weights that a program decays or thresholds: several for each of its threads
+# A block has few rows, so long ones are tiled to give many programs a short loop each.
+_LONG_ROW, _LONG_ROW_TILE = 512, {"ROWS": 2, "COLUMNS": 1024}
+_RECURRENCE_TILE = {"ROWS": 32, "COLUMNS": 128, "num_warps": 8}  # one program does it all, so it gets more warps
 
 
 class CudaStepper:
@@ -31,23 +34,22 @@ class CudaStepper:
             weights=device.zeros(self._outputs, X.width + 1, dtype=dtype),
             scalars=device.zeros(steps.OVERFLOWS.value + 1),
             l1=None if rule.l1 is None else device.upload(rule.l1),
-            pulls=device.empty(0, dtype=dtype),
+            duals=device.empty(0, dtype=dtype),
             margins=device.empty(0, dtype=TORCH_FORMATS[rule.precision.vector_wire]),
         )
-        self._anchor, self._ridge = self._model.weights.clone(), device.upload(rule.ridge)
+        self._averaged, self._ridge = self._model.weights.clone(), device.upload(rule.ridge)
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
         self._rate: float | None = None
         swept = X.width if rule.decay or rule.l1 is not None else 0
         row_length = len(X.data) / max(X.height, 1)
         self._step_entries = self._outputs * (rule.batch * row_length + swept)
-        # A block has few rows, so its tiles are cut to give many programs a short loop each.
-        self._margin_tile = {"ROWS": 2, "COLUMNS": 1024} if row_length > 512 else self._tiling
-        self._update_tile = {"ROWS": 64, "COLUMNS": 32} if X.indptr is None else self._margin_tile
+        self._margin_tile = _LONG_ROW_TILE if row_length > _LONG_ROW else self._tiling
+        self._update_tile = TALL_TILE if X.indptr is None else self._margin_tile
 
-    def _make_room(self, rows: int) -> None:
+    def _reserve(self, rows: int) -> None:
         model, size = self._model, rows * self._outputs
-        if size > len(model.pulls):
-            self._model = model._replace(pulls=model.pulls.new_empty(size), margins=model.margins.new_empty(size))
+        if size > len(model.duals):
+            self._model = model._replace(duals=model.duals.new_empty(size), margins=model.margins.new_empty(size))
             self._graphs.clear()  # they point at the old buffers
 
     def _set(self, scalar: Any, value: float) -> None:
@@ -65,11 +67,11 @@ class CudaStepper:
     def _finish_step(self) -> None:
         if self._model.l1 is not None:
             self._sweep(steps.threshold)
-            self._set(steps.DUE, 0.0)
+            self._set(steps.PENDING, 0.0)
 
     def load(self, weights: Array, margin_scale: float) -> None:
         rule, model, self._rate = self._rule, self._model, None
-        self._anchor.copy_(model.weights.copy_(device.upload(weights)))
+        self._averaged.copy_(model.weights.copy_(device.upload(weights)))
         model.scalars.zero_()
         self._set(steps.CONSTANT, rule.constant)
         self._set(steps.DECAY, rule.decay)
@@ -88,14 +90,14 @@ class CudaStepper:
                 last = min(first + batch, stop)
                 self.advance(first, last, self.margins(first, last), None, rate)
             return
-        self._make_room(min(batch, self._X.height))
+        self._reserve(min(batch, self._X.height))
         self._set_rate(rate)
         arguments = self._X, self._targets, self._model, start, stop, batch, self._storage
         with device.phase("steps"):
             device.launch(steps.run, (1,), *arguments, **self._loss, **self._tiling, SWEEP=_SWEEP)
 
     def margins(self, start: int, stop: int) -> torch.Tensor:
-        self._make_room(stop - start)
+        self._reserve(stop - start)
         self._finish_step()
         arguments, tile = (self._X, self._model, start, stop, self._storage, self._outputs), self._margin_tile
         with device.phase("margins"):
@@ -107,12 +109,12 @@ class CudaStepper:
             return row_grams(self._X, blocks, self._rule.batch, TORCH_FORMATS[self._rule.precision.gram_wire])
 
     def advance(self, start: int, stop: int, margins: torch.Tensor, gram: torch.Tensor | None, rate: float) -> None:
-        self._make_room(stop - start)
+        self._reserve(stop - start)
         self._set_rate(rate)
         X, model, tile = self._X, self._model, self._update_tile
         with device.phase("recurrence"):
             arguments = X, self._targets, model, margins, gram, start, stop, self._rule.batch
-            device.launch(steps.recurrence, (1,), *arguments, **self._loss, ROWS=32, COLUMNS=128, num_warps=8)
+            device.launch(steps.recurrence, (1,), *arguments, **self._loss, **_RECURRENCE_TILE)
         with device.phase("update"):
             if X.indptr is not None and self._rule.decay:
                 self._sweep(steps.decay)
@@ -121,16 +123,16 @@ class CudaStepper:
 
     def shrink(self, rate: float) -> None:
         self._finish_step()
-        for weights in (self._model.weights, self._anchor):
+        for weights in (self._model.weights, self._averaged):
             weights.div_(1 + rate * self._ridge)
 
     def change(self, share: float) -> torch.Tensor:
-        return (share * (self._model.weights - self._anchor)).to(self._model.margins.dtype)
+        return (share * (self._model.weights - self._averaged)).to(self._model.margins.dtype)
 
-    def adopt(self, change: torch.Tensor) -> None:
-        torch.add(self._anchor, change, out=self._model.weights)
+    def apply_average(self, change: torch.Tensor) -> None:
+        torch.add(self._averaged, change, out=self._model.weights)
         self._finish_step()
-        self._anchor.copy_(self._model.weights)
+        self._averaged.copy_(self._model.weights)
 
     @cached_property
     def _recorder(self) -> device.Recorder | None:

@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 
 from gramstep.backends.cuda.gram import packed_starts
-from gramstep.backends.cuda.losses import score, with_offset
-from gramstep.backends.cuda.rows import axpys, counting, dots, entries, rounded, span, widened
+from gramstep.backends.cuda.losses import loss_terms, with_offset
+from gramstep.backends.cuda.rows import axpys, dots, entries, iota, rounded, span, widened
 
-CONSTANT, DECAY, INTERCEPT_DECAY, MARGIN_SCALE, RATE, CARRIED, DUE, LOSS, OVERFLOWS = map(tl.constexpr, range(9))
-"""The entries of `Model.scalars`. The last block decayed w by CARRIED, and DUE is the rate of an unpaid threshold."""
+CONSTANT, DECAY, INTERCEPT_DECAY, MARGIN_SCALE, RATE, DECAYED, PENDING, LOSS, OVERFLOWS = map(tl.constexpr, range(9))
+"""The entries of `Model.scalars`. The last block multiplied w by DECAYED; PENDING is the rate of its lazy L1 prox."""
 
 _VARYING = ["start", "stop", "batch"]  # else Triton compiles anew when one is 1 or a multiple of 16
 
@@ -24,7 +24,7 @@ class Model(NamedTuple):
     weights: torch.Tensor
     scalars: torch.Tensor
     l1: torch.Tensor | None
-    pulls: torch.Tensor  # the block's update is Y' pulls
+    duals: torch.Tensor  # the block's update is Y' duals
     margins: torch.Tensor  # in the wire format
 
 
@@ -42,7 +42,7 @@ def margins(
     """r = Y w, scaled, rounded to STORAGE and scaled back."""
     scale = tl.load(model.scalars + MARGIN_SCALE).to(model.weights.dtype.element_ty)
     for first in range(start + tl.program_id(0) * ROWS, stop, tl.num_programs(0) * ROWS):
-        rows = counting(first, ROWS)
+        rows = iota(first, ROWS)
         for k in range(OUTPUTS):
             exact = dots(X, rows, rows < stop, model.weights + k * (X.width + 1), COLUMNS)
             stored = widened(rounded(exact * scale, STORAGE), exact.dtype)
@@ -68,64 +68,64 @@ def recurrence(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """All s steps of a block, in one program. Before each batch, the weights stand for carried * w + Y' pulls."""
+    """All s steps of a block, in one program. Before each batch, the weights are decayed * w + Y' duals."""
     dtype: tl.constexpr = model.weights.dtype.element_ty
     rate, constant = tl.load(model.scalars + RATE), tl.load(model.scalars + CONSTANT)
     keep = 1.0 - rate * tl.load(model.scalars + DECAY)
     intercept_keep = 1.0 - rate * tl.load(model.scalars + INTERCEPT_DECAY)
-    height, lanes = stop - start, counting(0, LANES)[:, None]
+    height, lanes = stop - start, iota(0, LANES)[:, None]
     intercepts = model.weights + lanes * (X.width + 1) + X.width
     intercept = tl.load(intercepts, lanes < OUTPUTS, 0.0).to(tl.float64)
-    carried, losses = tl.full((), 1.0, tl.float64), tl.zeros((LANES, ROWS), tl.float64)
+    decayed, losses = tl.full((), 1.0, tl.float64), tl.zeros((LANES, ROWS), tl.float64)
     for done in range(0, height, batch):
         end = tl.minimum(done + batch, height)
-        step, pulled = (-rate / (end - done)).to(dtype), tl.zeros((LANES, ROWS), dtype)
+        step, dual_sums = (-rate / (end - done)).to(dtype), tl.zeros((LANES, ROWS), dtype)
         for first in range(done, end, ROWS):
-            rows = counting(first, ROWS)
-            places, held = lanes * height + rows[None, :], (lanes < OUTPUTS) & (rows < end)[None, :]
+            rows = iota(first, ROWS)
+            places, mask = lanes * height + rows[None, :], (lanes < OUTPUTS) & (rows < end)[None, :]
             # z_j = c^j r_j + (h/b) sum_{i<j} c^(j-1-i) G_ji d_i
-            z = carried.to(dtype) * widened(tl.load(summed + places, held, 0.0), dtype)
+            z = decayed.to(dtype) * widened(tl.load(summed + places, mask, 0.0), dtype)
             if gram is not None:
                 for k in range(OUTPUTS):
-                    correction = _correction(gram, model.pulls + k * height, rows, rows < end, done, batch, COLUMNS)
+                    correction = _correction(gram, model.duals + k * height, rows, rows < end, done, batch, COLUMNS)
                     z += tl.where(lanes == k, correction[None, :], 0.0)
-            z = with_offset(T, z + (constant * intercept).to(dtype), lanes * X.height + start + rows[None, :], held)
-            value, slope, _ = score(T, start + rows, rows < end, z, LOSS_FUNCTION, OUTPUTS)
-            tl.store(model.pulls + places, step * slope, held)
+            z = with_offset(T, z + (constant * intercept).to(dtype), lanes * X.height + start + rows[None, :], mask)
+            value, slope, _ = loss_terms(T, start + rows, rows < end, z, LOSS_FUNCTION, OUTPUTS)
+            tl.store(model.duals + places, step * slope, mask)
             losses += value.to(tl.float64)
-            pulled += step * slope
-        intercept = intercept_keep * intercept + constant * tl.sum(pulled, 1, keep_dims=True)
-        carried *= keep
-        tl.debug_barrier()  # threads read pulls that others wrote
+            dual_sums += step * slope
+        intercept = intercept_keep * intercept + constant * tl.sum(dual_sums, 1, keep_dims=True)
+        decayed *= keep
+        tl.debug_barrier()  # threads read duals that others wrote
         if keep != 1.0:
             for at in range(0, done, COLUMNS):
-                earlier = counting(at, COLUMNS)[None, :]
-                pulls, old = model.pulls + lanes * height + earlier, (lanes < OUTPUTS) & (earlier < done)
-                tl.store(pulls, (keep * tl.load(pulls, old, 0.0)).to(dtype), old)
+                earlier = iota(at, COLUMNS)[None, :]
+                duals, old = model.duals + lanes * height + earlier, (lanes < OUTPUTS) & (earlier < done)
+                tl.store(duals, (keep * tl.load(duals, old, 0.0)).to(dtype), old)
             tl.debug_barrier()
     tl.store(intercepts, intercept.to(dtype), lanes < OUTPUTS)
-    tl.store(model.scalars + CARRIED, carried)
-    tl.store(model.scalars + DUE, rate)
+    tl.store(model.scalars + DECAYED, decayed)
+    tl.store(model.scalars + PENDING, rate)
     tl.store(model.scalars + LOSS, tl.load(model.scalars + LOSS) + tl.sum(losses))
 
 
 @triton.jit
 def _correction(
     gram: tl.tensor,
-    pulls: tl.tensor,
+    duals: tl.tensor,
     rows: tl.tensor,
     live: tl.tensor,
     done: tl.tensor,
     batch: tl.tensor,
     COLUMNS: tl.constexpr,
 ) -> tl.tensor:
-    """G[rows, :done] pulls"""
+    """G[rows, :done] duals"""
     starts = packed_starts(rows, batch)[0]
-    sums = tl.zeros((rows.shape[0], COLUMNS), pulls.dtype.element_ty)
+    sums = tl.zeros((rows.shape[0], COLUMNS), duals.dtype.element_ty)
     for at in range(0, done, COLUMNS):
         earlier = at + tl.arange(0, COLUMNS)[None, :]
         products = tl.load(gram + starts[:, None] + earlier, live[:, None] & (earlier < done), 0.0)
-        sums += widened(products, sums.dtype) * tl.load(pulls + earlier, earlier < done, 0.0)
+        sums += widened(products, sums.dtype) * tl.load(duals + earlier, earlier < done, 0.0)
     return tl.sum(sums, 1)
 
 
@@ -139,47 +139,49 @@ def update(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """w <- carried * w + Y' pulls. Programs share dense rows by columns. They share CSR by rows, after `decay`."""
+    """w <- decayed * w + Y' duals. Programs share dense rows by columns. They share CSR by rows, after `decay`."""
     for k in range(OUTPUTS):
-        w, pulls = model.weights + k * (X.width + 1), model.pulls + k * (stop - start) - start
+        w, duals = model.weights + k * (X.width + 1), model.duals + k * (stop - start) - start
         if X.indptr is None:
             for at in range(tl.program_id(0) * COLUMNS, X.width, tl.num_programs(0) * COLUMNS):
                 sums = tl.zeros((ROWS, COLUMNS), w.dtype.element_ty)
                 for first in range(start, stop, ROWS):
-                    rows = counting(first, ROWS)
+                    rows = iota(first, ROWS)
                     starts, length, _ = span(X, rows, rows < stop)
                     values = widened(entries(X, starts, length, at, COLUMNS)[0], sums.dtype)
-                    sums += values * tl.load(pulls + rows, rows < stop, 0.0)[:, None]
+                    sums += values * tl.load(duals + rows, rows < stop, 0.0)[:, None]
                 columns = at + tl.arange(0, COLUMNS)
-                kept = tl.load(model.scalars + CARRIED) * tl.load(w + columns, columns < X.width, 0.0)
+                kept = tl.load(model.scalars + DECAYED) * tl.load(w + columns, columns < X.width, 0.0)
                 tl.store(w + columns, (kept + tl.sum(sums, 0)).to(sums.dtype), columns < X.width)
         else:
             for first in range(start + tl.program_id(0) * ROWS, stop, tl.num_programs(0) * ROWS):
-                rows = counting(first, ROWS)
-                axpys(X, rows, rows < stop, tl.load(pulls + rows, rows < stop, 0.0), w, COLUMNS)
+                rows = iota(first, ROWS)
+                axpys(X, rows, rows < stop, tl.load(duals + rows, rows < stop, 0.0), w, COLUMNS)
 
 
 @triton.jit
 def decay(X: tl.tuple, model: tl.tuple, OUTPUTS: tl.constexpr, SWEEP: tl.constexpr) -> None:
-    carried = tl.load(model.scalars + CARRIED)
-    if carried != 1.0:
+    decayed = tl.load(model.scalars + DECAYED)
+    if decayed != 1.0:
         for at in range(tl.program_id(0) * SWEEP, X.width, tl.num_programs(0) * SWEEP):
-            columns = counting(at, SWEEP)
+            columns = iota(at, SWEEP)
             for k in range(OUTPUTS):
                 w = model.weights + k * (X.width + 1) + columns
-                tl.store(w, (carried * tl.load(w, columns < X.width, 0.0)).to(w.dtype.element_ty), columns < X.width)
+                tl.store(w, (decayed * tl.load(w, columns < X.width, 0.0)).to(w.dtype.element_ty), columns < X.width)
 
 
 @triton.jit
 def threshold(X: tl.tuple, model: tl.tuple, OUTPUTS: tl.constexpr, SWEEP: tl.constexpr) -> None:
-    """The last step's L1 prox. Whoever launches it then clears DUE."""
+    """The last step's L1 prox. Whoever launches it then clears PENDING."""
     for at in range(tl.program_id(0) * SWEEP, X.width + 1, tl.num_programs(0) * SWEEP):
-        columns = counting(at, SWEEP)
-        owed = tl.load(model.scalars + DUE) * tl.load(model.l1 + columns, columns <= X.width, 0.0)
+        columns = iota(at, SWEEP)
+        pending = tl.load(model.scalars + PENDING) * tl.load(model.l1 + columns, columns <= X.width, 0.0)
         for k in range(OUTPUTS):
             w = model.weights + k * (X.width + 1) + columns
             old = tl.load(w, columns <= X.width, 0.0).to(tl.float64)
-            tl.store(w, (old - tl.minimum(tl.maximum(old, -owed), owed)).to(w.dtype.element_ty), columns <= X.width)
+            tl.store(
+                w, (old - tl.minimum(tl.maximum(old, -pending), pending)).to(w.dtype.element_ty), columns <= X.width
+            )
 
 
 @triton.jit(do_not_specialize=_VARYING)

@@ -1,7 +1,7 @@
 """What a DPU computes, in integers alone: 32-bit numbers, 64-bit products and sums.
 
 Weights, margins, slopes and rates have POINT bits after the binary point. A product is rounded half up, and any
-number that leaves 32 bits is clamped and counted. Each kernel adds to a `tally`, indexed by LOSS and SATURATIONS.
+number that leaves 32 bits is clamped and counted. Each kernel adds to `counters`, indexed by LOSS and SATURATIONS.
 """
 
 import numpy as np
@@ -12,11 +12,11 @@ from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.core.arrays import Array
 from gramstep.objective.losses import hinge, logistic, squared_hinge
 
-POINT = 24
+POINT = 24  # leaves a range of 128 either way, ample for scaled columns
 ONE, LARGEST = 1 << POINT, (1 << 31) - 1
 LOSS, SATURATIONS = range(2)
 LOSSES = (logistic, hinge, squared_hinge)
-CELL_BITS = POINT - 8
+CELL_BITS = POINT - 8  # 256 cells of a table to a unit of margin
 
 _CELLS = (np.arange(4096) + 0.5) / 256  # to a margin of 16, where the sigmoid is within two units of its limit
 TABLES = np.rint(ONE * np.array([special.expit(-_CELLS), np.log1p(np.exp(-_CELLS))])).astype(np.int32)
@@ -24,30 +24,30 @@ TABLES = np.rint(ONE * np.array([special.expit(-_CELLS), np.log1p(np.exp(-_CELLS
 
 
 @inlined
-def _clamped(value: int, tally: Array) -> int:
+def _clamped(value: int, counters: Array) -> int:
     if abs(value) <= LARGEST:
         return value
-    tally[SATURATIONS] += 1
+    counters[SATURATIONS] += 1
     return LARGEST if value > 0 else -LARGEST
 
 
 @inlined
-def _times(a: int, b: int, point: int, tally: Array) -> int:
+def _times(a: int, b: int, point: int, counters: Array) -> int:
     """`point` is that of b, so the product has a's."""
-    return _clamped((int64(a) * int64(b) + ((1 << point) >> 1)) >> point, tally)
+    return _clamped((int64(a) * int64(b) + ((1 << point) >> 1)) >> point, counters)
 
 
 @inlined
-def _loss_and_push(loss: int, margin: int, tables: Array, tally: Array) -> tuple[int, int]:
-    """The loss and minus its slope, at a margin that is positive on the right side."""
+def _loss_and_descent(loss: int, margin: int, tables: Array, counters: Array) -> tuple[int, int]:
+    """The loss and minus its slope, at a margin that is positive where the row is classified correctly."""
     if loss == 0:
         cell = min(abs(margin) >> CELL_BITS, tables.shape[1] - 1)
         tail, excess = int64(tables[0, cell]), int64(tables[1, cell])
         return (excess, tail) if margin >= 0 else (excess - margin, ONE - tail)
-    shortfall = _clamped(max(ONE - margin, 0), tally)
+    shortfall = _clamped(max(ONE - margin, 0), counters)
     if loss == 1:
         return shortfall, ONE * (shortfall > 0)
-    return (shortfall * shortfall) >> POINT, _clamped(2 * shortfall, tally)
+    return (shortfall * shortfall) >> POINT, _clamped(2 * shortfall, counters)
 
 
 @kernel
@@ -58,8 +58,8 @@ def run(
     labels: Array,
     weights: Array,
     tables: Array,
-    pulls: Array,
-    tally: Array,
+    duals: Array,
+    counters: Array,
     loss: int,
     point: int,
     constant: int,
@@ -69,49 +69,50 @@ def run(
     keep: int,
     keep_intercept: int,
 ) -> None:
-    """Steps on batches of len(pulls) rows. `values` and `constant` have `point` bits after the point.
+    """Steps on batches of len(duals) rows. `values` and `constant` have `point` bits after the point.
 
     Dense rows have no `indices`. A row of `labels` holds the sign of its class, its weight and its offset.
     """
     sparse, width = len(indices) > 0, len(weights) - 1
-    for first in range(start, stop, len(pulls)):
-        count = min(len(pulls), stop - first)
+    for first in range(start, stop, len(duals)):
+        count = min(len(duals), stop - first)
         for i in range(count):
             row = first + i
             sign, weight = labels[row, 0], labels[row, 1]
-            total = labels[row, 2] + _times(weights[width], constant, point, tally)
+            total = labels[row, 2] + _times(weights[width], constant, point, counters)
             for entry in range(starts[row], starts[row + 1]):
-                total += _times(weights[indices[entry] if sparse else entry - starts[row]], values[entry], point, tally)
-            value, push = _loss_and_push(loss, sign * _clamped(total, tally), tables, tally)
-            tally[LOSS] += ((value >> 8) * weight) >> (POINT - 8)  # a squared hinge can fill 38 bits
-            pull = _times(_times(push, weight, POINT, tally), rate, POINT, tally)
-            pulls[i] = sign * ((pull + count // 2) // count)
+                j = indices[entry] if sparse else entry - starts[row]
+                total += _times(weights[j], values[entry], point, counters)
+            value, descent = _loss_and_descent(loss, sign * _clamped(total, counters), tables, counters)
+            counters[LOSS] += ((value >> 8) * weight) >> (POINT - 8)  # a squared hinge can fill 38 bits
+            dual = _times(_times(descent, weight, POINT, counters), rate, POINT, counters)
+            duals[i] = sign * ((dual + count // 2) // count)
         if keep != ONE:
             for j in range(width):
-                weights[j] = _times(weights[j], keep, POINT, tally)
-        weights[width] = _times(weights[width], keep_intercept, POINT, tally)
+                weights[j] = _times(weights[j], keep, POINT, counters)
+        weights[width] = _times(weights[width], keep_intercept, POINT, counters)
         for i in range(count):
             row = first + i
             for entry in range(starts[row], starts[row + 1]):
                 j = indices[entry] if sparse else entry - starts[row]
-                weights[j] = _clamped(weights[j] + _times(pulls[i], values[entry], point, tally), tally)
-            weights[width] = _clamped(weights[width] + _times(pulls[i], constant, point, tally), tally)
+                weights[j] = _clamped(weights[j] + _times(duals[i], values[entry], point, counters), counters)
+            weights[width] = _clamped(weights[width] + _times(duals[i], constant, point, counters), counters)
 
 
 @kernel
-def rescale(weights: Array, factors: Array, tally: Array) -> None:
+def rescale(weights: Array, factors: Array, counters: Array) -> None:
     for j in range(len(weights)):
-        weights[j] = _times(weights[j], factors[j], POINT, tally)
+        weights[j] = _times(weights[j], factors[j], POINT, counters)
 
 
 @kernel
-def change(weights: Array, anchor: Array, share: int, out: Array, tally: Array) -> None:
+def change(weights: Array, averaged: Array, share: int, out: Array, counters: Array) -> None:
     """Differences are held to half the range, so that the host's sum of shares of them cannot wrap."""
     for j in range(len(weights)):
-        out[j] = _times(_clamped(2 * (int64(weights[j]) - anchor[j]), tally), share, POINT + 1, tally)
+        out[j] = _times(_clamped(2 * (int64(weights[j]) - averaged[j]), counters), share, POINT + 1, counters)
 
 
 @kernel
-def adopt(weights: Array, anchor: Array, total: Array, tally: Array) -> None:
+def apply_average(weights: Array, averaged: Array, total: Array, counters: Array) -> None:
     for j in range(len(weights)):
-        weights[j] = anchor[j] = _clamped(int64(anchor[j]) + total[j], tally)
+        weights[j] = averaged[j] = _clamped(int64(averaged[j]) + total[j], counters)

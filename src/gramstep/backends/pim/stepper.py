@@ -20,7 +20,7 @@ def check_supported(loss: Loss, has_l1: bool) -> None:
 
 
 def binary_point(largest: float) -> int:
-    """As many bits after the point as still leave room for `largest`."""
+    """As many bits after the point as still let `largest` be represented."""
     return min(max(30 - frexp(largest)[1], 0), 30)
 
 
@@ -29,7 +29,7 @@ class PimStepper:
         """Each `unload` adds the numbers that were clamped to `saturations`, an array of one."""
         check_supported(rule.loss, rule.l1 is not None)
         self._rule, self._saturations, (height, width) = rule, saturations, rows.shape
-        self._tally = np.zeros(2, np.int64)
+        self._counters = np.zeros(2, np.int64)
         if isinstance(rows, Csr):
             values, indices, starts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int64)
         else:
@@ -37,7 +37,7 @@ class PimStepper:
         point = binary_point(max(float(np.abs(values).max(initial=0)), rule.constant))
         offset = np.zeros(height) if targets.offset is None else targets.offset[0]
         signs = (2 * targets.y - 1).astype(np.int32)
-        self._weights, self._anchor, self._change = np.zeros((3, width + 1), np.int32)
+        self._weights, self._averaged, self._change = np.zeros((3, width + 1), np.int32)
         self._arguments = (
             self._fixed(values, point),
             indices,
@@ -46,7 +46,7 @@ class PimStepper:
             self._weights,
             kernels.TABLES,
             np.empty(rule.batch, np.int32),
-            self._tally,
+            self._counters,
             kernels.LOSSES.index(rule.loss.function),
             point,
             round(rule.constant * 2**point),
@@ -54,7 +54,7 @@ class PimStepper:
 
     def _fixed(self, values: Array, point: int = POINT) -> Array:
         units = np.rint(values.astype(np.float64) * 2.0**point)
-        self._tally[SATURATIONS] += np.count_nonzero(np.abs(units) > LARGEST)
+        self._counters[SATURATIONS] += np.count_nonzero(np.abs(units) > LARGEST)
         return np.minimum(np.maximum(units, -LARGEST), LARGEST).astype(np.int32)
 
     def _scalar(self, value: float) -> int:
@@ -64,14 +64,14 @@ class PimStepper:
         return int(self._fixed(np.array(value)))
 
     def load(self, weights: Array, margin_scale: float) -> None:
-        self._weights[:] = self._anchor[:] = self._fixed(weights[0])
-        self._tally[LOSS] = 0
+        self._weights[:] = self._averaged[:] = self._fixed(weights[0])
+        self._counters[LOSS] = 0
 
     def unload(self) -> tuple[Array, float, int]:
         """A clamped number is still usable, so it is no overflow."""
-        self._saturations += self._tally[SATURATIONS]
-        self._tally[SATURATIONS] = 0
-        return self._weights[None] / ONE, int(self._tally[LOSS]) / ONE, 0
+        self._saturations += self._counters[SATURATIONS]
+        self._counters[SATURATIONS] = 0
+        return self._weights[None] / ONE, int(self._counters[LOSS]) / ONE, 0
 
     def run(self, start: int, stop: int, rate: float) -> None:
         keeps = self._scalar(1 - rate * self._rule.decay), self._scalar(1 - rate * self._rule.intercept_decay)
@@ -79,15 +79,15 @@ class PimStepper:
 
     def shrink(self, rate: float) -> None:
         factors = self._fixed(1 / (1 + rate * self._rule.ridge))
-        kernels.rescale(self._weights, factors, self._tally)
-        kernels.rescale(self._anchor, factors, self._tally)
+        kernels.rescale(self._weights, factors, self._counters)
+        kernels.rescale(self._averaged, factors, self._counters)
 
     def change(self, share: float) -> Array:
-        kernels.change(self._weights, self._anchor, round(share * ONE), self._change, self._tally)
+        kernels.change(self._weights, self._averaged, round(share * ONE), self._change, self._counters)
         return self._change
 
-    def adopt(self, change: Array) -> None:
-        kernels.adopt(self._weights, self._anchor, change, self._tally)
+    def apply_average(self, change: Array) -> None:
+        kernels.apply_average(self._weights, self._averaged, change, self._counters)
 
     def margins(self, *_: object) -> NoReturn:
         raise InputError("DPUs have no links between them, so they cannot split columns; use ma-sgd, ga-sgd or admm")

@@ -1,1 +1,1 @@
-"""Plain NumPy twins of every kernel: the oracle for tests, and the home of unusual precisions."""
+"""Every kernel again in plain NumPy: the oracle for tests, and the backend for precisions that are no preset."""

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import brentq
 
-from gramstep.backends.protocols import DualTable, Quadratic, StepRule
+from gramstep.backends.protocols import CoordinateMatrix, DualTable, Quadratic, StepRule
 from gramstep.backends.reference.stepper import ReferenceStepper
 from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.objective.losses import Loss
@@ -14,8 +14,10 @@ from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import apply_curvature
 from gramstep.objective.targets import Targets
 
+_MOST_SWEEPS = 1000  # a safeguard; the tolerance normally ends the descent
 
-class ReferenceMatrix:
+
+class ReferenceMatrix(CoordinateMatrix):
     backend = "reference"
     threads = 1
 
@@ -42,14 +44,9 @@ class ReferenceMatrix:
         return total, self.transposed(slope), margins
 
     def derivatives(self, loss: Loss, targets: Targets, margins: Array) -> tuple[float, Array, Array]:
-        weights = targets.weights
-        value, slope, curvature = (
-            np.where(weights > 0, term, 0.0) * weights for term in loss.terms(targets.y, margins)
-        )
+        weights, terms = targets.weights, loss.terms(targets.y, margins)
+        value, slope, curvature = (np.where(weights > 0, term, 0.0) * weights for term in terms)
         return float(value.sum()), slope, curvature
-
-    def on_host(self, margins: Array) -> Array:
-        return margins
 
     def margins(self, coef: Array) -> Array:
         return np.ascontiguousarray((self._X @ coef[:, :-1].T).T + coef[:, -1:])
@@ -72,22 +69,10 @@ class ReferenceMatrix:
         rows, columns = self.shape
         return np.bincount(self._X.indices, minlength=columns) if self.sparse else np.full(columns, rows)
 
-    def always_stored(self) -> Array:
-        return self.column_counts() == self.shape[0]
-
-    def select(
-        self,
-        rows: Array | None = None,
-        columns: Array | None = None,
-        centre: Array | None = None,
-        scale: Array | None = None,
-        dtype: DType | None = None,
-    ) -> "ReferenceMatrix":
-        X = self._centred(np.zeros(self.shape[1]) if centre is None else centre)
-        if scale is not None:
-            X = sp.csr_array((X.data * scale[X.indices], X.indices, X.indptr), X.shape) if self.sparse else X * scale
-        X = X if rows is None else X[rows]
-        return self._holding(X if columns is None else X[:, columns], self.dtype if dtype is None else dtype)
+    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> "ReferenceMatrix":
+        X = self._centred(centre)
+        X = sp.csr_array((X.data * scale[X.indices], X.indices, X.indptr), X.shape) if self.sparse else X * scale
+        return self._holding(X[rows][:, columns], dtype)
 
     def compressed(self) -> "ReferenceMatrix":
         return self._holding(sp.csr_array(self._X), self.dtype)
@@ -117,16 +102,13 @@ class ReferenceMatrix:
         U = self._with_ones(np.zeros(self.shape[1]))
         for row in order:
             entry, u = table[row], U[[row]].toarray()[0]
-            old, anchor, z = entry[DualTable.DUAL], entry[DualTable.TANGENT], coef[0] @ u + entry[DualTable.OFFSET]
-            if np.isfinite(anchor):
-                above_tangent = _terms(loss, entry, z)[0] - _terms(loss, entry, anchor)[0] + old * (z - anchor)
+            old, tangent, z = entry[DualTable.DUAL], entry[DualTable.TANGENT], coef[0] @ u + entry[DualTable.OFFSET]
+            if np.isfinite(tangent):
+                above_tangent = _terms(loss, entry, z)[0] - _terms(loss, entry, tangent)[0] + old * (z - tangent)
                 entry[DualTable.GAP] = entry[DualTable.WEIGHT] * above_tangent
             _maximise_dual(loss, entry, z)
-            coef[0] += (
-                entry[DualTable.WEIGHT]
-                * (entry[DualTable.DUAL] - old)
-                * np.append(inverse_ridge[0] * u[:-1], inverse_ridge[1])
-            )
+            change = entry[DualTable.WEIGHT] * (entry[DualTable.DUAL] - old)
+            coef[0] += change * np.append(inverse_ridge[0] * u[:-1], inverse_ridge[1])
 
 
 class ReferenceColumns:
@@ -136,7 +118,7 @@ class ReferenceColumns:
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         U, units = self._U[:, columns].toarray(), np.eye(len(model.start))
         hessian = [(apply_curvature(curvature, unit.reshape(len(curvature), -1) @ U.T) @ U).ravel() for unit in units]
-        return _cyclic_descent(model, hessian + np.diag(model.ridge) - np.outer(means, means), 1000), U.size
+        return _cyclic_descent(model, hessian + np.diag(model.ridge) - np.outer(means, means), _MOST_SWEEPS), U.size
 
 
 def _cyclic_descent(model: Quadratic, hessian: Array, sweeps: int) -> Array:
@@ -158,17 +140,17 @@ def _terms(loss: Loss, entry: Array, margin: float) -> list[float]:
 
 
 def _maximise_dual(loss: Loss, entry: Array, z: float) -> None:
-    reach, old = entry[DualTable.DIAGONAL], entry[DualTable.DUAL]
+    diagonal, old = entry[DualTable.DIAGONAL], entry[DualTable.DUAL]
     if not loss.smooth:
         sign = 2 * entry[DualTable.TARGET] - 1
-        entry[DualTable.DUAL] = sign * np.clip(sign * old + (1 - sign * z) / reach, 0, 1)
+        entry[DualTable.DUAL] = sign * np.clip(sign * old + (1 - sign * z) / diagonal, 0, 1)
         entry[DualTable.TANGENT] = sign
         return
 
-    def error(anchor: float) -> float:
-        return anchor - z + reach * (_terms(loss, entry, anchor)[1] + old)
+    def error(tangent: float) -> float:
+        return tangent - z + diagonal * (_terms(loss, entry, tangent)[1] + old)
 
-    radius = abs(error(z)) + 1e-9
-    anchor = entry[DualTable.TANGENT] = brentq(error, z - radius, z + radius, xtol=1e-14)
-    _, slope, curvature = _terms(loss, entry, anchor)
+    radius = abs(error(z)) + 1e-9  # the error's slope is at least 1, so this brackets the root
+    tangent = entry[DualTable.TANGENT] = brentq(error, z - radius, z + radius, xtol=1e-14)
+    _, slope, curvature = _terms(loss, entry, tangent)
     entry[[DualTable.DUAL, DualTable.CURVATURE]] = -slope, curvature

@@ -26,13 +26,13 @@ class ReferenceStepper:
 
     def load(self, weights: Array, margin_scale: float) -> None:
         self._weights = self._rounded(weights, "weights")
-        self._anchor, self._margin_scale = self._weights.copy(), margin_scale
-        self._loss, self._overflows, self._threshold_due = 0.0, 0, 0.0
+        self._averaged, self._margin_scale = self._weights.copy(), margin_scale
+        self._loss, self._overflows, self._pending_rate = 0.0, 0, 0.0
 
     def _finish_step(self) -> None:
         if self._rule.l1 is not None:
-            self._weights = self._rounded(soft_threshold(self._weights, self._threshold_due * self._rule.l1), "weights")
-        self._threshold_due = 0.0
+            self._weights = self._rounded(soft_threshold(self._weights, self._pending_rate * self._rule.l1), "weights")
+        self._pending_rate = 0.0
 
     def unload(self) -> tuple[Array, float, int]:
         self._finish_step()
@@ -67,34 +67,31 @@ class ReferenceStepper:
         if gram is not None:
             G[self._earlier(rows)] = gram[: self._earlier(rows).sum()]
         c, steps = 1 - rate * rule.decay, -(-rows // rule.batch)
-        pulls, intercept = np.zeros_like(r), self._weights[:, -1]
+        duals, intercept = np.zeros_like(r), self._weights[:, -1]
         for j in range(steps):
             batch = slice(j * rule.batch, min((j + 1) * rule.batch, rows))
             targets = self._targets.take(slice(start + batch.start, start + batch.stop))
             # z_j = c^j r_j + (h/b) sum_{i<j} c^(j-1-i) G_ji d_i
-            z = (
-                c**j * r[:, batch]
-                + self._rounded(pulls @ G[batch].T, "correction")
-                + rule.constant * intercept[:, None]
-            )
+            correction = self._rounded(duals @ G[batch].T, "correction")
+            z = c**j * r[:, batch] + correction + rule.constant * intercept[:, None]
             value, slope, _ = rule.loss.terms(targets.y, z if targets.offset is None else z + targets.offset)
             self._loss += float(targets.total(value))
-            pulls *= c
-            pulls[:, batch] = rate / len(targets.y) * self._rounded(-slope * targets.weights, "residual")
-            intercept = (1 - rate * rule.intercept_decay) * intercept + rule.constant * pulls[:, batch].sum(axis=1)
+            duals *= c
+            duals[:, batch] = rate / len(targets.y) * self._rounded(-slope * targets.weights, "residual")
+            intercept = (1 - rate * rule.intercept_decay) * intercept + rule.constant * duals[:, batch].sum(axis=1)
         # w <- c^s w + (h/b) sum_i c^(s-1-i) Y_i' d_i
-        w = c**steps * self._weights[:, :-1] + rate * self._rounded(pulls @ self._X[start:stop] / rate, "gradient")
-        self._weights, self._threshold_due = self._rounded(np.column_stack([w, intercept]), "weights"), rate
+        w = c**steps * self._weights[:, :-1] + rate * self._rounded(duals @ self._X[start:stop] / rate, "gradient")
+        self._weights, self._pending_rate = self._rounded(np.column_stack([w, intercept]), "weights"), rate
 
     def shrink(self, rate: float) -> None:
         self._finish_step()
         self._weights = self._rounded(self._weights / (1 + rate * self._rule.ridge), "weights")
-        self._anchor = self._weights.copy()
+        self._averaged = self._weights.copy()
 
     def change(self, share: float) -> Array:
-        return self._stored(share * (self._weights - self._anchor), "vector_wire")
+        return self._stored(share * (self._weights - self._averaged), "vector_wire")
 
-    def adopt(self, change: Array) -> None:
-        self._weights = self._rounded(self._anchor + change.astype(np.float64), "weights")
+    def apply_average(self, change: Array) -> None:
+        self._weights = self._rounded(self._averaged + change.astype(np.float64), "weights")
         self._finish_step()
-        self._anchor = self._weights.copy()
+        self._averaged = self._weights.copy()

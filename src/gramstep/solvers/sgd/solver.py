@@ -186,7 +186,7 @@ class Sgd(Solver[SgdState]):
         if across.size > 1:
             change = stepper.change((last - first) / self._schedule.rows_in(window))
             across.allreduce(change)
-            stepper.adopt(change)
+            stepper.apply_average(change)
 
     def _owned(self, weights: Array) -> Array:
         """Unscaled, and zero where another rank holds the same number, so that a sum over ranks counts each once."""
