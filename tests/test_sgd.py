@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import LOSSES, coefficients, make_case
 
 import gramstep as gs
-from gramstep.comm.grid import deal_columns, shuffled_positions
+from gramstep.comm.grid import partition_columns, shuffled_positions
 from gramstep.comm.threads import Threads, run_on_threads
 from gramstep.core.settings import SGD_NAMES
 
@@ -186,7 +186,7 @@ def test_a_divergence_is_backed_off_under_the_automatic_rate():
 
 def test_columns_are_dealt_evenly_by_number_and_by_entries():
     counts = np.random.default_rng(0).permutation(1e5 // np.arange(10, 20_000))
-    parts = deal_columns(counts, 7)
+    parts = partition_columns(counts, 7)
     assert_array_equal(np.sort(np.concatenate(parts)), np.arange(len(counts)))
     assert np.ptp([len(part) for part in parts]) <= 1
     assert max(counts[part].sum() for part in parts) < 1.01 * counts.sum() / 7

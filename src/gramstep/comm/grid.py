@@ -1,7 +1,6 @@
 """The 2D grid of ranks, and moving rows into its layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import isqrt
 
 import numpy as np
@@ -10,17 +9,14 @@ from gramstep.core.arrays import Array, Csr, Rows, starts_of
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import allocate
 
+_GREEDY_ROUNDS = 1024  # the largest columns cause the imbalance, and each round is a step of a Python loop
 
-@dataclass(frozen=True)
+
 class Grid:
     """Rank r is member r % C of team r // C."""
 
-    team: Communicator
-    across: Communicator
-
-    @classmethod
-    def of(cls, comm: Communicator, members: int) -> "Grid":
-        return cls(comm.split(comm.rank // members), comm.split(comm.rank % members))
+    def __init__(self, comm: Communicator, members: int) -> None:
+        self.team, self.across = comm.split(comm.rank // members), comm.split(comm.rank % members)
 
     def close(self) -> None:
         self.team.close()
@@ -30,13 +26,14 @@ class Grid:
 def shuffled_positions(indices: Array, count: int, seed: int) -> Array:
     """Where a seeded permutation of range(count) sends `indices`. No rank has to hold the whole of it.
 
-    A Feistel network permutes the cells of a rectangle just larger than `count`; a cell past the end goes again.
+    A four-round Feistel network permutes the cells of a rectangle just larger than `count`; a cell past the end is
+    permuted again (cycle walking).
     """
     width = isqrt(count) + 1
     height, rng = -(-count // width), np.random.default_rng(seed)
     rounds = [(rng.integers(height, size=width), rng.integers(width, size=height)) for _ in range(2)]
 
-    def scrambled(cells: Array) -> Array:
+    def permuted(cells: Array) -> Array:
         row, column = np.divmod(cells, width)
         for down, along in rounds:
             row += down[column]
@@ -45,24 +42,24 @@ def shuffled_positions(indices: Array, count: int, seed: int) -> Array:
             column -= width * (column >= width)
         return row * width + column
 
-    positions = scrambled(indices)
+    positions = permuted(indices)
     while len(outside := np.flatnonzero(positions >= count)):
-        positions[outside] = scrambled(positions[outside])
+        positions[outside] = permuted(positions[outside])
     return positions
 
 
-def deal_columns(counts: Array, parts: int) -> list[Array]:
+def partition_columns(counts: Array, parts: int) -> list[Array]:
     """Ascending column numbers for each part, even both in number and in stored entries."""
     if parts == 1 or counts.min() == counts.max():
         return np.array_split(np.arange(len(counts)), parts)
     by_size = np.argsort(-counts, kind="stable")
-    hand, seat = np.divmod(np.arange(len(counts)), parts)
-    owners, loads = np.where(hand % 2, parts - 1 - seat, seat), np.zeros(parts)
-    # Dealing back and forth evens out the long tail. In the head, the least loaded part takes the largest column.
-    for start in range(0, min(len(counts), 1024 * parts), parts):
+    rounds, place = np.divmod(np.arange(len(counts)), parts)
+    owners, loads = np.where(rounds % 2, parts - 1 - place, place), np.zeros(parts)
+    # A snake order balances the long tail. In the head, the least loaded part takes the largest column.
+    for start in range(0, min(len(counts), _GREEDY_ROUNDS * parts), parts):
         sizes = counts[by_size[start : start + parts]]
-        owners[start : start + parts] = takers = np.argsort(loads, kind="stable")[: len(sizes)]
-        loads[takers] += sizes
+        owners[start : start + parts] = least_loaded = np.argsort(loads, kind="stable")[: len(sizes)]
+        loads[least_loaded] += sizes
     return [np.sort(by_size[owners == part]) for part in range(parts)]
 
 

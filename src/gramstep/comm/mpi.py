@@ -14,6 +14,8 @@ from gramstep.core.arrays import Array
 from gramstep.core.protocols import Buffer
 from gramstep.core.system import allocate
 
+_FLUSH_SECONDS = 0.2  # on an abort, the launcher drops the output that it has not yet passed on
+
 
 class Mpi:
     def __init__(self, comm: Any) -> None:
@@ -58,7 +60,7 @@ class Mpi:
         self._comm.Free()
 
     def abort(self, status: int) -> None:
-        time.sleep(0.2)  # the launcher drops the output that it has not yet passed on
+        time.sleep(_FLUSH_SECONDS)
         MPI.COMM_WORLD.Abort(status)
         os._exit(status)  # MPICH only asks the launcher, and may return before it is killed
 

@@ -21,10 +21,10 @@ class Segments(Sequence[Array]):
         return self.whole[self._starts[at] : self._starts[at + 1]]
 
 
-def delivered(sent: Sequence[Segments]) -> list[Segments]:
+def transposed(sent: Sequence[Segments]) -> list[Segments]:
     """What each rank receives, given what each one sent."""
     ranks = np.arange(len(sent), dtype=np.min_scalar_type(len(sent)))
-    addresses = np.concatenate([np.repeat(ranks, segments.lengths) for segments in sent])
-    everything = np.concatenate([segments.whole for segments in sent])[np.argsort(addresses, kind="stable")]
+    destinations = np.concatenate([np.repeat(ranks, segments.lengths) for segments in sent])
+    everything = np.concatenate([segments.whole for segments in sent])[np.argsort(destinations, kind="stable")]
     lengths = np.column_stack([segments.lengths for segments in sent])
     return list(map(Segments, Segments(everything, lengths.sum(axis=1)), lengths))

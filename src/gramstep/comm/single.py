@@ -1,21 +1,18 @@
 """One rank: every collective is the identity."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 from gramstep.core.arrays import Array
-from gramstep.core.protocols import Buffer
+from gramstep.core.protocols import Buffer, Communicator
 
 
-class Single:
+class Single(Communicator):
     rank = 0
     size = 1
 
     def allreduce(self, buffer: Buffer) -> None:
         pass
-
-    def start_allreduce(self, buffer: Buffer) -> Callable[[], object]:
-        return lambda: None
 
     def allgather(self, value: Any) -> list[Any]:
         return [value]
@@ -25,6 +22,3 @@ class Single:
 
     def split(self, colour: int) -> Self:
         return self
-
-    def close(self) -> None:
-        pass

@@ -20,7 +20,8 @@ from gramstep.core.protocols import Buffer, Communicator
 from gramstep.core.tensors import as_array, as_tensor
 
 # Setting up a group takes NCCL seconds, so those split from a user's group last as long as it does.
-_descendants: WeakKeyDictionary[Any, dict[tuple[int, ...], Any]] = WeakKeyDictionary()
+_subgroups: WeakKeyDictionary[Any, dict[tuple[int, ...], Any]] = WeakKeyDictionary()
+_ROUND_BYTES = 1 << 28  # of an exchange, each round of which is also held on the GPU
 
 
 def world(device: str) -> Communicator:
@@ -34,18 +35,18 @@ def world(device: str) -> Communicator:
             dist.init_process_group("nccl")
         else:  # without a GPU, the fit itself tells every rank so
             dist.init_process_group("gloo")
-            atexit.register(_leave)
+            atexit.register(_destroy_groups)
     return Torch.of(dist.group.WORLD)
 
 
-def _leave() -> None:
+def _destroy_groups() -> None:
     """Gloo's threads must end before the interpreter does. NCCL's teardown would wait for peers that have failed."""
-    _descendants.clear()
+    _subgroups.clear()
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
-class Torch:
+class Torch(Communicator):
     """Whatever is not where the transport works is copied there and back."""
 
     def __init__(self, group: Any, root: Any, members: tuple[int, ...]) -> None:
@@ -66,15 +67,15 @@ class Torch:
         self.start_allreduce(buffer)()
 
     def start_allreduce(self, buffer: Buffer) -> Callable[[], object]:
-        home = (as_tensor(buffer) if isinstance(buffer, np.ndarray) else buffer).view(-1)
-        wire, length = home.to(self._device), max(1, collective.MESSAGE_BYTES // home.itemsize)
+        local = (as_tensor(buffer) if isinstance(buffer, np.ndarray) else buffer).view(-1)
+        wire, length = local.to(self._device), max(1, collective.MESSAGE_BYTES // local.itemsize)
         requests = [self._group.allreduce([wire[at : at + length]]) for at in range(0, len(wire), length)]
 
         def finish() -> None:
             for request in requests:
                 request.wait()  # under NCCL it is the stream that waits, not the host
-            if wire is not home:
-                home.copy_(wire)
+            if wire is not local:
+                local.copy_(wire)
 
         return finish
 
@@ -96,7 +97,7 @@ class Torch:
 
     def _exchange(self, outgoing: list[Array], incoming: list[Array], longest: int) -> None:
         """Bytes to and from each rank. All know the `longest` piece, so all take the same number of rounds."""
-        length = max(1, min(collective.MESSAGE_BYTES, 1 << 28) // self.size)  # a round is also held on the GPU
+        length = max(1, min(collective.MESSAGE_BYTES, _ROUND_BYTES) // self.size)
         for at in range(0, longest, length):
             sends, places = ([piece[at : at + length] for piece in pieces] for pieces in (outgoing, incoming))
             sent, expected = list(map(len, sends)), list(map(len, places))
@@ -107,23 +108,20 @@ class Torch:
                 place[:] = as_array(part)
 
     def split(self, colour: int) -> Communicator:
-        votes = self.allgather((colour, uuid.uuid4().hex))
-        peers = [rank for rank, (theirs, _) in enumerate(votes) if theirs == colour]
+        requests = self.allgather((colour, uuid.uuid4().hex))
+        peers = [rank for rank, (theirs, _) in enumerate(requests) if theirs == colour]
         if len(peers) in (1, self.size):
             return Single() if len(peers) == 1 else self
-        members, known = tuple(self._members[rank] for rank in peers), _descendants.setdefault(self._root, {})
+        members, known = tuple(self._members[rank] for rank in peers), _subgroups.setdefault(self._root, {})
         if members not in known:
             # Not `dist.new_group`: that needs ranks outside the user's group to call it too, or to have made as many.
-            store = dist.PrefixStore(f"gramstep/{votes[peers[0]][1]}", self._root.get_group_store())
+            store = dist.PrefixStore(f"gramstep/{requests[peers[0]][1]}", self._root.get_group_store())
             place = store, peers.index(self.rank), len(peers)
             if self._nccl:
                 known[members] = dist.ProcessGroupNCCL(*place, dist.ProcessGroupNCCL.Options())
             else:
                 known[members] = dist.ProcessGroupGloo(*place)
         return Torch(known[members], self._root, members)
-
-    def close(self) -> None:
-        pass
 
 
 def _bytes_of(array: Array) -> Array:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_WORTH_A_THREAD = 200_000  # numbers to touch; waking a thread costs about as much
+_LEAST_WORK = 200_000  # numbers to touch; waking a thread costs about as much
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def in_parallel(task: Callable[[int, int], T], count: int, threads: int, work: f
 
     The parts depend only on the arguments, so sums over them give the same bits on every run.
     """
-    parts = max(1, min(threads, count, int(work // _WORTH_A_THREAD)))
+    parts = max(1, min(threads, count, int(work // _LEAST_WORK)))
     edges = [count * part // parts for part in range(parts + 1)]
     others = [_pool().submit(task, edges[part], edges[part + 1]) for part in range(1, parts)]
     return [task(0, edges[1]), *(future.result() for future in others)]

@@ -18,6 +18,8 @@ class Traffic:
 
 @runtime_checkable
 class Communicator(Protocol):
+    """A transport subclasses this for the two methods that have a body here."""
+
     rank: int
     size: int
 
@@ -26,6 +28,7 @@ class Communicator(Protocol):
 
     def start_allreduce(self, buffer: Buffer) -> Callable[[], object]:
         """The same without blocking; call what it returns before reading the buffer."""
+        return lambda: self.allreduce(buffer)
 
     def allgather(self, value: Any) -> list[Any]:
         """Every rank's value, in rank order. For small Python objects."""
@@ -38,6 +41,7 @@ class Communicator(Protocol):
 
     def close(self) -> None:
         """Release a communicator that `split` made."""
+        return
 
 
 @runtime_checkable

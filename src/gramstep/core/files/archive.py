@@ -14,7 +14,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
 from gramstep.core.files.atomic import replacing
 
-_HEADER_BYTES = 100_000_000  # safetensors reads no more
+_HEADER_BYTES = 99_000_000  # safetensors reads up to 100 MB, which must also hold the tensors' entries
 
 
 def write_archive(
@@ -22,7 +22,7 @@ def write_archive(
 ) -> None:
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
-    if len(json.dumps(text)) > 0.99 * _HEADER_BYTES:
+    if len(json.dumps(text)) > _HEADER_BYTES:
         raise InputError(f"cannot write {path}: its names and levels take over 100 MB; hash the largest categories")
     metadata = {"format": f"gramstep-{kind}", "version": str(version), "document": text}
     content = safetensors.numpy.save(tensors, metadata | {"sha256": _checksum(tensors, text)})
@@ -32,7 +32,7 @@ def write_archive(
 
 def read_archive(path: str | os.PathLike[str], kind: str, version: int) -> tuple[dict[str, Array], dict[str, Any]]:
     """The arrays and the document of a file of this kind, whose version is at most `version`."""
-    with open(path, "rb"):  # for the system's own word on a path that cannot be read
+    with open(path, "rb"):  # for the operating system's own error on a path that cannot be read
         pass
     try:
         with safetensors.safe_open(path, "numpy") as file:

@@ -84,7 +84,7 @@ class Codec:
                 return self._tensors[content].copy()
             case "array":
                 dtype = np.dtype(content[0])
-                if not 0 <= dtype.itemsize <= 16:
+                if not 0 <= dtype.itemsize <= 16:  # no number is wider, and a wider type could exhaust memory
                     raise ValueError(f"an array of {dtype}")
                 return np.array(self.decode(content[1]), dtype)
         record = self._by_name[kind]

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gramstep.core.arrays import Array
 from gramstep.core.precision import FORMATS, Precision
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.solvers.sgd.gram_blocks import BUNDLE_WORDS
 
-# The work of the small things, in multiply-adds of a GEMM.
+# The overheads of the CPU kernels, in multiply-adds of a GEMM so that they scale with the machine.
 _STEP, _ROW, _DENSE_ENTRY, _SPARSE_ENTRY, _SPARSE_PAIR, _GRAM_WORD = 5000, 400, 4, 80, 100, 25
 _AVERAGING_SWEEPS = 8  # over the model, to form its change and to apply the sum
 
@@ -30,9 +28,7 @@ class Shape:
     @classmethod
     def of(cls, rows: int, counts: Array, outputs: int, sparse: bool) -> "Shape":
         shares = counts / rows
-        return cls(
-            rows, len(counts), outputs, sparse, float(shares.sum()), float(shares @ shares), float(np.max(shares))
-        )
+        return cls(rows, len(counts), outputs, sparse, float(shares.sum()), float(shares @ shares), float(shares.max()))
 
     def row_work(self, entries: float) -> float:
         return self.outputs * (_ROW + entries * (_SPARSE_ENTRY if self.sparse else _DENSE_ENTRY))
@@ -66,17 +62,16 @@ class Cost:
 
 
 def sgd_cost(machine: Machine, shape: Shape, layout: Layout, epochs: int, precision: Precision) -> Cost:
-    data, vector, gram = (
-        FORMATS[name].itemsize for name in (precision.data, precision.vector_wire, precision.gram_wire)
-    )
+    formats = precision.data, precision.vector_wire, precision.gram_wire
+    data, vector, gram = (FORMATS[name].itemsize for name in formats)
     members, teams, s, outputs = layout.members, layout.teams, layout.s, shape.outputs
     rows, batch, columns = shape.rows / teams, layout.batch / teams, -(-shape.columns // members)
     steps = -(-shape.rows // layout.batch)
     entries = max(shape.entries / members, shape.densest) if shape.sparse else columns  # a column cannot be split
     tile = rows * entries * (data + 4 * shape.sparse)
 
-    small_things = steps * _STEP + rows * shape.row_work(entries)
-    compute = epochs * (tile / machine.memory_bandwidth + small_things / machine.gemm_rate + steps * machine.step)
+    overhead = steps * _STEP + rows * shape.row_work(entries)
+    compute = epochs * (tile / machine.memory_bandwidth + overhead / machine.gemm_rate + steps * machine.step)
 
     words = rows * batch * (s - 1) / 2
     kept = min(words * gram, layout.gram_memory)
@@ -90,9 +85,8 @@ def sgd_cost(machine: Machine, shape: Shape, layout: Layout, epochs: int, precis
     averagings = epochs * -(-steps // layout.tau) if teams > 1 else 0
     margins, model = s * batch * outputs * vector, (columns + 1) * outputs * vector
     bundles = formed / max(batch**2 * s * (s - 1) / 2, BUNDLE_WORDS) if members > 1 else 0.0
-    compute += (
-        rounds + 2 * averagings
-    ) * machine.call + averagings * _AVERAGING_SWEEPS * model / machine.memory_bandwidth
+    calls = rounds + 2 * averagings
+    compute += calls * machine.call + averagings * _AVERAGING_SWEEPS * model / machine.memory_bandwidth
     communication = rounds * machine.allreduce(members, margins) + averagings * machine.allreduce(teams, model, members)
     communication += bundles * machine.allreduce(members, formed * gram / bundles) if bundles else 0.0
     in_team = (rounds, rounds * margins + formed * gram) if members > 1 else (0.0, 0.0)

@@ -8,8 +8,8 @@ from gramstep.core.settings import SGD
 from gramstep.fitting.sgd.costs import Layout, Shape
 from gramstep.solvers.sgd.schedule import chunk_length
 
-_POWERS = [1 << power for power in range(13)]
-_TEAM_BATCH, _FEWEST_STEPS = 16, 500  # rows that hide a step's overhead; steps that an epoch needs to get anywhere
+_POWERS = [1 << power for power in range(13)]  # the candidates for s and tau, up to a block of single rows
+_TEAM_BATCH, _FEWEST_STEPS = 16, 500  # rows that hide a step's overhead; the steps that an epoch needs for progress
 _LEAST_GRAM_BYTES = 256 << 20  # small beside any machine's memory
 _FEWEST_AVERAGINGS = 8  # in an epoch, or the teams drift apart
 _LARGEST_BLOCK = 4096  # rows of a team: beyond it a Gram block costs more than any latency

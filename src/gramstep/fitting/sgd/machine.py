@@ -9,6 +9,12 @@ import numpy as np
 
 from gramstep.core.protocols import Communicator
 
+# The probes, in float32 numbers: each is large enough to time, and all together take milliseconds.
+_SHORT_MESSAGE, _LONG_MESSAGE, _STREAM, _GEMM_SIDE = 16, 1 << 17, 1 << 20, 192
+_SLOW_LINK, _SLOW_LINK_MESSAGE = 5e-4, 1 << 15  # past this latency in seconds, the long message would take too long
+_TRIES = 3  # the first warms the caches
+_LEAST_TRANSFER = 0.1  # of the long message's time, so that noise cannot make the bandwidth infinite or negative
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -35,16 +41,15 @@ class Machine:
         """Among every `stride`th rank, while the ranks between do the same: first inside nodes, then across them."""
         near = min(ranks, max(1, self.node_size // stride))
         inside = _allreduce(near, payload, self.node_latency, self.node_bandwidth)
-        return inside + _allreduce(
-            -(-ranks // near), payload * min(stride, self.node_size), self.latency, self.bandwidth
-        )
+        nodes, node_payload = -(-ranks // near), payload * min(stride, self.node_size)
+        return inside + _allreduce(nodes, node_payload, self.latency, self.bandwidth)
 
 
 def _allreduce(ranks: int, payload: float, latency: float, bandwidth: float) -> float:
     return latency * ceil(log2(ranks)) + payload * 2 * (ranks - 1) / ranks / bandwidth
 
 
-def _least_seconds(action: Callable[[], object], tries: int, run: int = 1) -> float:
+def _least_seconds(action: Callable[[], object], tries: int = _TRIES, run: int = 1) -> float:
     """The least, because a busy host only ever adds. A run of calls hides which rank came first."""
     times = []
     for _ in range(tries):
@@ -57,15 +62,12 @@ def _least_seconds(action: Callable[[], object], tries: int, run: int = 1) -> fl
 
 def measure(comm: Communicator) -> Machine:
     """In a few milliseconds, on all ranks at once. Each gets the same figures."""
-    small, square, stream = np.zeros(16, np.float32), np.ones((192, 192), np.float32), np.ones(1 << 20, np.float32)
-    short = max(comm.allgather(_least_seconds(lambda: comm.allreduce(small), 3, run=3)))
-    large = np.zeros(1 << (17 if short < 5e-4 else 15), np.float32)  # a slow link must not make measuring slow
-    mine = [
-        _least_seconds(lambda: comm.allreduce(large), 2),
-        _least_seconds(stream.max, 3),
-        _least_seconds(lambda: square @ square, 3),
-    ]
+    small, stream = np.zeros(_SHORT_MESSAGE, np.float32), np.ones(_STREAM, np.float32)
+    short = max(comm.allgather(_least_seconds(lambda: comm.allreduce(small), run=_TRIES)))
+    large = np.zeros(_LONG_MESSAGE if short < _SLOW_LINK else _SLOW_LINK_MESSAGE, np.float32)
+    square, sending = np.ones((_GEMM_SIDE, _GEMM_SIDE), np.float32), _least_seconds(lambda: comm.allreduce(large), 2)
+    mine = sending, _least_seconds(stream.max), _least_seconds(lambda: square @ square)
     long, read, product = np.median(comm.allgather(mine), axis=0).tolist()
     ranks = max(comm.size, 2)
-    bandwidth = large.nbytes * 2 * (ranks - 1) / ranks / max(long - short, 0.1 * long)
+    bandwidth = large.nbytes * 2 * (ranks - 1) / ranks / max(long - short, _LEAST_TRANSFER * long)
     return Machine(short / ceil(log2(ranks)), bandwidth, stream.nbytes / read / 2, len(square) ** 3 / product)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gramstep.backends.protocols import Matrix
 from gramstep.comm.grid import Grid, shuffled_positions
 from gramstep.core.arrays import Array
 from gramstep.core.precision import FORMATS, PRESETS
@@ -23,18 +22,18 @@ from gramstep.solvers.sgd.schedule import Schedule, chunk_length
 from gramstep.solvers.sgd.solver import Sgd, Tile
 from gramstep.solvers.sgd.step_size import Tuning, textbook, tuner
 
-_SAMPLE_ROWS = 1024  # from which the step size is estimated
+_SAMPLE_ROWS = 1024  # from which the step size is estimated, at a cost that does not grow with the data
 _FP16_SCALE = 256.0  # lifts small margins out of the subnormal range
 
 
 @contextmanager
 def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[tuple[Sgd, Plan]]:
-    comm, design = problem.comm, problem.design
+    comm, design, seed, epochs = problem.comm, problem.design, options.seed, settings.epochs
     settings = grids.named(options.solver, settings, comm.size, problem.penalty.has_l1)
     precision = options.precision or PRESETS["fp64" if problem.X.dtype.itemsize == 8 else "fp32"]
     first = design.rows_by_rank[: comm.rank].sum()
     in_order = np.arange(first, first + problem.X.shape[0])
-    shuffled = shuffled_positions(in_order, design.rows, options.seed)
+    shuffled = shuffled_positions(in_order, design.rows, seed)
     shape = Shape.of(design.rows, design.counts, problem.loss.outputs, problem.X.sparse)
 
     problem, tuning_for = tuned(problem, settings, options, shuffled)
@@ -42,33 +41,27 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     layout, reason = candidates[0], "as asked"
     if len(candidates) > 1:
         machine = design.kept("machine", lambda: measure(comm))
-        layout = grids.cheapest(
-            candidates, lambda each: sgd_cost(machine, shape, each, settings.epochs, precision).seconds
-        )
+        layout = grids.cheapest(candidates, lambda each: sgd_cost(machine, shape, each, epochs, precision).seconds)
         reason = (
             f"the quickest of {len(candidates)} layouts at a measured latency of {machine.latency * 1e6:.3g} us, "
             f"{machine.bandwidth / 1e9:.2g} GB/s between ranks and {machine.gemm_rate / 5e8:.3g} GFLOP/s"
         )
     batch = layout.batch // layout.teams
-    # Teams that average after every step are taking one step on all their rows, which bears a higher rate.
+    # Teams that average after every step are taking one step on all their rows, which allows a higher rate.
     tuning = tuning_for(layout.batch if layout.tau == 1 else batch)
     chunk = chunk_length(layout.batch, tuning.shrink_every, layout.tau if layout.teams > 1 else None)
-    schedule = Schedule(
-        design.rows, layout.batch, layout.teams, settings.epochs, chunk, layout.tau, layout.s, settings.shuffle
-    )
+    schedule = Schedule(design.rows, layout.batch, layout.teams, epochs, chunk, layout.tau, layout.s, settings.shuffle)
 
-    with closing(Grid.of(comm, layout.members)) as grid:
+    with closing(Grid(comm, layout.members)) as grid:
         positions = shuffled if settings.shuffle else in_order
         move = Redistribution(problem, grid, positions)
         grams: dict[Any, Buffer] = {}
-        key = (
-            tuning.scale,
-            problem.centre,
-            repr((precision, layout, settings.shuffle, options.seed, problem.fit_intercept)),
-        )
+        key = tuning.scale, problem.centre, repr((precision, layout, settings.shuffle, seed, problem.fit_intercept))
         X, grams = design.kept("tile", lambda: (move.rows(tuning.scale[:-1], FORMATS[precision.data]), grams), *key)
         if precision not in PRESETS.values():
-            X = _on_reference_backend(X)
+            from gramstep.backends.reference.matrix import ReferenceMatrix
+
+            X = ReferenceMatrix(X.to_host())
         stepper = X.stepper(move.targets, tuning.rule(problem, move.columns, batch, precision))
         tile = Tile(stepper, X.shape[0], move.columns, grid.team, grid.across, grams)
         largest_scale = _FP16_SCALE if precision.margin == "fp16" else 1.0
@@ -83,7 +76,7 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
             tau=layout.tau if layout.teams > 1 else None,
             gram_memory=layout.gram_memory,
         )
-        yield Sgd(problem, tile, schedule, tuning, layout.gram_memory, largest_scale, options.seed), plan
+        yield Sgd(problem, tile, schedule, tuning, layout.gram_memory, largest_scale, seed), plan
 
 
 def tuned(
@@ -105,12 +98,6 @@ def allowed_layouts(
         tuning = tuning_for(grids.batch_size(settings, shape.rows, teams) // teams)
         layouts += grids.layouts(name, settings, shape, (teams, members), tuning.shrink_every)
     return layouts
-
-
-def _on_reference_backend(X: Matrix) -> Matrix:
-    from gramstep.backends.reference.matrix import ReferenceMatrix
-
-    return ReferenceMatrix(X.to_host())
 
 
 def name_of(layout: Layout) -> str:

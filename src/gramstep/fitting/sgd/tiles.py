@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from gramstep.backends.protocols import Matrix
-from gramstep.comm.grid import Grid, deal_columns, exchange_rows, stacked
+from gramstep.comm.grid import Grid, exchange_rows, partition_columns, stacked
 from gramstep.comm.segments import Segments
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
 from gramstep.core.protocols import Communicator
@@ -16,7 +16,7 @@ from gramstep.core.system import available_memory, fits_in_memory
 from gramstep.objective.targets import Targets
 from gramstep.problem.objective import Objective
 
-_RUNS_IN_MEMORY = 8  # so that a run of rows, and its copy, leave the page cache most of the room
+_RUNS_IN_MEMORY = 8  # so that a run of rows, and its copy, leave most of the memory to the page cache
 
 
 class Redistribution:
@@ -25,7 +25,7 @@ class Redistribution:
     def __init__(self, problem: Objective, grid: Grid, positions: Array) -> None:
         design, comm, targets, teams = problem.design, problem.comm, problem.targets, grid.across.size
         self._problem, members = problem, grid.team.size
-        self._parts = design.kept("column parts", lambda: deal_columns(design.counts, members), members)
+        self._parts = design.kept("column parts", lambda: partition_columns(design.counts, members), members)
         if targets.weight is not None:
             targets = replace(targets, weight=targets.weight * (design.rows / problem.totals.weight))
         if comm.size > 1:
@@ -34,15 +34,13 @@ class Redistribution:
             extras = [extra for extra in (targets.weight, targets.offset) if extra is not None]
             side = np.ascontiguousarray(np.vstack([slots, targets.y, *extras]).T[self._by_team])
             if members > 1:
-                side = np.vstack(
-                    comm.alltoall([piece for piece in Segments(side, self._shares) for _ in self._parts])
-                ).T
+                pieces = [piece for piece in Segments(side, self._shares) for _ in self._parts]
+                side = np.vstack(comm.alltoall(pieces)).T
             else:
                 side = _sent(comm, side, self._shares).T
             positions, weighted = side[0].astype(np.int64), targets.weight is not None
-            targets = Targets(
-                side[1], side[2] if weighted else None, None if targets.offset is None else side[2 + weighted :]
-            )
+            offset = None if targets.offset is None else side[2 + weighted :]
+            targets = Targets(side[1], side[2] if weighted else None, offset)
         self._order, self.columns = _inverse(positions), self._parts[grid.team.rank]
         self.targets = targets.take(self._order)
         """Of the tile, with weights of mean 1."""
