@@ -179,9 +179,8 @@ def threshold(X: tl.tuple, model: tl.tuple, OUTPUTS: tl.constexpr, SWEEP: tl.con
         for k in range(OUTPUTS):
             w = model.weights + k * (X.width + 1) + columns
             old = tl.load(w, columns <= X.width, 0.0).to(tl.float64)
-            tl.store(
-                w, (old - tl.minimum(tl.maximum(old, -pending), pending)).to(w.dtype.element_ty), columns <= X.width
-            )
+            shrunk = old - tl.minimum(tl.maximum(old, -pending), pending)
+            tl.store(w, shrunk.to(w.dtype.element_ty), columns <= X.width)
 
 
 @triton.jit(do_not_specialize=_VARYING)

@@ -9,6 +9,7 @@ from numba import int64
 from scipy import special
 
 from gramstep.backends.cpu.jit import inlined, kernel
+from gramstep.backends.cpu.rows import KernelRows
 from gramstep.core.arrays import Array
 from gramstep.objective.losses import hinge, logistic, squared_hinge
 
@@ -52,9 +53,7 @@ def _loss_and_descent(loss: int, margin: int, tables: Array, counters: Array) ->
 
 @kernel
 def run(
-    values: Array,
-    indices: Array,
-    starts: Array,
+    X: KernelRows,
     labels: Array,
     weights: Array,
     tables: Array,
@@ -69,20 +68,19 @@ def run(
     keep: int,
     keep_intercept: int,
 ) -> None:
-    """Steps on batches of len(duals) rows. `values` and `constant` have `point` bits after the point.
+    """Steps on batches of len(duals) rows. X and `constant` have `point` bits after the point.
 
-    Dense rows have no `indices`. A row of `labels` holds the sign of its class, its weight and its offset.
+    A row of `labels` holds the sign of its class, its weight and its offset.
     """
-    sparse, width = len(indices) > 0, len(weights) - 1
+    width = X.width
     for first in range(start, stop, len(duals)):
         count = min(len(duals), stop - first)
         for i in range(count):
-            row = first + i
+            row, (begin, end) = first + i, X.span(first + i)
             sign, weight = labels[row, 0], labels[row, 1]
             total = labels[row, 2] + _times(weights[width], constant, point, counters)
-            for entry in range(starts[row], starts[row + 1]):
-                j = indices[entry] if sparse else entry - starts[row]
-                total += _times(weights[j], values[entry], point, counters)
+            for entry in range(begin, end):
+                total += _times(weights[X.column(entry, begin)], X.values[entry], point, counters)
             value, descent = _loss_and_descent(loss, sign * _clamped(total, counters), tables, counters)
             counters[LOSS] += ((value >> 8) * weight) >> (POINT - 8)  # a squared hinge can fill 38 bits
             dual = _times(_times(descent, weight, POINT, counters), rate, POINT, counters)
@@ -92,10 +90,10 @@ def run(
                 weights[j] = _times(weights[j], keep, POINT, counters)
         weights[width] = _times(weights[width], keep_intercept, POINT, counters)
         for i in range(count):
-            row = first + i
-            for entry in range(starts[row], starts[row + 1]):
-                j = indices[entry] if sparse else entry - starts[row]
-                weights[j] = _clamped(weights[j] + _times(duals[i], values[entry], point, counters), counters)
+            begin, end = X.span(first + i)
+            for entry in range(begin, end):
+                j = X.column(entry, begin)
+                weights[j] = _clamped(weights[j] + _times(duals[i], X.values[entry], point, counters), counters)
             weights[width] = _clamped(weights[width] + _times(duals[i], constant, point, counters), counters)
 
 

@@ -5,10 +5,11 @@ from typing import NoReturn
 
 import numpy as np
 
+from gramstep.backends.cpu.rows import kernel_rows
 from gramstep.backends.pim import kernels
 from gramstep.backends.pim.kernels import LARGEST, LOSS, ONE, POINT, SATURATIONS
 from gramstep.backends.protocols import StepRule
-from gramstep.core.arrays import Array, Csr, Rows
+from gramstep.core.arrays import Array, Csr, Rows, values_of
 from gramstep.core.errors import InputError
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
@@ -30,18 +31,13 @@ class PimStepper:
         check_supported(rule.loss, rule.l1 is not None)
         self._rule, self._saturations, (height, width) = rule, saturations, rows.shape
         self._counters = np.zeros(2, np.int64)
-        if isinstance(rows, Csr):
-            values, indices, starts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int64)
-        else:
-            values, indices, starts = rows.ravel(), np.empty(0, np.int32), width * np.arange(height + 1)
-        point = binary_point(max(float(np.abs(values).max(initial=0)), rule.constant))
+        point = binary_point(max(float(np.abs(values_of(rows)).max(initial=0)), rule.constant))
+        fixed = self._fixed(values_of(rows), point)
         offset = np.zeros(height) if targets.offset is None else targets.offset[0]
         signs = (2 * targets.y - 1).astype(np.int32)
         self._weights, self._averaged, self._change = np.zeros((3, width + 1), np.int32)
         self._arguments = (
-            self._fixed(values, point),
-            indices,
-            starts,
+            kernel_rows(rows._replace(data=fixed) if isinstance(rows, Csr) else fixed),
             np.column_stack([signs, self._fixed(targets.weights), self._fixed(offset)]),
             self._weights,
             kernels.TABLES,
