@@ -210,7 +210,7 @@ statuses = set()
 for _ in range(20_000):
     text = "".join(random.choices({_PIECES!r} + ["1e", "1 1:", "qi"], k=random.randrange(12)))
     text = np.frombuffer(text.encode("latin-1"), np.uint8)
-    room = libsvm._allocate(*kernels.count_room(text))
+    room = libsvm._allocate(*kernels.count_sizes(text))
     statuses.add(kernels.parse_rows(text, random.choice([0, 8]), random.random() < 0.5, *room)[0])
 print(len(statuses))
 """

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 from gramstep.cli import options
 from gramstep.cli.terminal import emit_facts, emit_json
@@ -19,7 +19,7 @@ def evaluate(
     data: options.Data,
     json: options.Json = False,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw calibration and lift to a .png, .svg or .pdf file.")
+        Path | None, Option(metavar="FILE", help="Draw calibration and lift to a .png, .svg or .pdf.")
     ] = None,
     target: options.Target = None,
     exposure: options.Exposure = None,
@@ -75,7 +75,7 @@ def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> di
 
 def _measure_classifier(model: "Model", data: "Dataset", plot: Path | None) -> dict[str, Any]:
     from gramstep.cli import plots, scoring
-    from gramstep.data.labels import class_positions
+    from gramstep.data.encoding.classes import class_positions
     from gramstep.model.model import probabilities
 
     assert model.classes is not None

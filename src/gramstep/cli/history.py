@@ -10,6 +10,10 @@ from typing import Any
 from gramstep.core.errors import MissingExtraError
 from gramstep.core.files.atomic import replacing
 
+_FLUSH_SECONDS = 5  # the writer's default of two minutes is longer than most fits
+
+Log = Callable[[dict[str, Any]], None]
+
 
 def strict_json(value: Any) -> Any:
     """The value with null for each infinity or NaN, which JSON cannot hold."""
@@ -28,7 +32,7 @@ def write_json_lines(path: str | os.PathLike[str], history: Sequence[dict[str, A
 
 
 @contextmanager
-def tensorboard_log(folder: str | os.PathLike[str]) -> Iterator[Callable[[dict[str, Any]], None]]:
+def tensorboard_log(folder: str | os.PathLike[str]) -> Iterator[Log]:
     """A function that logs each number of a record as a scalar, so that a running fit can be watched."""
     try:
         from tensorboardX import SummaryWriter
@@ -36,7 +40,7 @@ def tensorboard_log(folder: str | os.PathLike[str]) -> Iterator[Callable[[dict[s
         raise MissingExtraError("--tensorboard", "tensorboard") from None
 
     # An absolute path, because the writer would take a name such as s3:run for an address.
-    with closing(SummaryWriter(os.path.abspath(folder), flush_secs=5)) as writer:
+    with closing(SummaryWriter(os.path.abspath(folder), flush_secs=_FLUSH_SECONDS)) as writer:
 
         def log(record: dict[str, Any]) -> None:
             for name, value in strict_json(record).items():

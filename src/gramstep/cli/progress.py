@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from gramstep.cli import scoring
-from gramstep.cli.terminal import figure, say
+from gramstep.cli.history import Log
+from gramstep.cli.terminal import ShowProgress, figure, say
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere, summed
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
-from gramstep.data.labels import class_positions
+from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset
 from gramstep.fitting.options import Specification
 from gramstep.objective.families import family_named
@@ -42,11 +43,9 @@ class HeldOut:
         if len(coef) != self._outputs:
             return {}
         margins = scoring.margins_of(coef, self._data.X)
-        mine = (
-            scoring.headline(self._family, self._classifies, self._y, margins, self._data)
-            if self._weight
-            else ("", 0.0)
-        )
+        mine = "", 0.0
+        if self._weight:
+            mine = scoring.headline(self._family, self._classifies, self._y, margins, self._data)
         names, values, weights = zip(*self._comm.allgather((*mine, self._weight)), strict=True)
         return {f"valid_{max(names)}": float(np.average(values, weights=weights))}
 
@@ -54,13 +53,7 @@ class HeldOut:
 class Reporter:
     """The observer of a fit. With no terminal to draw on, it prints a line now and then."""
 
-    def __init__(
-        self,
-        held_out: HeldOut | None,
-        progress: Callable[[str, float | None], None],
-        log: Callable[[dict[str, Any]], None] | None,
-        reports: bool,
-    ) -> None:
+    def __init__(self, held_out: HeldOut | None, progress: ShowProgress, log: Log | None, reports: bool) -> None:
         self._held_out, self._progress, self._log = held_out, progress, log
         self._prints = reports and not sys.stderr.isatty()
         self._interval = _SECONDS_BETWEEN_MEASURES if held_out else _SECONDS_OF_SILENCE

@@ -13,7 +13,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.dataset import read_dataset
-from gramstep.data.labels import class_positions
+from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
 from gramstep.model.file import load

@@ -12,9 +12,12 @@ from gramstep.cli.history import strict_json
 
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
+ShowProgress = Callable[[str, float | None], None]
+"""Takes a status and the fraction done."""
+
 
 def printable(text: str) -> str:
-    """Control characters as escapes, so that a name from a file cannot steer the terminal or break a line."""
+    """Control characters as escapes, so that a name from a file cannot control the terminal or break a line."""
     if text.isprintable():
         return text
     return "".join(ascii(letter)[1:-1] if category(letter) in _HIDDEN else letter for letter in text)
@@ -77,8 +80,8 @@ def plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(wanted: bool) -> Iterator[Callable[[str, float | None], None]]:
-    """A function that takes a status and the fraction done. It draws only on a terminal."""
+def progress_bar(wanted: bool) -> Iterator[ShowProgress]:
+    """It draws only on a terminal."""
     if not (wanted and sys.stderr.isatty()):
         yield lambda status, fraction: None
         return

@@ -15,7 +15,7 @@ from scipy import sparse
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
-from gramstep.data.readers.sources import Paths, deal_files
+from gramstep.data.readers.sources import Paths, partition_files
 from gramstep.data.request import Dataset
 from gramstep.data.schema import Schema
 
@@ -25,7 +25,7 @@ _SPARSE_PARTS = ("data", "indices", "indptr")
 
 def cached_dataset(folder: Path, paths: Paths, how: object, comm: Communicator, read: Callable[[], Dataset]) -> Dataset:
     """What `read` gives, mapped from `folder`. An entry serves the same files, unchanged, read the same way (`how`)."""
-    sources = deal_files(paths, comm)
+    sources = partition_files(paths, comm)
     with same_error_everywhere(comm):
         if not all(os.path.isfile(source.path) for source in sources):
             raise InputError("--cache needs files; it cannot tell whether a pipe holds the same rows as last time")

@@ -6,8 +6,9 @@ LINE_BYTES = 1 << 24  # a row of a CSV file
 COLUMNS = 100_000
 LEVELS = 1_000_000  # in one column, unless it is hashed
 INDEX_BITS = 28  # a model this wide takes 2 GiB for each copy of its coefficients
+QUOTED_CHARACTERS = 60  # of bad input in a message, so that it stays on a line or two
 
 
 def unpacked_bytes() -> float:
-    """How much a compressed file or a pipe may hold: half of the free memory, since the parsed rows need room too."""
+    """How much a compressed file or a pipe may hold: half of the free memory, since the parsed rows need some too."""
     return available_memory() / 2

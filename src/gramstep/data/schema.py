@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 MISSING = ""  # the level of an empty cell
+BOOLEANS = {"false": 0, "true": 1, "no": 0, "yes": 1}
 
 
 @dataclass(frozen=True)
 class Column:
     """A number, a category (with `levels`) or a hashed category.
 
-    fill: what stands in for a missing number; None makes one an error.
+    fill: what replaces a missing number; None makes one an error.
     reference: whether the first level goes without a coefficient.
     """
 

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data import limits
-from gramstep.data.labels import TRUTHS
-from gramstep.data.schema import MISSING
+from gramstep.data.schema import BOOLEANS, MISSING
+
+_LISTED_NAMES = 12  # about a line of a message
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Table:
             raise no_such_column(self.name, name, self.header)
         return self.cells[name]
 
-    def error(self, row: int, name: str, complaint: str) -> InputError:
-        return InputError(f"{self.place(int(row))}, column {name!r}: {complaint}")
+    def error(self, row: int, name: str, reason: str) -> InputError:
+        return InputError(f"{self.place(int(row))}, column {name!r}: {reason}")
 
     def holds_numbers(self, name: str) -> bool:
         kind = self.column(name).type
@@ -52,7 +53,7 @@ class Table:
         numbers = np.full(len(levels), np.nan)
         for code, level in enumerate(levels):
             try:
-                numbers[code] = float(TRUTHS.get(level.lower(), level or "nan"))
+                numbers[code] = float(BOOLEANS.get(level.lower(), level or "nan"))
             except ValueError:
                 raise self.error(int(np.argmax(codes == code)), name, f"{level!r} is not a number") from None
         return numbers[codes]
@@ -70,12 +71,12 @@ class Table:
         return np.where(np.isnan(numbers), fill, numbers)
 
     def levels(self, name: str) -> tuple[list[str], Array]:
-        """The spellings that occur in the column, and for each row the position of its own. A spelling may repeat."""
+        """The levels that occur in the column, as text, and each row's position among them. A level may repeat."""
         try:
             column = self.column(name)
             column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
             coded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
-            levels = [*_spell(coded.dictionary), MISSING]
+            levels = [*_canonical(coded.dictionary), MISSING]
         except pa.ArrowException as error:
             raise InputError(f"{self.name}, column {name!r}: cannot use its values ({error}); drop it") from None
         codes = coded.indices.cast(pa.int32()).fill_null(len(levels) - 1).to_numpy()
@@ -89,8 +90,8 @@ class Table:
         return replace(self, cells=self.cells.filter(keep), place=lambda row: place(int(rows[row])))
 
 
-def _spell(values: pa.Array) -> list[str]:
-    """One spelling for a level, whether it came as 7, 7.0 or " 7", so that formats can be mixed."""
+def _canonical(values: pa.Array) -> list[str]:
+    """One text for a level, whether it came as 7, 7.0 or " 7", so that formats can be mixed."""
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
         return [MISSING if np.isnan(n) else np.format_float_positional(n + 0, trim="-") for n in numbers]
@@ -112,6 +113,6 @@ def no_such_column(source: str, name: str, names: Collection[str]) -> InputError
     return InputError(f"{source} has no column {name!r}.{hint}")
 
 
-def listing(names: Collection[str], most: int = 12) -> str:
+def listing(names: Collection[str], most: int = _LISTED_NAMES) -> str:
     shown = ", ".join(repr(name) for name in list(names)[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -12,7 +12,7 @@ from gramstep.core.errors import InputError, MissingExtraError
 from gramstep.core.precision import format_of
 from gramstep.objective.families import Family
 
-MOST_COLUMNS = 2**31 - 2
+MOST_COLUMNS = 2**31 - 2  # indices are 32-bit, and the intercept takes one
 _NOT_FINITE = "is not a finite number; drop the row or fill it in"
 _DLPACK_GPU = (2, 13)  # device memory, and managed memory
 _SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
@@ -90,7 +90,7 @@ def first_non_finite(X: Any) -> tuple[int, int, float] | None:
 def refuse_non_finite(X: Any) -> None:
     if found := first_non_finite(X):
         row, column, value = found
-        raise InputError(f"X, row {row}, column {column}: {spelled(value)} {_NOT_FINITE}")
+        raise InputError(f"X, row {row}, column {column}: {_formatted(value)} {_NOT_FINITE}")
 
 
 def as_targets(y: Array, family: Family) -> Array:
@@ -123,13 +123,13 @@ def as_numbers(values: Any, name: str) -> Array:
     return numbers
 
 
-def refuse(bad: Array, values: Array, name: str, complaint: str) -> None:
+def refuse(bad: Array, values: Array, name: str, reason: str) -> None:
     if bad.any():
         place = tuple(np.argwhere(np.atleast_1d(bad))[0])
-        raise InputError(f"{name}, row {place[0]}: {spelled(np.atleast_1d(values)[place])} {complaint}")
+        raise InputError(f"{name}, row {place[0]}: {_formatted(np.atleast_1d(values)[place])} {reason}")
 
 
-def spelled(value: float) -> str:
+def _formatted(value: float) -> str:
     return "NaN" if np.isnan(value) else f"{value:g}".replace("inf", "infinity")
 
 

@@ -1,4 +1,4 @@
-"""Class labels as codes, the same on every rank, and the weights of the classes."""
+"""Class labels: agreed over the ranks, turned into codes, matched to a model's classes, and weighted."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,9 @@ from gramstep.core.collective import summed
 from gramstep.core.errors import InputError, check_number
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import refuse
+from gramstep.data.schema import BOOLEANS
+
+_SHOWN_CHARACTERS = 200  # of a model's classes in a message, since there may be thousands
 
 
 def own_classes(y: Array) -> Array:
@@ -65,11 +68,52 @@ def class_weights(setting: Any, classes: Array, codes: Array, weight: Array | No
                 raise InputError(f"class_weight names {label!r}, which is not among the classes {labels}")
         factors = np.array([setting.get(label, 1.0) for label in labels], np.float64)
     elif isinstance(setting, str) and setting == "balanced":
-        factors = np.divide(
-            totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0
-        )
+        mean_total = totals.sum() / np.count_nonzero(totals)
+        factors = np.divide(mean_total, totals, out=np.zeros_like(totals), where=totals > 0)
     else:
         raise InputError(f'class_weight={setting!r} must be None, "balanced" or a dict from class to weight')
     if np.count_nonzero(totals if factors is None else totals * factors) < 2:
         raise InputError("the weights leave only one class; a classifier needs at least 2 classes with weight")
     return factors
+
+
+def agree_on_labels(y: Array, comm: Communicator) -> Array:
+    """One type on all ranks: whole numbers as integers, and TRUE, True and true as one class."""
+    is_text = y.dtype.kind == "U"
+    is_whole = not is_text and bool(np.all((y == np.rint(y)) & (np.abs(y) < 2**53)))
+    words = np.unique(y).tolist() if is_text else []
+    views = list(filter(None, comm.allgather((is_text, is_whole, words) if len(y) else None)))
+    if len({is_text for is_text, _, _ in views}) > 1:
+        raise InputError("the labels are numbers in one part of the data and text in another; give them one type")
+    words = sorted({word for _, _, theirs in views for word in theirs})
+    if not words:
+        return y.astype(np.int64) if all(is_whole for _, is_whole, _ in views) else y.astype(np.float64)
+    canonical = words
+    if all(word.lower() in BOOLEANS for word in words):
+        chosen = {BOOLEANS[word.lower()]: word for word in words}
+        if chosen.get(0, "") > chosen.get(1, "~"):  # the greater label is the positive class
+            chosen = {truth: word.lower() for truth, word in chosen.items()}
+        canonical = [chosen[BOOLEANS[word.lower()]] for word in words]
+    return np.array(canonical)[np.searchsorted(words, y.astype(str))]
+
+
+def class_positions(y: Array, classes: Array) -> Array:
+    """For each label, its position among a model's classes, whether it is written 1, 1.0 or true."""
+    labels, codes = np.unique(y, return_inverse=True)
+    exact = {label: at for at, label in enumerate(classes.tolist())}
+    loose = {_normalised(label): at for label, at in exact.items()}
+    positions = []
+    for label in labels.tolist():
+        position = exact.get(label, loose.get(_normalised(label)))
+        if position is None:
+            known = str(list(exact))[:_SHOWN_CHARACTERS]
+            raise InputError(f"the label {label!r} is not one of the model's classes, {known}")
+        positions.append(position)
+    return np.array(positions, np.intp)[codes]
+
+
+def _normalised(label: str | float) -> str | float:
+    try:
+        return float(BOOLEANS.get(str(label).lower(), label))
+    except ValueError:
+        return label

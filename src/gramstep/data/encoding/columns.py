@@ -15,24 +15,21 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
+from gramstep.data.request import Request
 from gramstep.data.schema import MISSING, Column, Schema
 from gramstep.data.table import Table, listing
 
 _FILL_IT = "fill it in, or let `gramstep train --impute` use the column's mean"
-_BLOCK_ENTRIES = 1 << 16
+# A block of rows stays in cache while its columns are written one by one, and is long enough to hide NumPy's overhead.
+_BLOCK_ROWS, _BLOCK_ENTRIES = 1024, 1 << 16
+_LISTED_LEVELS = 5  # in a warning, which comes once for each column
 
 
 def learn_encoding(
-    tables: Sequence[Table],
-    names: Sequence[str],
-    comm: Communicator,
-    *,
-    reference_levels: bool,
-    categorical: Collection[str] = (),
-    hash_bits: int | None = None,
-    impute: bool = False,
+    tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator, reference_levels: bool
 ) -> Schema:
     """The encoding of the named columns, the same on every rank whatever each has seen."""
+    categorical, hash_bits, impute = set(request.categorical), request.hash_bits, request.impute
     with same_error_everywhere(comm):
         filled = [table for table in tables if len(table)]
         mine = {name: {_is_category(table, name, categorical) for table in filled} for name in names}
@@ -92,7 +89,7 @@ def _within_limit(name: str, levels: set[str]) -> set[str]:
 
 def _natural_order(level: str) -> tuple[bool, str, str]:
     """B2 before B10, and the missing level last, so that it is not the reference."""
-    return level == MISSING, re.sub(r"\d+", lambda digits: digits[0].zfill(20), level), level
+    return level == MISSING, re.sub(r"\d+", lambda digits: digits[0].zfill(20), level), level  # 64 bits have 20 digits
 
 
 def encode(tables: Sequence[Table], schema: Schema) -> Array | csr_array:
@@ -109,8 +106,7 @@ def encode(tables: Sequence[Table], schema: Schema) -> Array | csr_array:
     unseen: dict[str, Counter[str]] = defaultdict(Counter)
     for table, start in zip(tables, starts, strict=False):
         entries = [_entries(table, column, schema.buckets, unseen[column.name]) for column in schema.columns]
-        # A block of rows stays in cache while its columns are written one by one.
-        block = max(1024, _BLOCK_ENTRIES // max(shape[1], 1))
+        block = max(_BLOCK_ROWS, _BLOCK_ENTRIES // max(shape[1], 1))
         for low in range(0, len(table), block):
             rows, into = slice(low, low + block), slice(start + low, start + min(low + block, len(table)))
             for at, (column, cells) in enumerate(zip(schema.columns, entries, strict=True)):
@@ -139,9 +135,9 @@ def _entries(table: Table, column: Column, buckets: int, unseen: Counter[str]) -
         keys = (f"{column.name}={level}" for level in levels)
         return np.array([murmurhash3_32(key, positive=True) % buckets for key in keys], np.int32)[codes]
     known = {level: position - column.reference for position, level in enumerate(column.levels)}
-    if strangers := [code for code, level in enumerate(levels) if level not in known]:
+    if unknown := [code for code, level in enumerate(levels) if level not in known]:
         counts = np.bincount(codes)
-        for code in strangers:
+        for code in unknown:
             unseen[levels[code]] += int(counts[code])
     return np.array([known.get(level, -1) for level in levels], np.int32)[codes]
 
@@ -151,6 +147,6 @@ def _warn_of_unseen(unseen: dict[str, Counter[str]]) -> None:
         if counts:
             warnings.warn(
                 f"column {name!r}: {len(counts):,} unseen level(s) in {counts.total():,} row(s) have no effect "
-                f"on the prediction: {listing(counts, most=5)}",
+                f"on the prediction: {listing(counts, _LISTED_LEVELS)}",
                 stacklevel=2,
             )

@@ -9,6 +9,7 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
+from gramstep.data.request import Request
 from gramstep.data.schema import Schema
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def learn_columns(X: Any, comm: Communicator, *, reference_levels: bool) -> tupl
 
     from gramstep.data.encoding.columns import encode, learn_encoding
 
-    schema = learn_encoding([table], headers[0], comm, reference_levels=reference_levels)
+    schema = learn_encoding([table], headers[0], Request(), comm, reference_levels)
     with same_error_everywhere(comm):
         return encode([table], schema), schema
 

@@ -1,1 +1,1 @@
-"""From bytes to a table or to sparse rows. One file a format."""
+"""From bytes to a table or to sparse rows. `formats` says which reader takes which file."""

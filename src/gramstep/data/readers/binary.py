@@ -2,11 +2,6 @@
 
 import io
 import os
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,28 +9,20 @@ import pyarrow as pa
 from scipy import sparse
 
 from gramstep.core.arrays import Array, starts_of
+from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
+from gramstep.core.protocols import Communicator
 from gramstep.data.readers.sources import Source
-from gramstep.data.request import Request
+from gramstep.data.request import Dataset, Request
+from gramstep.data.schema import Schema
 from gramstep.data.table import Table, check_header
-
-_DAMAGE = (
-    pa.ArrowException,
-    OSError,
-    ValueError,
-    KeyError,
-    EOFError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def read_parquet(source: Source, request: Request) -> Table:
     """Only the wanted columns, and only the row groups that this rank's rows lie in."""
     from pyarrow import parquet
 
-    with _refusing_damage(source):
+    with source.refusing_damage(pa.ArrowException):
         stored = pa.py_buffer(source.content)
         schema = parquet.read_schema(pa.BufferReader(stored))
         check_header(source.name, schema.names)
@@ -52,8 +39,7 @@ def read_parquet(source: Source, request: Request) -> Table:
 
 def read_npy(source: Source, request: Request) -> Table:
     """A two-dimensional array is a table with no header. A structured array names its columns."""
-    with _refusing_damage(source):
-        array = _load_npy(source)
+    array = _load_npy(source)
     if array.dtype.names and array.ndim == 1:
         columns = {name: array[name] for name in array.dtype.names}
     elif array.ndim == 2 and not array.dtype.names:
@@ -65,11 +51,9 @@ def read_npy(source: Source, request: Request) -> Table:
 
 def features_in_place(source: Source, request: Request) -> tuple[Array, list[str]] | None:
     """This rank's rows of an .npy file of floats, still mapped, if the features are a run of its columns."""
-    changes_rows = request.categorical or request.impute or request.exposure or request.hash_bits
-    if source.format != "npy" or request.model or changes_rows:
+    if request.model or request.categorical or request.impute or request.exposure or request.hash_bits:
         return None
-    with _refusing_damage(source):
-        array = _load_npy(source)
+    array = _load_npy(source)
     if not (isinstance(array, np.memmap) and array.ndim == 2 and array.dtype in (np.float32, np.float64)):
         return None
     names = request.names_by_position(source.name, array.shape[1])
@@ -83,21 +67,32 @@ def features_in_place(source: Source, request: Request) -> tuple[Array, list[str
 
 def read_npz(source: Source, request: Request) -> Table:
     """Each array is a column. The columns of a two-dimensional X go by position."""
-    arrays = _load_npz(source)
+    with source.refusing_damage(), np.load(io.BytesIO(source.content), allow_pickle=False) as archive:
+        arrays = dict(archive)
     if "X" in arrays and arrays["X"].ndim == 2:
         X = arrays.pop("X")
         arrays = dict(zip(request.names_by_position(source.name, X.shape[1]), X.T, strict=True)) | arrays
     return _table_of_arrays(source, arrays, request)
 
 
-def is_sparse_npz(source: Source) -> bool:
-    with _refusing_damage(source), zipfile.ZipFile(io.BytesIO(source.content)) as archive:
-        return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
+def read_sparse_npz(sources: list[Source], request: Request, comm: Communicator, width: int | None) -> Dataset:
+    if request.hash_bits:
+        raise InputError("a sparse matrix cannot be hashed; give LIBSVM text or a table")
+    with same_error_everywhere(comm):
+        parts = [_load_sparse(source) for source in sources]
+        if request.labelled and any(y is None for _, y in parts):
+            raise InputError("a sparse .npz file needs the targets too, as an array called y")
+    widths = {width, *(theirs for some in comm.allgather([X.shape[1] for X, _ in parts]) for theirs in some)} - {None}
+    if len(widths) > 1:
+        raise InputError(f"the files and the model must have one width, but have {' and '.join(map(str, widths))}")
+    X = sparse.vstack([sparse.csr_array((0, widths.pop())), *(X for X, _ in parts)], format="csr")
+    y = np.concatenate([np.empty(0), *(y for _, y in parts if y is not None)])
+    return Dataset(X, y, request.model or Schema())
 
 
-def read_sparse_npz(source: Source) -> tuple[sparse.csr_array, Array | None]:
+def _load_sparse(source: Source) -> tuple[sparse.csr_array, Array | None]:
     """A matrix as `scipy.sparse.save_npz` writes it, and the array y if one was stored beside it."""
-    with _refusing_damage(source):
+    with source.refusing_damage():
         stored = sparse.load_npz(io.BytesIO(source.content))
         if hasattr(stored, "check_format"):
             stored.check_format(full_check=True)
@@ -108,14 +103,10 @@ def read_sparse_npz(source: Source) -> tuple[sparse.csr_array, Array | None]:
 
 
 def _load_npy(source: Source) -> Array:
-    if os.path.isfile(source.path) and os.path.getsize(source.path) == len(source.content):
-        return np.load(source.path, mmap_mode="r", allow_pickle=False)
-    return np.load(io.BytesIO(source.content), allow_pickle=False)
-
-
-def _load_npz(source: Source) -> dict[str, Array]:
-    with _refusing_damage(source), np.load(io.BytesIO(source.content), allow_pickle=False) as archive:
-        return dict(archive)
+    with source.refusing_damage():
+        if os.path.isfile(source.path) and os.path.getsize(source.path) == len(source.content):
+            return np.load(source.path, mmap_mode="r", allow_pickle=False)
+        return np.load(io.BytesIO(source.content), allow_pickle=False)
 
 
 def _table_of_arrays(source: Source, columns: dict[str, Array], request: Request) -> Table:
@@ -124,7 +115,7 @@ def _table_of_arrays(source: Source, columns: dict[str, Array], request: Request
     if len(shapes) != 1 or len(min(shapes)) != 1:
         raise InputError(f"{source.name} must hold X and y, or one array for each column, all with the same rows")
     low, high = source.share(shapes.pop()[0])
-    with _refusing_damage(source):
+    with source.refusing_damage(pa.ArrowException):
         wanted = filter(request.resolved(list(columns)).wants, columns) if request.model is None else columns
         native = {name: columns[name][low:high].astype(columns[name].dtype.newbyteorder("=")) for name in wanted}
         return _table(source, pa.table(native), low, list(columns))
@@ -133,13 +124,3 @@ def _table_of_arrays(source: Source, columns: dict[str, Array], request: Request
 def _table(source: Source, cells: Any, first_row: int, header: list[str]) -> Table:
     source.release()
     return Table(source.name, cells, lambda row: f"{source.name}, row {first_row + row + 1}", tuple(header))
-
-
-@contextmanager
-def _refusing_damage(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"cannot read {source.name}: {error}; is the file damaged or cut short?") from None

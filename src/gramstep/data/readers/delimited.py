@@ -1,6 +1,6 @@
 """CSV and its kin, through Arrow's parser.
 
-A tidy file is parsed straight into numbers and levels. Anything else is parsed again as text, then tidied.
+A clean file is parsed straight into numbers and levels. Anything else is parsed again as text, then converted.
 """
 
 import re
@@ -15,15 +15,9 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramstep.core.errors import InputError
-from gramstep.data.limits import LINE_BYTES
+from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
+from gramstep.data.readers import number_formats
 from gramstep.data.readers.layout import find_layout, records
-from gramstep.data.readers.number_formats import (
-    NO_NUMBER,
-    are_numbers,
-    first_ambiguous,
-    proven_decimal_mark,
-    to_numbers,
-)
 from gramstep.data.readers.sources import Source, next_line
 from gramstep.data.request import Request
 from gramstep.data.table import Table
@@ -32,7 +26,10 @@ _LEVELS = pa.dictionary(pa.int32(), pa.string())
 _QUOTED_CELL = rb'(?<![^%b\r\n])"(?:[^"]+|"")*+("?)'
 _TOTALS = re.compile(rb'[\s",;|]*((grand )?totals?|sum)[ :"]*[\t,;|]', re.IGNORECASE)
 _INNER_BLANK_LINE = re.compile(rb"\n\r?\n\S")
-_MANY_LEVELS = 20
+_MANY_LEVELS = 20  # so few distinct cells can be categories even if most are numbers
+_SAMPLE_LEVELS = 1000  # the last ones seen, since each costs a regular expression in Python
+_BLOCK_BYTES, _BLOCK_CELL_BYTES = 1 << 20, 1024  # Arrow's default block, or more, since it must hold whole rows
+_TAIL_BYTES = 1 << 16  # ample to hold a last row of totals
 
 
 def read_delimited(source: Source, request: Request) -> Table:
@@ -55,13 +52,13 @@ class _Reader:
         self.guessed = {name for name in wanted if self.is_numeric[name] is None}
         self.is_numeric |= {name: self._guess(name, sample[name]) for name in self.guessed}
         numbers = [cell for name in wanted if self.is_numeric[name] for cell in sample[name]]
-        self.mark = request.decimal or proven_decimal_mark(pa.chunked_array([numbers], pa.string()))
+        self.mark = request.decimal or number_formats.proven_decimal_mark(pa.chunked_array([numbers], pa.string()))
 
     def read(self) -> Table:
         text, encoding = self._text()
-        cells = self._read_tidy(text, encoding)
+        cells = self._read_typed(text, encoding)
         if cells is None:
-            cells = self._read_untidy(text, encoding)
+            cells = self._read_as_text(text, encoding)
         self._check_quotes(cells)
         self._warn_of_doubtful_rows()
         self.source.release()
@@ -81,7 +78,7 @@ class _Reader:
         return True if name in self.request.features or (name in self.request.roles and not is_label) else None
 
     def _guess(self, name: str, cells: Iterable[str]) -> bool | None:
-        return are_numbers(cells, truths_count=name != (self.request.target or self.names[0]))
+        return number_formats.are_numbers(cells, allow_booleans=name != (self.request.target or self.names[0]))
 
     def _quoted_cells(self, start: int, stop: int) -> Iterable[re.Match[bytes]]:
         pattern = re.compile(_QUOTED_CELL % re.escape(self.layout.delimiter.encode()))
@@ -121,18 +118,18 @@ class _Reader:
                 check_utf8=False,
                 column_types=types,
                 include_columns=list(types),
-                null_values=NO_NUMBER,
+                null_values=number_formats.NO_NUMBER,
                 decimal_point=self.mark or ".",
             ),
         )
 
-    def _read_tidy(self, text: pa.Buffer, encoding: str) -> pa.Table | None:
-        """None where the file needs a closer look."""
+    def _read_typed(self, text: pa.Buffer, encoding: str) -> pa.Table | None:
+        """None where the file must be parsed as text."""
         if not self.is_numeric or None in self.is_numeric.values() or (not self.mark and self.layout.delimiter == ";"):
             return None
         types = {name: pa.float64() if is_numeric else _LEVELS for name, is_numeric in self.is_numeric.items()}
         try:
-            cells = self._parse(text, encoding, types, block_size=max(1 << 20, 1024 * len(self.names)))
+            cells = self._parse(text, encoding, types, max(_BLOCK_BYTES, _BLOCK_CELL_BYTES * len(self.names)))
         except pa.ArrowInvalid:
             return None
         levels = {name: _distinct(cells[name]) for name in types if not self.is_numeric[name]}
@@ -143,9 +140,9 @@ class _Reader:
 
     def _turns_numeric(self, name: str, levels: list[str]) -> bool:
         """Whether a column whose first rows were text is, further down, nearly all numbers."""
-        return name in self.guessed and len(levels) > _MANY_LEVELS and bool(self._guess(name, levels[-1000:]))
+        return name in self.guessed and len(levels) > _MANY_LEVELS and bool(self._guess(name, levels[-_SAMPLE_LEVELS:]))
 
-    def _read_untidy(self, text: pa.Buffer, encoding: str) -> pa.Table:
+    def _read_as_text(self, text: pa.Buffer, encoding: str) -> pa.Table:
         types = dict.fromkeys(self.names, pa.string())
         try:
             parsed = self._parse(text, encoding, types, LINE_BYTES)
@@ -186,10 +183,10 @@ class _Reader:
 
     def _decimal_mark(self, columns: dict[str, pa.ChunkedArray]) -> str:
         cells = pa.chunked_array([chunk for column in columns.values() for chunk in column.chunks], pa.string())
-        if mark := proven_decimal_mark(cells):
+        if mark := number_formats.proven_decimal_mark(cells):
             return mark
         for name, column in columns.items():
-            if (row := first_ambiguous(column, ".," if self.layout.delimiter == ";" else ",")) >= 0:
+            if (row := number_formats.first_ambiguous(column, ".," if self.layout.delimiter == ";" else ",")) >= 0:
                 raise InputError(
                     f"{self.place(row)}, column {name!r}: the mark in {column[row].as_py()!r} could set off decimals "
                     "or thousands; name the decimal mark with --decimal ',' or --decimal '.'"
@@ -197,24 +194,24 @@ class _Reader:
         return "."
 
     def _numbers(self, name: str, cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
-        numbers, stray = to_numbers(cells, mark)
-        if stray >= 0:
+        numbers, bad = number_formats.to_numbers(cells, mark)
+        if bad >= 0:
             may_be_text = name in self.guessed and self.request.model is None
             advice = f", or read the column as categories with --categorical {name!r}" if may_be_text else ""
-            cell = cells[stray].as_py()[:60]
-            raise InputError(f"{self.place(stray)}, column {name!r}: {cell!r} is not a number; correct it{advice}")
+            cell = cells[bad].as_py()[:QUOTED_CHARACTERS]
+            raise InputError(f"{self.place(bad)}, column {name!r}: {cell!r} is not a number; correct it{advice}")
         return numbers
 
     def _warn_of_doubtful_rows(self) -> None:
         name, content = self.source.name, self.source.content
-        last_line = content[-(1 << 16) :].rstrip(b"\r\n\t ,;").splitlines()[-1:]
+        last_line = content[-_TAIL_BYTES:].rstrip(b"\r\n\t ,;").splitlines()[-1:]
         if any(map(_TOTALS.match, last_line)):
             warnings.warn(f"{name} seems to end in a row of totals; if so, remove it", stacklevel=2)
         if len(self.names) == 1 and _INNER_BLANK_LINE.search(content, max(self.start - 1, 0), self.stop):
             warnings.warn(f"{name} has one column, and its blank lines were skipped, not read as missing", stacklevel=2)
 
     def _check_quotes(self, cells: pa.Table) -> None:
-        """Arrow lets a quote that is left open in the last column swallow the rows below it."""
+        """Arrow lets a quote that is left open in the last column absorb the rows below it."""
         last = self.names[-1]
         if not self.has_quotes or (last in cells.column_names and not _has_line_breaks(cells[last])):
             return

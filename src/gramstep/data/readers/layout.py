@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from gramstep.core.errors import InputError
-from gramstep.data.limits import LINE_BYTES
+from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
 from gramstep.data.readers.number_formats import NO_NUMBER, are_numbers, resembles_number
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
@@ -18,7 +18,8 @@ from gramstep.data.table import check_header
 
 _DELIMITERS = "\t;|,"  # a tie goes to the earlier: commas also turn up inside numbers
 _LINE = re.compile(rb"[^\r\n]{1,%d}(\r\n?|\n)?|\r\n?|\n" % (LINE_BYTES + 1))
-_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 14, 50  # at least both
+_SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 14, 50  # at least both, so that a title or a few odd rows are outvoted
+_LEAST_COUNTING = 4  # fewer cells that read 0, 1, 2 may well be data
 
 
 class Record(NamedTuple):
@@ -74,9 +75,10 @@ def find_layout(source: Source, request: Request) -> Layout:
     if has_header is None:
         has_header = _is_header(first.cells, [row.cells for row in rows[top + 1 :] if len(row.cells) == width], request)
         if has_header is None or (top and not has_header):
+            quoted = delimiter.join(first.cells)[:QUOTED_CHARACTERS]
             raise InputError(
-                f"{source.name}, line {line}: cannot tell whether {delimiter.join(first.cells)[:60]!r} names the "
-                "columns or is a row; say so with --header or --no-header"
+                f"{source.name}, line {line}: cannot tell whether {quoted!r} names the columns or is a row; "
+                "say so with --header or --no-header"
             )
     if top:
         warnings.warn(f"{source.name}: took the text above line {line} for a title, and skipped it", stacklevel=2)
@@ -91,24 +93,24 @@ def find_layout(source: Source, request: Request) -> Layout:
 
 def _split(source: Source) -> tuple[str, int, list[Record]]:
     """The delimiter under which most of the first rows have one width, that width, and those rows."""
-    best, refusals = None, []
+    best, errors = None, []
     head = source.content[:_SAMPLE_BYTES]
     for delimiter in (mark for mark in _DELIMITERS + " " if mark == "," or mark.encode() in head):
         try:
             rows = _first_rows(source, delimiter)
-        except InputError as refusal:
-            refusals.append(refusal)
+        except InputError as error:
+            errors.append(error)
             continue
         widths = Counter(len(row.cells) for row in rows)
         if not widths:
             continue
         width = max(widths, key=lambda width: (widths[width], width))
         # Spaces are common inside cells, so they split only a file that nothing else splits, and splits evenly.
-        merit = (width > 1 and (delimiter != " " or len(widths) == 1), delimiter != " ", widths[width])
-        if best is None or merit > best[0]:
-            best = merit, delimiter, width, rows
-    if best is None or (refusals and best[2] == 1):
-        raise refusals[0] if refusals else InputError(f"{source.name} has no rows")
+        score = (width > 1 and (delimiter != " " or len(widths) == 1), delimiter != " ", widths[width])
+        if best is None or score > best[0]:
+            best = score, delimiter, width, rows
+    if best is None or (errors and best[2] == 1):
+        raise errors[0] if errors else InputError(f"{source.name} has no rows")
     return best[1:]
 
 
@@ -135,13 +137,13 @@ def _is_header(first: list[str], rest: list[list[str]], request: Request) -> boo
     if any(cell in request.known_names and not resembles_number(cell) for cell in first):
         return True
     counting = [str(position) for position in range(len(first))]
-    if len(first) > 3 and first in (counting, ["", *counting[:-1]]):  # as pandas writes unnamed columns
+    if len(first) >= _LEAST_COUNTING and first in (counting, ["", *counting[:-1]]):  # pandas' unnamed columns
         return True
     columns = list(zip(*rest, strict=True)) or [()] * len(first)
     above_numbers = [
         cell
         for cell, column in zip(first, columns, strict=True)
-        if cell not in NO_NUMBER and are_numbers(column or [cell], truths_count=False)
+        if cell not in NO_NUMBER and are_numbers(column or [cell], allow_booleans=False)
     ]
     if not above_numbers:
         return not any(cell and cell in column for cell, column in zip(first, columns, strict=True))

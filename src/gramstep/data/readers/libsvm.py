@@ -18,13 +18,15 @@ from gramstep.core.errors import InputError, check_count
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import allocate, available_cores
-from gramstep.data.limits import INDEX_BITS
+from gramstep.data.limits import INDEX_BITS, QUOTED_CHARACTERS
 from gramstep.data.readers import libsvm_kernels as kernels
-from gramstep.data.readers.sources import Paths, Source, deal_files, next_line
+from gramstep.data.readers.sources import Paths, Source, next_line, partition_files
+from gramstep.data.request import Dataset, Request
+from gramstep.data.schema import Schema
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20  # enough to hide a call's overhead, and few enough to balance the threads
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
-_COMPLAINTS = {
+_REASONS = {
     kernels.BAD_LABEL: "is not a label; a line starts with one finite number, then index:value pairs",
     kernels.BAD_PAIR: "is not an index:value pair with a whole index of 0 or more",
     kernels.BAD_VALUE: "has a value that is not a finite number",
@@ -62,32 +64,26 @@ def read_libsvm(
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise InputError(f"dtype={np.dtype(dtype)} must be float64 or float32")
     ranks = as_communicator(comm)
-    base = None if zero_based == "auto" else bool(zero_based)
-    X, y, _ = read_sources(deal_files(paths, ranks), ranks, width=n_features, zero_based=base)
+    request = Request(model=None if zero_based == "auto" else Schema(zero_based=bool(zero_based)))
+    dataset = read_sources(partition_files(paths, ranks), request, ranks, n_features)
+    X = dataset.X
     with same_error_everywhere(ranks), np.errstate(over="ignore"):
         X.data = X.data.astype(dtype, copy=False)
         if X.dtype == np.float32 and np.isinf(X.data).any():
             raise InputError("a value is too large for float32; use dtype=np.float64")
-    return X, y
+    return X, dataset.y
 
 
-def read_sources(
-    sources: Sequence[Source],
-    comm: Communicator,
-    *,
-    width: int | None = None,
-    zero_based: bool | None = None,
-    hash_bits: int | None = None,
-    needs_labels: bool = True,
-) -> tuple[csr_array, Array, bool]:
-    """This rank's X and y, and the index base, which is decided once for all files and ranks."""
+def read_sources(sources: Sequence[Source], request: Request, comm: Communicator, width: int | None) -> Dataset:
+    """This rank's rows. The index base is the model's, or is decided once for all files and ranks."""
+    hash_bits, zero_based = request.hash_bits, request.model.zero_based if request.model else None
     if hash_bits:
         width, zero_based = 1 << hash_bits, True
     threads = available_cores(comm)
     with same_error_everywhere(comm):
         parts = []
         for source in sources:
-            parts.append(_parse(source, hash_bits or 0, needs_labels, threads))
+            parts.append(_parse(source, hash_bits or 0, request.labelled, threads))
             if zero_based is False and parts[-1].indices.min(initial=1) == 0:
                 raise InputError(f"{source.name} holds an index 0, but indices were to start at 1; renumber them")
             source.release()
@@ -96,7 +92,7 @@ def read_sources(
     rows, lowest, highest = zip(*extents, strict=True)
     if not sum(rows):
         raise InputError("the data has no rows")
-    if zero_based is None:
+    if is_inferred := zero_based is None:
         zero_based = min(lowest) == 0
     if not zero_based:
         indices -= 1
@@ -108,7 +104,9 @@ def read_sources(
         ignored = sum(comm.allgather(int(np.count_nonzero(X.indices >= width))))
         warnings.warn(f"ignored {ignored:,} entry(ies) with an index beyond the {width:,} features", stacklevel=3)
         X.resize(len(labels), width)
-    return X, labels, zero_based
+    if request.model and is_inferred and not zero_based and X.indices.max(initial=0) < X.shape[1] - 1:
+        warnings.warn("the model does not record an index base, so indices were taken to start at 1", stacklevel=2)
+    return Dataset(X, labels, request.model or Schema(hash_bits=hash_bits, zero_based=zero_based))
 
 
 def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> _Parsed:
@@ -123,28 +121,27 @@ def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> 
         runs = in_parallel(lambda a, b: [task(at) for at in range(a, b)], len(chunks), threads, stop - start)
         return [outcome for run in runs for outcome in run]
 
-    rows, entries = map(starts_of, zip(*on_chunks(lambda at: kernels.count_room(chunks[at])), strict=True))
-    room = _allocate(rows[-1], entries[-1])
+    rows, entries = map(starts_of, zip(*on_chunks(lambda at: kernels.count_sizes(chunks[at])), strict=True))
+    arrays = _allocate(rows[-1], entries[-1])
 
     def parse_chunk(at: int) -> _Parsed:
-        into = _window(room, rows[at], rows[at + 1], entries[at], entries[at + 1])
+        into = _window(arrays, rows[at], rows[at + 1], entries[at], entries[at + 1])
         status, position, row_count, entry_count = kernels.parse_rows(chunks[at], hash_bits, needs_labels, *into)
         if status != kernels.OK:
-            raise _bad_token(source, edges[at] + position, _COMPLAINTS[status])
+            raise _bad_token(source, edges[at] + position, _REASONS[status])
         filled = _window(into, 0, row_count, 0, entry_count)
-        _settle(filled.labels, source, edges[at])
-        _settle(filled.values, source, edges[at])
+        _convert_deferred(filled.labels, source, edges[at])
+        _convert_deferred(filled.values, source, edges[at])
         return filled
 
     parts = on_chunks(parse_chunk)
     is_full = sum(len(part.labels) + len(part.values) for part in parts) == rows[-1] + entries[-1]
-    return room if is_full else _joined(parts)
+    return arrays if is_full else _joined(parts)
 
 
 def _allocate(rows: int, entries: int) -> _Parsed:
-    return _Parsed(
-        np.empty(rows), np.empty(rows, np.int64), allocate((entries,), np.int32), allocate((entries,), np.float64)
-    )
+    indices, values = allocate((entries,), np.int32), allocate((entries,), np.float64)
+    return _Parsed(np.empty(rows), np.empty(rows, np.int64), indices, values)
 
 
 def _window(parsed: _Parsed, first_row: int, last_row: int, first_entry: int, last_entry: int) -> _Parsed:
@@ -161,7 +158,7 @@ def _joined(parts: list[_Parsed]) -> _Parsed:
     return whole
 
 
-def _settle(numbers: Array, source: Source, chunk_start: int) -> None:
+def _convert_deferred(numbers: Array, source: Source, chunk_start: int) -> None:
     """Convert the numbers that the kernel left to Python."""
     left = np.flatnonzero(np.isnan(numbers))
     for at, bits in zip(left.tolist(), numbers[left].view(np.uint64).tolist(), strict=True):
@@ -176,8 +173,8 @@ def _token(source: Source, position: int) -> bytes:
     return bytes(token[0]) if token else b""
 
 
-def _bad_token(source: Source, position: int, complaint: str) -> InputError:
-    token = _token(source, position)[:60].decode(errors="replace")
+def _bad_token(source: Source, position: int, reason: str) -> InputError:
+    token = _token(source, position)[:QUOTED_CHARACTERS].decode(errors="replace")
     if re.fullmatch(r"\d+:", token):
-        complaint = "has no value; is the file cut short?"
-    return InputError(f'{source.name}, line {source.line_at(position)}: "{repr(token)[1:-1]}" {complaint}')
+        reason = "has no value; is the file cut short?"
+    return InputError(f'{source.name}, line {source.line_at(position)}: "{repr(token)[1:-1]}" {reason}')

@@ -1,7 +1,7 @@
 """The LIBSVM parser's inner loops. They share a file because the disk cache misses edits to a callee in another.
 
 Decimals are rounded correctly. Short ones take one exact multiplication or division (Clinger, 1990). Long ones take
-a 64-bit product with a power of ten (after Lemire, 2021). The few that this cannot settle are left to Python, as
+a 64-bit product with a power of ten (after Lemire, 2021). The few that this cannot decide are left to Python, as
 NaNs that carry the number's position in the text.
 """
 
@@ -21,12 +21,11 @@ QUIET_NAN = 0x7FF8 << 48
 U = np.uint64
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _MINUS, _DOT, _ZERO, _COLON, _E, _Q, _I, _D = b"\t\n\r #+-.0:eqid"
 _EXACT_TENS = np.array([float(10**power) for power in range(23)])
-# 10^p is just above _MANTISSAS[p + _REACH] * 2^_EXPONENTS[p + _REACH]. Within this reach, no result is subnormal.
-_REACH = 280
-_EXPONENTS = np.array([math.floor(power * math.log2(10)) - 63 for power in range(-_REACH, _REACH + 1)])
-_MANTISSAS = np.array(
-    [int(Fraction(10) ** (at - _REACH) / Fraction(2) ** int(twos)) for at, twos in enumerate(_EXPONENTS)], U
-)
+_MOST_POWER = 280  # of ten, either way; within it no result is subnormal
+_POWERS = range(-_MOST_POWER, _MOST_POWER + 1)
+# 10^p is just above mantissa * 2^exponent.
+_EXPONENTS = np.array([math.floor(power * math.log2(10)) - 63 for power in _POWERS])
+_MANTISSAS = np.array([Fraction(10) ** p // Fraction(2) ** int(e) for p, e in zip(_POWERS, _EXPONENTS, strict=True)], U)
 
 
 @inlined
@@ -74,16 +73,16 @@ def _high_product(a: np.uint64, b: np.uint64) -> np.uint64:
 @routine
 def _long_decimal(digits: np.uint64, power: int) -> float:
     """digits * 10^power, or NaN where what was cut from either factor could change the rounding."""
-    if abs(power) > _REACH:
+    if abs(power) > _MOST_POWER:
         return np.nan
     zeros = U(leading_zeros(digits))
-    product = _high_product(digits << zeros, _MANTISSAS[power + _REACH])
+    product = _high_product(digits << zeros, _MANTISSAS[power + _MOST_POWER])
     spare = U(10) + (product >> U(63))
     rest, half = product & ((U(1) << spare) - U(1)), U(1) << (spare - U(1))
-    doubt = U(20) if digits >= U(10**18) else U(2)
-    if half - doubt <= rest <= half:
+    uncertainty = U(20) if digits >= U(10**18) else U(2)
+    if half - uncertainty <= rest <= half:
         return np.nan
-    twos = _EXPONENTS[power + _REACH] + 64 + np.int64(spare) - np.int64(zeros)
+    twos = _EXPONENTS[power + _MOST_POWER] + 64 + np.int64(spare) - np.int64(zeros)
     return math.ldexp(float((product >> spare) + U(rest > half)), twos)
 
 
@@ -141,7 +140,7 @@ def _index(text: Array, at: int) -> tuple[np.uint64, int, bool]:
 
 
 @inlined
-def _scramble(index: np.uint64) -> np.uint64:
+def _splitmix64(index: np.uint64) -> np.uint64:
     """The output function of SplitMix64. Stored models depend on it, so it must never change."""
     index = (index ^ (index >> U(30))) * U(0xBF58476D1CE4E5B9)
     index = (index ^ (index >> U(27))) * U(0x94D049BB133111EB)
@@ -154,7 +153,7 @@ def _is_query(text: Array, at: int) -> bool:
 
 
 @kernel
-def count_room(text: Array) -> tuple[int, int]:
+def count_sizes(text: Array) -> tuple[int, int]:
     """Upper bounds on the rows and the entries, exact unless there are comments, queries or blank lines."""
     rows, entries = 0, 0
     for at in range(len(text) - 1):
@@ -167,7 +166,7 @@ def count_room(text: Array) -> tuple[int, int]:
 def parse_rows(
     text: Array, hash_bits: int, needs_labels: bool, labels: Array, lengths: Array, indices: Array, values: Array
 ) -> tuple[int, int, int, int]:
-    """Fill arrays sized by `count_room`. Returns a status, the position of a bad token, the rows and the entries."""
+    """Fill arrays sized by `count_sizes`. Returns a status, the position of a bad token, the rows and the entries."""
     at, rows, entries = 0, 0, 0
     while at < len(text):
         at = _skip_blanks(text, at)
@@ -185,7 +184,7 @@ def parse_rows(
                 if end == colon + 1:
                     return BAD_VALUE, at, rows, entries
                 if hash_bits:
-                    index = _scramble(index) >> U(64 - hash_bits)
+                    index = _splitmix64(index) >> U(64 - hash_bits)
                 if overflowed or index > U(1 << INDEX_BITS):
                     return HUGE_INDEX, at, rows, entries
                 if not is_query:

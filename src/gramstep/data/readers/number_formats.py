@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramstep.data.labels import TRUTHS
+from gramstep.data.schema import BOOLEANS
 
 # These mean "missing" only among numbers. In a column of text, NA is Namibia.
 NO_NUMBER = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "?", "-")
@@ -28,12 +28,12 @@ def resembles_number(cell: str) -> bool:
     return _RESEMBLES_NUMBER.fullmatch(cell) is not None
 
 
-def are_numbers(cells: Iterable[str], *, truths_count: bool) -> bool | None:
-    """Whether a column is meant as numbers, a few stray cells apart. None if no cell tells."""
+def are_numbers(cells: Iterable[str], *, allow_booleans: bool) -> bool | None:
+    """Whether a column is meant as numbers, a few bad cells apart. None if no cell tells."""
     counts = Counter(cell for cell in cells if cell not in NO_NUMBER)
     if not counts:
         return None
-    if truths_count and all(cell.lower() in ("true", "false") for cell in counts):
+    if allow_booleans and all(cell.lower() in ("true", "false") for cell in counts):
         return True
     numbers = [count for cell, count in counts.items() if resembles_number(cell)]
     return 2 * sum(numbers) > counts.total() or 2 * len(numbers) > len(counts)
@@ -60,7 +60,7 @@ def to_numbers(cells: pa.ChunkedArray, mark: str) -> tuple[pa.ChunkedArray, int]
     """The trimmed cells as float64, and the first that is neither a number nor missing; -1 if there is none."""
     separator = f"[{',' if mark == '.' else '.'}{_GAPS}]"
     cells = pc.replace_substring(cells, _MINUS_SIGN, "-")
-    for word, value in TRUTHS.items():
+    for word, value in BOOLEANS.items():
         cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), str(value), cells)
     whole = rf"(\d+|[1-9]\d{{0,2}}({separator}\d{{3}})+)"
     is_number = pc.match_substring_regex(cells, rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+){_EXPONENT}$")

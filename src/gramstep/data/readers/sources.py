@@ -1,4 +1,4 @@
-"""Files as bytes: found, unpacked, told apart by their content, and dealt to the ranks."""
+"""Files as bytes: found, partitioned over the ranks, and decompressed."""
 
 import bz2
 import codecs
@@ -9,13 +9,14 @@ import mmap
 import os
 import re
 import sys
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,24 +28,21 @@ from gramstep.data import limits
 Bytes: TypeAlias = bytes | bytearray | mmap.mmap
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-LINE_END = re.compile(rb"\r\n?|\n|\Z")
-_PACKINGS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
-_BINARY_FORMATS = {b"PAR1": "parquet", b"\x93NUMPY": "npy", b"PK\x03\x04": "npz"}
+_LINE_END = re.compile(rb"\r\n?|\n|\Z")
+_OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
 _WIDE_ENCODINGS = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
     rb"\xff\xfe|\xfe\xff": "utf-16",
     rb"([\t-~]\0){2}": "utf-16-le",
     rb"(\0[\t-~]){2}": "utf-16-be",
 }
-# Loose, so that a bad row gets the parser's message; but a table of labels and times, "1<tab>10:30<tab>x", must fail.
-_LIBSVM_ROW = re.compile(rb"([^\s,;:]+[ \t]+|[\d,]+ +)?(qid|\d+):[^\s;:,]*(\s*$|\s*#|\s+\w+:| )")
-_LABEL_OR_COMMENT = re.compile(rb"([-+]?[\d.]+\s*)?(#|$)")
-_FILLED_LINE = re.compile(rb"\S[^\r\n]*")
+_DAMAGE = OSError, EOFError, ValueError, KeyError, tokenize.TokenError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
+_READ_BYTES = 1 << 22  # of a stream at a time, so that one that is too large is refused before memory runs out
 
 
 @dataclass
 class Source:
-    """A file, and the stretch of it that is this rank's, from `start` to `stop` as fractions of the whole."""
+    """A file, and the part of it that is this rank's, from `start` to `stop` as fractions of the whole."""
 
     path: str
     start: Fraction = Fraction(0)
@@ -60,9 +58,17 @@ class Source:
     @cached_property
     def content(self) -> Bytes:
         """The unpacked bytes, with UTF-16 and UTF-32 as UTF-8. A plain file is mapped, so only what is used is read."""
+        with self.refusing_damage():
+            return _as_utf8(self._unpacked(self._stored()))
+
+    @contextmanager
+    def refusing_damage(self, *others: type[Exception]) -> Iterator[None]:
+        """What libraries raise on a damaged file, and these `others`, become an error that names the file."""
         try:
-            return _narrowed(self._unpacked(self._stored()))
-        except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+            yield
+        except InputError:
+            raise
+        except _DAMAGE + others as error:
             cause = getattr(error, "strerror", None) or f"{error}; is the file damaged or cut short?"
             raise InputError(f"cannot read {self.name}: {cause}") from None
 
@@ -75,57 +81,41 @@ class Source:
     def text_start(self) -> int:
         return len(codecs.BOM_UTF8) if self.content[:3] == codecs.BOM_UTF8 else 0
 
-    @cached_property
-    def format(self) -> str:
-        """One of libsvm, csv, parquet, npy and npz; or empty, which goes with any."""
-        head = bytes(self.content[self.text_start : 1 << 20])
-        for magic, name in _BINARY_FORMATS.items():
-            if head.startswith(magic):
-                return name
-        if b"\0" in head or head.lstrip().startswith((b"{", b"[{", b"<?xml", b"<!")):
-            raise InputError(f"{self.name} is not LIBSVM text, CSV, Parquet, .npy or .npz; save it as one of these")
-        if not _FILLED_LINE.search(self.content, self.text_start):
-            return "empty"
-        lines = (line[0][:1000] for line in _FILLED_LINE.finditer(head))
-        telling = (line for line in lines if not _LABEL_OR_COMMENT.match(line))
-        votes = [bool(_LIBSVM_ROW.match(line)) for line in islice(telling, 20)]
-        return "libsvm" if 2 * sum(votes) >= len(votes) else "csv"
-
     def line_at(self, position: int) -> int:
         return 1 + sum(1 for _ in re.compile(rb"\r\n?|\n").finditer(self.content, 0, position))
 
     def _stored(self) -> Bytes:
         if self.path == "-":
-            return self._drained(sys.stdin.buffer)
+            return self._read_all(sys.stdin.buffer)
         with open(self.path, "rb") as file:
             if _size(self.path):
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return self._drained(file)
+            return self._read_all(file)
 
     def _unpacked(self, stored: Bytes) -> Bytes:
-        for magic, unpack in _PACKINGS.items():
+        for magic, unpack in _OPENERS.items():
             if re.match(magic, stored):
                 with unpack(as_file(stored)) as stream:
-                    return self._drained(stream)
+                    return self._read_all(stream)
         if stored[:4] == b"PK\x03\x04":
             with zipfile.ZipFile(io.BytesIO(stored)) as archive:
-                self.check_size(sum(member.file_size for member in archive.infolist()))
+                self._check_size(sum(member.file_size for member in archive.infolist()))
                 if not all(name.endswith(".npy") for name in archive.namelist()):
                     raise InputError(f"{self.name} is a spreadsheet or a zip archive; save it as CSV, or unpack it")
         return stored
 
-    def _drained(self, stream: Any) -> bytearray:
+    def _read_all(self, stream: Any) -> bytearray:
         content = bytearray()
-        while piece := stream.read(1 << 22):
+        while piece := stream.read(_READ_BYTES):
             content += piece
-            self.check_size(len(content))
+            self._check_size(len(content))
         return content
 
     @cached_property
     def _most_unpacked(self) -> float:
         return limits.unpacked_bytes()
 
-    def check_size(self, unpacked: int) -> None:
+    def _check_size(self, unpacked: int) -> None:
         if unpacked > (most := self._most_unpacked):
             raise InputError(
                 f"{self.name} unpacks to over {most / 2**30:.1f} GiB, half of the free memory; "
@@ -140,7 +130,7 @@ def as_file(content: Bytes) -> Any:
     return io.BytesIO(content)
 
 
-def _narrowed(content: Bytes) -> Bytes:
+def _as_utf8(content: Bytes) -> Bytes:
     for start, encoding in _WIDE_ENCODINGS.items():
         if re.match(start, content):
             return codecs.decode(content, encoding).encode()
@@ -149,12 +139,12 @@ def _narrowed(content: Bytes) -> Bytes:
 
 def next_line(content: Bytes, position: int) -> int:
     """The start of the first line after `position`. The start of the file stays where it is."""
-    end = LINE_END.search(content, position) if position else None
+    end = _LINE_END.search(content, position) if position else None
     return end.end() if end else 0
 
 
-def deal_files(paths: Paths, comm: Communicator) -> list[Source]:
-    """This rank's even stretch of the files laid end to end, so that rank order is file order. Rank 0 gets pipes."""
+def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
+    """This rank's equal share of the files laid end to end, so that rank order is file order. Rank 0 gets pipes."""
     with same_error_everywhere(comm):
         files = _files([paths] if isinstance(paths, str | os.PathLike) else paths)
         sizes = [_size(file) for file in files]

@@ -1,7 +1,7 @@
 """Tables to a dataset: each column gets its role, and the features are encoded."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,26 +12,26 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.columns import encode, learn_encoding
-from gramstep.data.readers.binary import features_in_place, read_npy, read_npz, read_parquet
-from gramstep.data.readers.delimited import read_delimited
+from gramstep.data.readers.binary import features_in_place
+from gramstep.data.readers.formats import NPY, TABLE, detect_format
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import MISSING, Column, Schema
 from gramstep.data.table import Table, listing, no_such_column
 
-_READERS = {"csv": read_delimited, "parquet": read_parquet, "npy": read_npy, "npz": read_npz}
 _FILL_IT = "fill it in, or remove the row"
 
 
-def read_tabular(
+def read_tables(
     sources: list[Source], request: Request, comm: Communicator, width: int | None, reference_levels: bool
 ) -> Dataset:
     with same_error_everywhere(comm):
-        mapped = features_in_place(sources[0], request) if len(sources) == 1 else None
+        is_one_array = len(sources) == 1 and detect_format(sources[0], request) is NPY
+        mapped = features_in_place(sources[0], request) if is_one_array else None
     mapped = mapped if all(comm.allgather(mapped is not None)) else None
     with same_error_everywhere(comm):
         reading = replace(request, drop=(*request.drop, *mapped[1])) if mapped else request
-        tables = [_read(source, reading) for source in sources if source.format != "empty"]
+        tables = list(_tables(sources, reading))
     headers = [header for theirs in comm.allgather([(t.name, t.header) for t in tables]) for header in theirs]
     name, header = headers[0]
     request = request.resolved(header)
@@ -45,7 +45,10 @@ def read_tabular(
         tables = _without_unexposed(tables, request, comm)
     if not sum(comm.allgather(sum(map(len, tables)))):
         raise InputError(f"{name} has no rows of data")
-    schema = request.model or _learn(tables, header, request, comm, reference_levels, mapped and mapped[1])
+    if (schema := request.model) is None:
+        in_place = mapped and Schema(tuple(map(Column, mapped[1])))
+        learnt = in_place or _learn(tables, header, request, comm, reference_levels)
+        schema = replace(learnt, header=header, target=request.target, weight=request.weight, exposure=request.exposure)
 
     def joined(column: str | None, read: Callable[[Table, str], Array]) -> Array | None:
         parts = [read(table, column) for table in tables if len(table)] if column else []
@@ -54,20 +57,22 @@ def read_tabular(
         return np.concatenate(parts or [np.empty(0)]) if column else None
 
     with same_error_everywhere(comm):
-        read_target = _labels if request.classes else _numbers if request.signed else _amounts
+        read_target = _labels if request.classes else _numbers if request.signed else _non_negative
         y = joined(request.target if request.labelled else None, read_target)
-        weight = joined(request.weight if request.labelled else None, _amounts)
-        exposure = joined(request.exposure, _amounts)
+        weight = joined(request.weight if request.labelled else None, _non_negative)
+        exposure = joined(request.exposure, _non_negative)
         X = mapped[0] if mapped else encode(tables, schema)
     tables.clear()
     pa.default_memory_pool().release_unused()
     return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure)
 
 
-def _read(source: Source, request: Request) -> Table:
-    if source.format == "libsvm":
-        raise InputError(f"{source.name} is LIBSVM text, but other files are tables; give files of one kind")
-    return _READERS[source.format](source, request)
+def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
+    for source in sources:
+        if found := detect_format(source, request):
+            if found.kind != TABLE:
+                raise InputError(f"{source.name} is {found.kind}, but other files are tables; give files of one kind")
+            yield found.read(source, request)
 
 
 def _check_same_columns(headers: list[tuple[str, tuple[str, ...]]]) -> None:
@@ -126,10 +131,10 @@ def _without_unexposed(tables: list[Table], request: Request, comm: Communicator
     kept = []
     with same_error_everywhere(comm):
         for table in tables:
-            is_exposed = _amounts(table, request.exposure) > 0
+            is_exposed = _non_negative(table, request.exposure) > 0
             if (impossible := ~is_exposed & (_numbers(table, request.target) != 0)).any():
-                complaint = f"the exposure is 0, but {request.target!r} is not; correct one of them"
-                raise table.error(int(np.argmax(impossible)), request.exposure, complaint)
+                reason = f"the exposure is 0, but {request.target!r} is not; correct one of them"
+                raise table.error(int(np.argmax(impossible)), request.exposure, reason)
             kept.append(table if is_exposed.all() else table.select(is_exposed))
     if count := sum(comm.allgather(sum(map(len, tables)) - sum(map(len, kept)))):
         warnings.warn(f"left out {count:,} row(s) with zero exposure and a target of zero", stacklevel=2)
@@ -137,39 +142,22 @@ def _without_unexposed(tables: list[Table], request: Request, comm: Communicator
 
 
 def _learn(
-    tables: list[Table],
-    header: tuple[str, ...],
-    request: Request,
-    comm: Communicator,
-    reference_levels: bool,
-    numbers: list[str] | None,
+    tables: list[Table], header: tuple[str, ...], request: Request, comm: Communicator, reference_levels: bool
 ) -> Schema:
-    """`numbers` names the features if they were not read into the tables."""
-    roles = Schema(header=header, target=request.target, weight=request.weight, exposure=request.exposure)
-    if numbers:
-        return replace(roles, columns=tuple(map(Column, numbers)))
     taken = {"", *request.roles, *request.drop}
     if not (features := [name for name in header if name not in taken]):
         raise InputError(f"no column is left to learn from; the table has {listing(header)}")
-    schema = learn_encoding(
-        tables,
-        features,
-        comm,
-        reference_levels=reference_levels,
-        categorical=set(request.categorical),
-        hash_bits=request.hash_bits,
-        impute=request.impute,
-    )
+    schema = learn_encoding(tables, features, request, comm, reference_levels)
     if request.hash_bits and not schema.hash_bits:
         raise InputError("--hash-bits hashes categories, but every column holds numbers; mark some with --categorical")
-    return replace(roles, columns=schema.columns, hash_bits=schema.hash_bits)
+    return schema
 
 
 def _numbers(table: Table, name: str) -> Array:
     return table.finite_numbers(name, _FILL_IT)
 
 
-def _amounts(table: Table, name: str) -> Array:
+def _non_negative(table: Table, name: str) -> Array:
     amounts = _numbers(table, name)
     if (amounts < 0).any():
         row = int(np.argmax(amounts < 0))

@@ -1,0 +1,64 @@
+"""The formats: what reads each, and how each is told from its content. A new reader is entered here.
+
+The reader of a TABLE takes `(source, request)` and returns a `Table`, whose columns are then given roles and encoded.
+Any other takes `(sources, request, comm, width)` and returns the finished `Dataset`.
+"""
+
+import re
+import zipfile
+from itertools import islice
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from gramstep.core.errors import InputError
+from gramstep.data.readers.sources import Source, as_file
+from gramstep.data.request import Request
+
+
+class Format(NamedTuple):
+    """Files of one `kind` can be read together. `reader` is imported on use, since Arrow and Numba are slow to load."""
+
+    kind: str
+    reader: str
+
+    def read(self, *arguments: Any) -> Any:
+        return resolve_name(f"{__package__}.{self.reader}")(*arguments)
+
+
+TABLE = "a table"
+CSV = Format(TABLE, "delimited:read_delimited")
+PARQUET = Format(TABLE, "binary:read_parquet")
+NPY = Format(TABLE, "binary:read_npy")
+NPZ = Format(TABLE, "binary:read_npz")
+SPARSE_NPZ = Format("a sparse matrix", "binary:read_sparse_npz")
+LIBSVM = Format("LIBSVM text", "libsvm:read_sources")
+
+_MAGIC = {b"PAR1": PARQUET, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
+_HEAD_BYTES, _HEAD_LINES, _LINE_BYTES = 1 << 20, 20, 1000  # enough to outvote a title or a bad row, at a bounded cost
+# Loose, so that a bad row gets the parser's message; but a table of labels and times, "1<tab>10:30<tab>x", must fail.
+_LIBSVM_ROW = re.compile(rb"([^\s,;:]+[ \t]+|[\d,]+ +)?(qid|\d+):[^\s;:,]*(\s*$|\s*#|\s+\w+:| )")
+_LABEL_OR_COMMENT = re.compile(rb"([-+]?[\d.]+\s*)?(#|$)")
+_FILLED_LINE = re.compile(rb"\S[^\r\n]*")
+
+
+def detect_format(source: Source, request: Request) -> Format | None:
+    """None for an empty file, which goes with any."""
+    head = bytes(source.content[source.text_start : _HEAD_BYTES])
+    for magic, found in _MAGIC.items():
+        if head.startswith(magic):
+            return SPARSE_NPZ if found is NPZ and _holds_sparse_matrix(source) else found
+    if b"\0" in head or head.lstrip().startswith((b"{", b"[{", b"<?xml", b"<!")):
+        raise InputError(f"{source.name} is not LIBSVM text, CSV, Parquet, .npy or .npz; save it as one of these")
+    if not _FILLED_LINE.search(source.content, source.text_start):
+        return None
+    if len(request.features) == 1 and source.content.find(b":") < 0:
+        return CSV  # a lone column of numbers, not LIBSVM rows that are all empty
+    lines = (line[0][:_LINE_BYTES] for line in _FILLED_LINE.finditer(head))
+    informative = (line for line in lines if not _LABEL_OR_COMMENT.match(line))
+    votes = [bool(_LIBSVM_ROW.match(line)) for line in islice(informative, _HEAD_LINES)]
+    return LIBSVM if 2 * sum(votes) >= len(votes) else CSV
+
+
+def _holds_sparse_matrix(source: Source) -> bool:
+    with source.refusing_damage(), zipfile.ZipFile(as_file(source.content)) as archive:
+        return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
