@@ -14,6 +14,8 @@ from gramstep.cli import demo, doctor, evaluate, plan, predict, show, simulate, 
 from gramstep.cli.terminal import plain_warnings, say
 from gramstep.core.errors import GramstepError
 
+_GC_THRESHOLD = 1_000_000  # imports make many lasting objects, which the collector would keep scanning
+
 app = typer.Typer(
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -32,12 +34,11 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+
+
 @app.callback()
-def _gramstep(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
+def _gramstep(version: Annotated[bool, _VERSION] = False) -> None:
     """Fast generalized linear models on one core or a cluster.
 
     \b
@@ -53,9 +54,8 @@ def _skip_last_collection() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    if argv is None:
-        # The process is ours. Imports make many lasting objects, which the collector would keep going over.
-        gc.set_threshold(1_000_000)
+    if argv is None:  # the process is ours
+        gc.set_threshold(_GC_THRESHOLD)
         atexit.register(_skip_last_collection)
     try:
         with plain_warnings():

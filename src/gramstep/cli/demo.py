@@ -2,17 +2,18 @@
 
 import os
 import shutil
-import subprocess
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
+from subprocess import DEVNULL, PIPE, CalledProcessError, TimeoutExpired, check_output
 from typing import Any
 
 from gramstep.cli.terminal import emit, emit_facts, emit_table, say
 from gramstep.core.errors import GramstepError, MissingExtraError
 from gramstep.core.settings import SGD
 
-_BATCH, _EPOCHS = 4, 100
-_TIMEOUT_SECONDS = 600
+_BATCH, _EPOCHS, _S = 4, 100, 32  # many small steps, so that messages are most of SGD's time
+_TIMEOUT_SECONDS = 600  # the ranks may have to compile their kernels
 
 
 def demo() -> None:
@@ -32,14 +33,11 @@ def demo() -> None:
     emit_facts({"held-out accuracy": f"{model.score(X_test, y_test):.1%}", "plan": str(model.result_.plan)})
 
     emit(f"\n2. Odd against even digits on two MPI ranks: {_EPOCHS} epochs in batches of {_BATCH}\n")
-    command = [find_mpiexec(), "-n", "2", sys.executable, "-c", f"from {__name__} import race; race()"]
+    launcher = find_mpiexec()
     try:
-        run = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=True
-        )
-    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as failure:
-        raise GramstepError(f"{command[0]} could not train on two ranks:\n{failure.stderr or failure!s}") from None
-    emit(run.stdout.rstrip())
+        emit(on_two_ranks(launcher, race, _TIMEOUT_SECONDS).rstrip())
+    except (CalledProcessError, TimeoutExpired) as failure:
+        raise GramstepError(f"{launcher} could not train on two ranks:\n{failure.stderr or failure!s}") from None
 
 
 def race() -> None:
@@ -55,7 +53,7 @@ def race() -> None:
     with reporting_on_rank_zero(comm):
         if comm.size != 2:
             raise GramstepError("mpiexec and mpi4py belong to different MPIs, so the two ranks did not meet")
-        for name, s, precision in (("SGD, fp32", 1, "fp32"), ("CA-SGD, bf16", 32, "bf16")):
+        for name, s, precision in (("SGD, fp32", 1, "fp32"), ("CA-SGD, bf16", _S, "bf16")):
             for epochs in (2, _EPOCHS):  # the short fit keeps compiling out of the time
                 solver = SGD(grid=(1, 2), batch_size=_BATCH, epochs=epochs, s=s)
                 model = LogisticRegression(solver=solver, precision=precision).fit(X[mine], y[mine] % 2, comm=comm)
@@ -73,6 +71,12 @@ def _digits() -> list[Any]:
 
     pixels, digits = load_digits(return_X_y=True)
     return train_test_split(pixels / 16, digits, random_state=0)
+
+
+def on_two_ranks(launcher: str, function: Callable[[], None], timeout: float) -> str:
+    """What `function` prints when two local ranks run it."""
+    command = [launcher, "-n", "2", sys.executable, "-c", f"import {function.__module__} as m; m.{function.__name__}()"]
+    return check_output(command, stdin=DEVNULL, stderr=PIPE, text=True, timeout=timeout)
 
 
 def find_mpiexec() -> str:

@@ -48,7 +48,7 @@ def doctor(
             with progress_bar(comm.rank == 0) as progress:
                 precompile(progress)
         threads, features, folder = available_cores(comm), binding.get_host_cpu_features(), cache_folder()
-        machine: Any
+        machine: Any  # with no profile, it is never of DPUs
         machine, source = machine_of(None, comm, ranks=2)
     if comm.rank:
         return

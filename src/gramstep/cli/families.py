@@ -59,9 +59,8 @@ class ModelFlags:
         from gramstep.comm.single import Single
         from gramstep.data.dataset import read_dataset
 
-        return read_dataset(
-            paths, replace(request, classes=self.classifies, signed=self.family == "gaussian"), Single()
-        )
+        request = replace(request, classes=self.classifies, signed=self.family == "gaussian")
+        return read_dataset(paths, request, Single())
 
     def estimator(self, total_weight: float, **settings: Any) -> Any:
         from gramstep.estimators.classifiers import LinearSVC, LogisticRegression

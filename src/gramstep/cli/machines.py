@@ -2,11 +2,10 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import asdict, replace
 
 from gramstep.backends.cpu.blas import serial_blas
-from gramstep.cli.demo import find_mpiexec
+from gramstep.cli.demo import find_mpiexec, on_two_ranks
 from gramstep.comm.launch import announced_tasks, world
 from gramstep.core.errors import MissingExtraError
 from gramstep.core.protocols import Communicator
@@ -14,7 +13,7 @@ from gramstep.fitting.sgd.machine import Machine, measure
 from gramstep.simulation.dpus import Dpus
 from gramstep.simulation.profiles import load_profile
 
-_TIMEOUT_SECONDS = 30
+_TIMEOUT_SECONDS = 30  # measuring takes milliseconds, but a launcher can hang on a login node
 
 
 def machine_of(name: str | None, comm: Communicator, ranks: int) -> tuple[Machine | Dpus, str]:
@@ -44,11 +43,7 @@ def _local_pair() -> Machine | None:
     if announced_tasks():  # a launcher cannot be started from inside another
         return None
     try:
-        command = [find_mpiexec(), "-n", "2", sys.executable, "-c", f"from {__name__} import report; report()"]
-        run = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=True
-        )
-        return Machine(**json.loads(run.stdout))
+        return Machine(**json.loads(on_two_ranks(find_mpiexec(), report, _TIMEOUT_SECONDS)))
     except (MissingExtraError, subprocess.SubprocessError, OSError, ValueError):
         return None
 

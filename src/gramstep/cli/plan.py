@@ -16,12 +16,9 @@ from gramstep.core.settings import SGD
 def plan(
     data: options.Data,
     ranks: Annotated[int, Option(metavar="P", help="How many ranks the fit would have.", show_default=False)],
-    machine: Annotated[
-        str | None,
-        Option(metavar="NAME", help="ethernet, cpu-cluster, gpu-cluster, upmem or a TOML file; else this machine."),
-    ] = None,
+    machine: Annotated[str | None, Option(metavar="NAME", help=f"{options.MACHINES}; else this machine.")] = None,
     family: Annotated[str, Option(metavar="NAME", help=f"{', '.join(FAMILIES)}.")] = "logistic",
-    precision: Annotated[str, Option(metavar="NAME", help="fp64, fp32, bf16, bf16-wire, fp16.")] = "fp32",
+    precision: options.Precision = "fp32",
     batch_size: Annotated[int | None, Option(metavar="B", help="SGD: rows per step.")] = None,
     epochs: Annotated[int, Option(metavar="N", help="SGD: passes over the data. ADMM: rounds.")] = 10,
     target: options.Target = None,

@@ -14,7 +14,8 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, MissingExtraError
 from gramstep.core.files.atomic import replacing
 
-_GROUPS = 10
+_GROUPS = 10  # deciles, as lift charts have them
+_MOST_MARKERS, _TITLE_CHARACTERS = 60, 100  # more would overlap, or leave the figure
 _STYLE: Any = {
     "text.parse_math": False,  # names come from users' files
     "text.usetex": False,
@@ -48,7 +49,7 @@ def draw_convergence(path: Path, history: Sequence[dict[str, Any]], solver: str)
                 values = np.log10(np.maximum(values, np.finfo(float).eps))
                 panel.yaxis.set_major_formatter(lambda power, _: f"1e{power:g}")
                 panel.locator_params(axis="y", integer=True)
-            panel.plot(steps, values, marker="o" if len(steps) < 60 else None)
+            panel.plot(steps, values, marker="o" if len(steps) < _MOST_MARKERS else None)
             panel.locator_params(axis="x", integer=True)
             panel.set(xlabel="step", title=name.replace("valid_", "held-out ").replace("_", "-"))
 
@@ -90,7 +91,7 @@ def panels_of(path: Path, count: int, title: str) -> Iterator[Any]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(5 * count, 4.2), layout="constrained")
-        figure.suptitle(printable(title)[:100])
+        figure.suptitle(printable(title)[:_TITLE_CHARACTERS])
         yield figure.subplots(1, count, squeeze=False)[0]
         with replacing(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)

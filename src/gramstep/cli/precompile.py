@@ -2,7 +2,6 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gramstep.cli.terminal import ShowProgress
 from gramstep.core.precision import PRESETS
 from gramstep.core.settings import SGD
 from gramstep.data.readers.libsvm import read_libsvm
@@ -26,7 +26,7 @@ def _models() -> list[Any]:
     return models + [LogisticRegression(solver=SGD(epochs=1, s=s), precision=name) for name in PRESETS for s in (1, 2)]
 
 
-def precompile(progress: Callable[[str, float | None], None]) -> None:
+def precompile(progress: ShowProgress) -> None:
     rng = np.random.default_rng(0)
     narrow, scattered = rng.random((60, 9)), sp.random(900, 2000, 0.005, "csr", random_state=rng)
     forms = product([narrow, sp.csr_array(narrow), scattered[:, :100], scattered], [np.float64, np.float32])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
 from gramstep.cli import options
 from gramstep.cli.terminal import emit, printable, say
@@ -19,9 +19,9 @@ def predict(
     model: options.Model,
     data: options.Data,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write here instead of standard output.")
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write here instead of standard output.")
     ] = None,
-    proba: Annotated[bool, typer.Option("--proba", help="Give each class's probability instead of a label.")] = False,
+    proba: Annotated[bool, Option("--proba", help="Give each class's probability instead of a label.")] = False,
     exposure: options.Exposure = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -64,10 +64,10 @@ def predict(
 
 
 def _blocks(predictions: Any, classes: Any) -> Iterator[str]:
-    spell = repr if classes is None else {label: _cell(label) for label in classes.tolist()}.__getitem__
+    as_text = repr if classes is None else {label: _cell(label) for label in classes.tolist()}.__getitem__
     for start in range(0, len(predictions), _ROWS_AT_ONCE):
         rows = predictions[start : start + _ROWS_AT_ONCE].tolist()
-        yield "\n".join(map(spell, rows) if predictions.ndim == 1 else (",".join(map(repr, row)) for row in rows))
+        yield "\n".join(map(as_text, rows) if predictions.ndim == 1 else (",".join(map(repr, row)) for row in rows))
 
 
 def _cell(label: Any) -> str:

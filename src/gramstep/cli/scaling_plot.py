@@ -42,11 +42,8 @@ def _lines(records: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
     swept = {solver for (solver, _), count in repeats.items() if count > 1}
     lines = defaultdict(list)
     for record in records:
-        settings = {
-            "teams": record["grid"][0] if record["grid"][1] > 1 else None,
-            "s": record["s"],
-            "tau": record["tau"],
-        }
-        spelled = [f"{name}={value}" for name, value in settings.items() if value and record["solver"] in swept]
-        lines[" ".join([record["solver"], *spelled])].append(record)
+        teams, members = record["grid"]
+        settings = {"teams": teams if members > 1 else None, "s": record["s"], "tau": record["tau"]}
+        labels = [f"{name}={value}" for name, value in settings.items() if value and record["solver"] in swept]
+        lines[" ".join([record["solver"], *labels])].append(record)
     return lines

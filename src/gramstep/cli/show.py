@@ -39,19 +39,15 @@ def summary(model: "Model") -> dict[str, Any]:
 
     kind, result = getattr(regressor if model.classes is None else classifiers, model.estimator), model.result
     defaults = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
-    changed = [
-        f"{name}={value!r}"
-        for name in defaults
-        if (value := model.parameters.get(name, defaults[name])) != defaults[name]
-    ]
+    parameters = defaults | model.parameters
+    changed = [f"{name}={parameters[name]!r}" for name, default in defaults.items() if parameters[name] != default]
     facts: dict[str, Any] = {"model": f"{model.estimator}({', '.join(changed)})"}
     for role in ("target", "weight", "exposure"):
         if column := getattr(model.schema, role, None):
             facts[role] = column
     if model.classes is not None:
-        facts["classes"] = ", ".join(map(str, model.classes[:_MOST_CLASSES])) + ", ..." * (
-            len(model.classes) > _MOST_CLASSES
-        )
+        more = ", ..." if len(model.classes) > _MOST_CLASSES else ""
+        facts["classes"] = ", ".join(map(str, model.classes[:_MOST_CLASSES])) + more
     facts |= {"features": model.width, "objective": result.objective}
     if result.gap is not None:
         facts |= {"gap": f"{result.gap:.1e}", "converged": result.converged}
@@ -91,8 +87,7 @@ def _emit_coefficients(model: "Model") -> None:
     if width > _MOST_ROWS:
         emit(f"\nThese are the {_LARGEST_ROWS} largest of {width:,}; --json gives them all.")
     columns = model.schema.columns if model.schema else ()
-    if references := [
-        (column.name, column.levels[0] or "(missing)") for column in columns if column.levels and column.reference
-    ]:
+    references = [(each.name, each.levels[0] or "(missing)") for each in columns if each.levels and each.reference]
+    if references:
         emit("")
         emit_table([("column", "reference level"), *references], align_right=False)

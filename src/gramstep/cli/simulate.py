@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 def simulate(
     data: options.Data,
-    machine: Annotated[str, Option(metavar="NAME", help="upmem, ethernet, cpu-cluster, gpu-cluster or a TOML file.")],
+    machine: Annotated[str, Option(metavar="NAME", help=f"{options.MACHINES}.")],
     workers: Annotated[str, Option(metavar="P,...", help="Numbers of ranks or DPUs.")],
     solver: Annotated[str, Option(metavar="NAME,...", help=f"{', '.join(SOLVERS)}.")] = "admm,ma-sgd,ga-sgd",
     test: Annotated[str | None, Option(metavar="FILE", help="Rows for accuracy and AUC; else those of DATA.")] = None,
     family: Annotated[str, Option(metavar="NAME", help=f"{', '.join(CLASSIFIERS)}.")] = "logistic",
     C: Annotated[float | None, Option("-C", metavar="C", help="Inverse strength of the penalty; 1.")] = None,
     alpha: Annotated[float | None, Option(metavar="A", help="Strength of the penalty.")] = None,
-    precision: Annotated[str, Option(metavar="NAME", help="fp64, fp32, bf16, bf16-wire, fp16.")] = "fp32",
+    precision: options.Precision = "fp32",
     epochs: Annotated[int, Option(metavar="N", help="Passes over the data; for ADMM, one a round.")] = 10,
     batch_size: Annotated[
         int | None, Option(metavar="B", help="Rows per step over all workers; else 8 for each team or ADMM worker.")
@@ -77,7 +77,7 @@ def simulate(
     check_choice("--scaling", scaling, ("strong", "weak"))
     if target_loss is not None:
         check_number("--target-loss", target_loss, "[0, inf)")
-    sweep, modelled = Sweep.of(workers, solver, grid, s, tau, batch_size, epochs), load_profile(machine)
+    sweep, modelled = Sweep(workers, solver, grid, s, tau, batch_size, epochs), load_profile(machine)
     options.check_outputs([plot], [*data, test, machine])
     plots.check_can_draw(plot)
 
@@ -86,11 +86,8 @@ def simulate(
         flags = ModelFlags(family, C, alpha, 0.0)
         training = flags.read(data, Request(target))
         workload = Workload.of(training, flags.specification())
-        design = workload.problem.design
-        scores = class_scorer(
-            read_held_out(test, Request(target, classes=True), training, Single()) if test else training,
-            workload.classes,
-        )
+        scored = read_held_out(test, Request(target, classes=True), training, Single()) if test else training
+        scores, design = class_scorer(scored, workload.classes), workload.problem.design
         simulations: dict[int, Simulation] = {}
         jobs = []
         for count in sweep.workers:
@@ -164,9 +161,8 @@ def _emit_report(records: list[dict[str, Any]], machine: str, scored_on: str) ->
     head = [re.sub("modelled_|_?seconds_?", "", name).replace("_", " ") for name in names]
     emit_table([above, head, *([columns[name](record[name]) for name in names] for record in records)])
     targets = ", ".join(dict.fromkeys(f"{record['target_loss']:.5f}" for record in records))
-    emit(
-        f"\nThe objective, and accuracy and AUC on the {scored_on} rows, are measured. Rounds and bytes are a worker's."
-    )
+    measured = f"The objective, and accuracy and AUC on the {scored_on} rows, are measured."
+    emit(f"\n{measured} Rounds and bytes are a worker's.")
     emit(f"Times are modelled for {machine}. The target is an objective of {targets}; - is not reached.")
     if not all(record["traffic_counted"] for record in records):
         emit("Workers that cannot change the iterates were not run, so their rounds and bytes are estimates.")

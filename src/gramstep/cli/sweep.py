@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
@@ -16,41 +15,33 @@ if TYPE_CHECKING:
 
 SOLVERS = ("auto", "admm", *SGD_NAMES)
 
-_TEAM_BATCH = 8
+_TEAM_BATCH = 8  # rows a step, as in Rhyner et al.'s study of SGD on DPUs
 _FREE_IN = {"grid": ("hybrid-sgd",), "s": ("ca-sgd", "hybrid-sgd"), "tau": ("ma-sgd", "fedavg", "hybrid-sgd")}
 
+Items = str | None
+"""An option's values, between commas."""
 
-@dataclass(frozen=True)
+
 class Sweep:
     """Each list applies to the solvers that leave that setting free. An empty one leaves it to the planner."""
 
-    workers: list[int]
-    solvers: list[str]
-    grids: list[tuple[int, int]]
-    s: list[int]
-    tau: list[int]
-    batch: int | None
-    epochs: int
-
-    @classmethod
-    def of(
-        cls, workers: str, solver: str, grid: str | None, s: str | None, tau: str | None, batch: int | None, epochs: int
-    ) -> "Sweep":
-        grids = [grid_of(item) for item in _items(grid)]
-        counts = _counts("--workers", workers), _counts("--s", s), _counts("--tau", tau)
-        sweep = cls(sorted(counts[0]), _items(solver), grids, counts[1], counts[2], batch, epochs)
+    def __init__(
+        self, workers: str, solver: str, grid: Items, s: Items, tau: Items, batch: int | None, epochs: int
+    ) -> None:
+        self.solvers, self.grids = _items(solver), [grid_of(item) for item in _items(grid)]
+        self.workers, self.s, self.tau = sorted(_counts("--workers", workers)), _counts("--s", s), _counts("--tau", tau)
+        self.batch, self.epochs = batch, epochs
         check_count("--epochs", epochs)
         check_count("--batch-size", 1 if batch is None else batch)
-        options.check_ranks("--workers", sweep.workers[-1])
-        for name in sweep.solvers:
+        options.check_ranks("--workers", self.workers[-1])
+        for name in self.solvers:
             check_choice("--solver", name, SOLVERS)
-        for flag, values in (("grid", grids), ("s", sweep.s), ("tau", sweep.tau)):
-            if values and not set(_FREE_IN[flag]) & set(sweep.solvers):
+        for flag, values in (("grid", self.grids), ("s", self.s), ("tau", self.tau)):
+            if values and not set(_FREE_IN[flag]) & set(self.solvers):
                 raise InputError(f"--{flag} is for {', '.join(_FREE_IN[flag])}; add one to --solver, or leave it out")
-        for teams, members in grids:
-            if teams * members not in sweep.workers:
+        for teams, members in self.grids:
+            if teams * members not in self.workers:
                 raise InputError(f"--grid {teams}x{members} has {teams * members} workers; add that to --workers")
-        return sweep
 
     def methods(self, forecast: "Forecast", workers: int) -> Iterator["Method"]:
         from gramstep.fitting.sgd.grids import grids
@@ -77,11 +68,11 @@ class Sweep:
         return SGD(self.batch or _TEAM_BATCH * grid[0], epochs=self.epochs, s=s, tau=tau, grid=grid)
 
 
-def _items(text: str | None) -> list[str]:
+def _items(text: Items) -> list[str]:
     return [] if text is None else list(dict.fromkeys(item.strip() for item in text.split(",")))
 
 
-def _counts(flag: str, text: str | None) -> list[int]:
+def _counts(flag: str, text: Items) -> list[int]:
     if not all(re.fullmatch(r"[1-9][0-9]{0,8}", item) for item in _items(text)):
         raise InputError(f"{flag} {text!r} must be positive whole numbers between commas, such as 4,16")
     return list(map(int, _items(text)))

@@ -16,6 +16,7 @@ _ADMM_PASSES = 6  # of a round, besides its epochs: three of its own, and three 
 _SET_UP_PASSES, _SET_UP_MESSAGES, _SET_UP_CALLS = 10, 30, 500  # counted in a fit
 _VECTOR_SWEEPS = 100  # over a model's length in a quasi-Newton step, which every rank repeats
 _STEP_CALLS, _NEWTON_VECTORS, _ADMM_VECTORS = 10, 30, 8  # Python calls in such a step; models that each solver holds
+_MODEL_SHARE = 0.25  # of a DPU's scratchpad; the tables and the tasklets' buffers take the rest
 
 
 def sgd_cost(machine: Machine | Dpus, shape: Shape, layout: Layout, epochs: int, precision: Precision) -> Cost:
@@ -44,38 +45,28 @@ def admm_cost(machine: Machine | Dpus, shape: Shape, ranks: int, batch: int, rou
     each = _ADMM_PASSES * (one_pass + machine.call) + _VECTOR_SWEEPS * model / machine.memory_bandwidth
     messages = rounds * (ranks > 1)
     communication = rounds * machine.allreduce(ranks, model)
-    return Cost(
-        local.compute + rounds * each,
-        communication,
-        messages,
-        messages * model,
-        local.memory + tile + _ADMM_VECTORS * model,
-    )
+    memory = local.memory + tile + _ADMM_VECTORS * model
+    return Cost(local.compute + rounds * each, communication, messages, messages * model, memory)
 
 
 def auto_cost(
-    machine: Machine,
-    shape: Shape,
-    ranks: int,
-    precision: Precision,
-    passes: int | None = None,
-    traffic: Traffic | None = None,
+    machine: Machine, shape: Shape, ranks: int, precision: Precision, measured: tuple[int, Traffic] | None = None
 ) -> Cost:
-    """Of the default solver on a split of the rows. `passes` and `traffic` are a real fit's; else they are typical."""
+    """Of the default solver on a split of the rows. `measured` has a real fit's passes and traffic."""
     one_pass, tile = _one_pass(machine, shape, ranks, precision)
     size = shape.outputs * (shape.columns + 1)
     model, square = 8 * size, 8 * size**2
     step = one_pass + _STEP_CALLS * machine.call + _VECTOR_SWEEPS * model / machine.memory_bandwidth
-    # A Gram matrix is taken from a sample worth about a pass, of at least twice as many rows as it has columns.
+    # A Gram matrix is taken from a sample that costs about a pass, of at least twice as many rows as it has columns.
     gram = max(one_pass, 2 * size**3 / ranks / machine.gemm_rate) + size**3 / 3 / machine.gemm_rate
-    if traffic is None or ranks == 1:
+    if measured is None or ranks == 1:
         with_gram = _GRAMS * (gram + machine.allreduce(ranks, square))
         saved = (_PASSES_WITHOUT - _PASSES_WITH_GRAM) * (step + machine.allreduce(ranks, model))
         grams = _GRAMS * (with_gram < saved)
-        passes = passes or (_PASSES_WITH_GRAM if grams else _PASSES_WITHOUT)
+        passes = measured[0] if measured else _PASSES_WITH_GRAM if grams else _PASSES_WITHOUT
         traffic = Traffic(passes + grams, passes * model + grams * square) if ranks > 1 else Traffic()
     else:
-        passes = passes or traffic.collectives
+        passes, traffic = measured
         grams = min(passes, max(0, traffic.bytes_sent - passes * model) // square)
     communication = traffic.collectives * machine.allreduce(ranks, traffic.bytes_sent / max(traffic.collectives, 1))
     memory = tile + _NEWTON_VECTORS * model + square * (grams > 0)
@@ -102,11 +93,9 @@ def _dpu_cost(dpus: Dpus, shape: Shape, count: int, averagings: int, epochs: int
     reads, updates = (2 * epochs + forward_passes) * entries, epochs * entries
     product = dpus.multiply_add + dpus.widening
     instructions = reads * product + (reads - updates) * dpus.accumulate + updates * dpus.add + epochs * rows * dpus.row
-    instructions += (
-        averagings * (shape.columns + 1) * (product + 2 * dpus.add)
-    )  # its share of a change, and applying the sum
+    instructions += averagings * (shape.columns + 1) * (product + 2 * dpus.add)  # to form a change and apply the sum
     dma = dpus.streamed(reads * 4 * (1 + shape.sparse) + averagings * 4 * model, averagings * 3 * model)
-    if model > dpus.scratchpad / 4:  # the tables and the tasklets' buffers take the rest
+    if model > dpus.scratchpad * _MODEL_SHARE:
         dma += dpus.scattered(reads, updates) if shape.sparse else dpus.streamed(4 * reads, 4 * updates)
     compute, communication = dpus.kernel(instructions, dma, averagings), averagings * dpus.allreduce(count, model)
     return Cost(compute, communication, averagings, averagings * model, bank_bytes(shape, rows, entries))

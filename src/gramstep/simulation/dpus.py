@@ -47,7 +47,7 @@ class Dpus:
         return reads * self.dma_read + writes * self.dma_write + 8 * (reads + writes) / self.dma_bytes_per_cycle
 
     def kernel(self, instructions: float, dma: float, launches: float = 1) -> float:
-        """While one tasklet waits for DMA the others compute, so the slower of the two sets the pace."""
+        """While one tasklet waits for DMA the others compute, so the slower of the two determines the time."""
         return launches * self.launch + max(instructions, dma) / self.clock
 
     def to_dpus(self, dpus: int, each: float) -> float:

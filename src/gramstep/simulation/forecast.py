@@ -99,11 +99,10 @@ class Forecast:
     def whole_fit(self, method: Method) -> Cost:
         """`cost`, with the time that SGD takes to set up."""
         cost = self.cost(method)
-        if method.solver in ("auto", "admm") or not isinstance(self.machine, Machine):
+        if not (method.is_sgd and isinstance(self.machine, Machine)):
             return cost
-        return replace(
-            cost, compute=cost.compute + set_up_seconds(self.machine, self.shape, method.ranks, self.precision)
-        )
+        set_up = set_up_seconds(self.machine, self.shape, method.ranks, self.precision)
+        return replace(cost, compute=cost.compute + set_up)
 
     def check_bank(self, dpus: int, entries: float) -> None:
         """`entries` are those of the fullest DPU."""

@@ -26,7 +26,7 @@ from gramstep.simulation.costs import auto_cost
 from gramstep.simulation.dpus import Dpus
 from gramstep.simulation.forecast import Forecast, Method
 
-_FEW = 8  # up to this many workers, all of them run, even those that cannot change the iterates
+_MOST_RUN_IN_FULL = 8  # up to this many workers, all of them run, even those that cannot change the iterates
 _TARGET_SHARE, _TARGET_TOL = 0.05, 1e-4  # of the distance from the optimum up to the null model; a gap far below that
 _MODELS_A_WORKER = 24  # vectors of a model's length that a thread rank holds at its peak
 
@@ -68,7 +68,7 @@ class Simulation:
         return self._problem.evaluate(coef).objective
 
     def check(self, method: Method) -> None:
-        """Refuse, before any run, what this machine or the modelled one has no room for."""
+        """Refuse, before any run, what this machine or the modelled one has no memory for."""
         problem, threads = self._problem, self._equivalent(method)[1]
         if method.layout.teams > problem.design.rows:
             raise InputError(f"{problem.design.rows:,} rows cannot be split {method.layout.teams:,} ways; use fewer")
@@ -78,7 +78,7 @@ class Simulation:
                 f"simulating {threads:,} workers on {problem.width:,} columns takes about {needed / 1e9:.1f} GB, "
                 f"and {available_memory() / 1e9:.1f} GB is free; use fewer workers or fewer columns"
             )
-        if self._on_dpus and method.solver == "admm":  # SGD deals the rows at random, but ADMM leaves them in place
+        if self._on_dpus and method.solver == "admm":  # SGD shuffles the rows, but ADMM leaves them in place
             self.forecast.check_bank(threads, max(problem.X.select(rows).stored for rows in self._shares(threads)))
 
     def outcome(self, method: Method) -> Outcome:
@@ -100,17 +100,18 @@ class Simulation:
             return forecast.cost(replace(method, epochs=steps))
         record = run.result.history[steps - 1]
         traffic = Traffic(record["collectives"], record["bytes_sent"])
-        return auto_cost(forecast.machine, forecast.shape, method.ranks, forecast.precision, steps + 1, traffic)
+        return auto_cost(forecast.machine, forecast.shape, method.ranks, forecast.precision, (steps + 1, traffic))
 
     def _equivalent(self, method: Method) -> tuple[Options, int]:
         """The cheapest run that has the method's iterates, and its number of ranks."""
         layout, precision = method.layout, self.forecast.precision
         if method.solver == "auto":  # its sums are over all rows, however they are split
-            return Options(), min(method.ranks, _FEW)
+            return Options(), min(method.ranks, _MOST_RUN_IN_FULL)
         if method.solver == "admm":
             batch, settings = layout.batch // layout.teams, ADMM(self._rho, local_epochs=1)
             return Options("admm", settings, precision, max_iter=method.epochs, local_batch=batch), method.ranks
-        if method.ranks > _FEW:  # a column split and s change only the rounding, which matters in low precision
+        if method.ranks > _MOST_RUN_IN_FULL:
+            # A column split and s change only the rounding, which matters in low precision.
             layout = replace(layout, members=1, s=1 if precision in (PRESETS["fp32"], PRESETS["fp64"]) else layout.s)
         sgd = SGD(layout.batch, epochs=method.epochs, s=layout.s, tau=layout.tau, grid=(layout.teams, layout.members))
         return Options(None, sgd, precision), layout.teams * layout.members
@@ -132,7 +133,7 @@ class Simulation:
 
             def observe(_record: object, _done: object, coefficients: Callable[[], Array]) -> None:
                 before, coef = replace(traffic), coefficients()
-                vars(traffic).update(vars(before))  # a real run does not look, so looking is free
+                vars(traffic).update(vars(before))  # a real run has no observer, so this traffic is not counted
                 if reports:
                     objectives.append(self._objective(coef))
 
