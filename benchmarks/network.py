@@ -60,12 +60,12 @@ def time_to_loss(comm, link, works):
     say(comm, heading, f"{link}: seconds to a gap of {GAP:g}", "workload", *SGD_NAMES, "admm", "auto", "sgd / ca-sgd")
     for name, work in works.items():
         target = (1 + GAP) * work.model().fit(work.X, work.y).result_.objective
-        ladder = [gs.SGD(BATCH, epochs=epochs) for epochs in (2, 3, 5, 8, 12, 20, 30, 50)]
-        while len(ladder) > 1 and work.model(solver=ladder[0]).fit(work.X, work.y).result_.objective > target:
-            ladder.pop(0)
+        by_epochs = [gs.SGD(BATCH, epochs=epochs) for epochs in (2, 3, 5, 8, 12, 20, 30, 50)]
+        while len(by_epochs) > 1 and work.model(solver=by_epochs[0]).fit(work.X, work.y).result_.objective > target:
+            by_epochs.pop(0)
         seconds = {}
         for method in (*SGD_NAMES, "admm", "auto"):
-            for solver in [as_method(method, sgd) for sgd in ladder] if method in SGD_NAMES else [method]:
+            for solver in [as_method(method, sgd) for sgd in by_epochs] if method in SGD_NAMES else [method]:
                 model = work.model(solver=solver, tol=GAP)
                 taken = timed_on_ranks(comm, model, work.X, work.y)
                 if model.result_.objective <= target:

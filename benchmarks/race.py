@@ -17,7 +17,10 @@ import scipy.sparse as sp
 from common import describe_machine, heading, row, timed
 from workloads import WORKLOADS
 
-GAP, PATIENCE = 1e-4, 8.0
+GAP = 1e-4  # loose enough for most peers to reach
+TIME_LIMIT, OUR_TIME_LIMIT = 8.0, 120  # seconds a try; ours must finish, since every ratio needs it
+WARM_UP_ROWS = 3000  # enough to load and compile everything
+MOST_GRAM_COLUMNS = 4000  # past it, peers that form the whole Hessian cannot finish in time
 TOLERANCES = 10 ** -np.arange(1, 9, 0.5)
 
 
@@ -83,11 +86,11 @@ def liblinear(work):
     return fit
 
 
-def entrants(work):
+def solvers(work):
     yield "gramstep", through_fit(lambda work, tol: work.model(tol=tol)), [GAP]
     if work.l1:
         yield "skglm", skglm, TOLERANCES
-    elif work.X.shape[1] <= 4000:
+    elif work.X.shape[1] <= MOST_GRAM_COLUMNS:
         yield "glum", glum, TOLERANCES
         yield "scikit-learn newton-cholesky", scikit_learn("newton-cholesky"), TOLERANCES
     if not work.poisson and sp.issparse(work.X):
@@ -98,11 +101,11 @@ def entrants(work):
         yield "scikit-learn lbfgs", scikit_learn("lbfgs"), TOLERANCES[2:]
 
 
-def climb(prepare, work, settings, optimum, patience, pipe):
+def tighten(prepare, work, settings, optimum, limit, pipe):
     """Send each try's seconds and gap; the one that suffices is the best of three."""
     warnings.simplefilter("ignore")
     try:
-        prepare(work.every(len(work.y) // 3000))(settings[0])
+        prepare(work.every(len(work.y) // WARM_UP_ROWS))(settings[0])
     except ImportError:
         return
     fit = prepare(work)
@@ -113,21 +116,21 @@ def climb(prepare, work, settings, optimum, patience, pipe):
         if gap <= GAP:
             for _ in range(2):
                 pipe.send((timed(lambda setting=setting: fit(setting))[0], gap))
-        if gap <= GAP or seconds > patience:
+        if gap <= GAP or seconds > limit:
             return
 
 
-def tries_of(prepare, work, settings, optimum, patience):
+def tries_of(prepare, work, settings, optimum, limit):
     ours, theirs = multiprocessing.Pipe()
     child = multiprocessing.get_context("fork").Process(
-        target=climb, args=(prepare, work, settings, optimum, patience, theirs)
+        target=tighten, args=(prepare, work, settings, optimum, limit, theirs)
     )
     child.start()
     theirs.close()
     tries = []
     try:
         ours.recv()
-        while ours.poll(patience + 2):
+        while ours.poll(limit + 2):
             tries.append(ours.recv())
     except EOFError:
         pass
@@ -152,15 +155,15 @@ def race(name, work):
 
     (_, optimum), *steps = in_a_child(lambda: [solved(tol) for tol in (1e-10, 1e-1, 1e-2, 1e-3, 1e-6)])[0]
     curves, times = {}, {}
-    for entrant, prepare, settings in entrants(work):
+    for solver, prepare, settings in solvers(work):
         # A peer that is already slower than another has lost.
-        patience = min([PATIENCE, *(seconds for peer, seconds in times.items() if peer != "gramstep")])
-        curves[entrant] = tries_of(prepare, work, settings, optimum, 120 if entrant == "gramstep" else patience)
-        if good := [seconds for seconds, gap in curves[entrant] if gap <= GAP]:
-            times[entrant] = min(good)
+        limit = min([TIME_LIMIT, *(seconds for peer, seconds in times.items() if peer != "gramstep")])
+        curves[solver] = tries_of(prepare, work, settings, optimum, OUR_TIME_LIMIT if solver == "gramstep" else limit)
+        if good := [seconds for seconds, gap in curves[solver] if gap <= GAP]:
+            times[solver] = min(good)
     ours = times.pop("gramstep")
     best = min(times, key=times.get, default=None)
-    verdict = (best, times[best], f"{times[best] / ours:.1f}x") if best else ("none", f"over {PATIENCE:g}", "")
+    verdict = (best, times[best], f"{times[best] / ours:.1f}x") if best else ("none", f"over {TIME_LIMIT:g}", "")
     row(name, "{:,} x {:,}".format(*work.X.shape), ours, *verdict)
     curves["gramstep"] += [(seconds, objective / optimum - 1) for seconds, objective in steps]
     return curves
@@ -170,7 +173,7 @@ def draw(races, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 2.7 * -(-len(races) // 3) + 0.5), layout="constrained")
-    names = list(dict.fromkeys(entrant for curves in races.values() for entrant in curves))
+    names = list(dict.fromkeys(solver for curves in races.values() for solver in curves))
     lines = {}
     for at, (workload, curves) in enumerate(races.items(), 1):
         axes = figure.add_subplot(
@@ -180,12 +183,12 @@ def draw(races, path):
         axes.set(xlabel="seconds", ylabel="relative gap", xlim=(0.02, 12))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
-        for entrant, points in curves.items():
+        for solver, points in curves.items():
             if points and min(gap for _, gap in points) < 1:
                 quickest = {gap: seconds for seconds, gap in sorted(points, reverse=True)}
                 gaps, seconds = np.transpose(sorted(quickest.items(), reverse=True))
-                style = {"color": f"C{names.index(entrant)}", "linewidth": 2.5 if entrant == "gramstep" else 1.2}
-                (lines[entrant],) = axes.plot(seconds, np.maximum(gaps, 1e-12), marker=".", **style)
+                style = {"color": f"C{names.index(solver)}", "linewidth": 2.5 if solver == "gramstep" else 1.2}
+                (lines[solver],) = axes.plot(seconds, np.maximum(gaps, 1e-12), marker=".", **style)
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines), frameon=False)
     figure.savefig(path, dpi=90)
 

@@ -147,7 +147,7 @@ def hybrid():
         method = forecast.method(solver, SGD(8 * teams, grid=(teams, ranks // teams), **settings), ranks)
         return simulation.outcome(method).seconds_to_target or np.inf, method
 
-    def spelled(time):
+    def formatted(time):
         return "not reached" if np.isinf(time) else duration(time)
 
     yield "ranks", "s-step SGD", "FedAvg", "HybridSGD", "its grid, tau", "over s-step", "over FedAvg", "`auto`"
@@ -158,7 +158,7 @@ def hybrid():
         best, method = min((seconds("hybrid-sgd", ranks, R, s=16, tau=tau) for R, tau in grids), key=lambda run: run[0])
         setting = f"{method.layout.teams}x{method.layout.members}, {method.layout.tau}"
         gains = ["-" if np.isinf(other) else f"{other / best:.1f}x" for other in (by_columns, by_rows)]
-        yield f"{ranks:,}", spelled(by_columns), spelled(by_rows), spelled(best), setting, *gains, spelled(auto)
+        yield f"{ranks:,}", formatted(by_columns), formatted(by_rows), formatted(best), setting, *gains, formatted(auto)
 
 
 def slots():

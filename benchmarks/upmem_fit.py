@@ -2,7 +2,7 @@
 
     GRAMSTEP_DATA=FOLDER python benchmarks/upmem_fit.py
 
-FOLDER/upmem_timings.csv holds the timings that VIA Research published with uPIMulator. Even rows fit; odd rows judge.
+FOLDER/upmem_timings.csv holds the timings that VIA Research published with uPIMulator. Odd rows are held out.
 """
 
 import csv
