@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDED = ["ml_dtypes", "numba", "numpy", "pytest", "scipy", "sklearn", "threadpoolctl", "torch", "triton"]
+NEEDED += ["filelock", "platformdirs", "psutil"]
 SECONDS = 470
 MOST_WORKERS = 8  # each holds a CUDA context, and compiling is what they share out
 NEEDS_NO_GPU = "tests/gpu/test_gpu_compilation.py"

@@ -48,7 +48,11 @@ def cpu_quota() -> float:
 
 def available_memory() -> float:
     """Bytes that we could still allocate, under the host's, the cgroup's and the process's own limits."""
-    room = [1024 * _field(Path("/proc/meminfo"), "MemAvailable:", math.inf)]
+    import psutil  # slow to import, and small inputs never ask
+
+    room = [math.inf]
+    with suppress(OSError):  # a sandbox may hide /proc
+        room.append(psutil.virtual_memory().available)
     for group in _cgroups("memory"):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():  # mapped files count as used, but give way, so leave them out
