@@ -16,6 +16,8 @@ from gramstep.core.arrays import Array
 
 LANES = 8
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
+_HALF_LEAST_NORMAL, _HALF_INFINITY, _HALF_NAN = 0x0400, 0x7C00, 0x7E00
+_EXTRA_BITS, _REBIAS = 23 - 10, (127 - 15) << 23  # fp32's fraction and exponent bias, less fp16's
 
 
 def bits(array: Array) -> Array:
@@ -54,13 +56,53 @@ def _shaped(element: Any, like: Any) -> Any:
     return ir.VectorType(element, like.type.count) if isinstance(like.type, ir.VectorType) else element
 
 
-def _converted(builder: Any, value: Any, stored: Any, wanted: Any) -> Any:
+def _converts_halves(context: Any) -> bool:
+    """Without an instruction for it, LLVM calls a library routine that Numba does not link, and the process dies."""
+    triple, _, features = context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or ("+f16c" in features and "-avx" not in features.split(","))
+
+
+def _from_half(context: Any, builder: Any, half: Any) -> Any:
+    """The bits of a scalar or vector of fp16, as fp32."""
+    word, real = _shaped(_I32, half), _shaped(_F32, half)
+    if _converts_halves(context):
+        return builder.fpext(builder.bitcast(half, _shaped(ir.HalfType(), half)), real)
+    size = builder.and_(builder.zext(half, word), word(0x7FFF))
+    bias = builder.select(builder.icmp_unsigned("<", size, word(_HALF_INFINITY)), word(_REBIAS), word(2 * _REBIAS))
+    normal = builder.add(builder.shl(size, word(_EXTRA_BITS)), bias)
+    subnormal = builder.bitcast(builder.fmul(builder.sitofp(size, real), real(2.0**-24)), word)
+    wide = builder.select(builder.icmp_unsigned("<", size, word(_HALF_LEAST_NORMAL)), subnormal, normal)
+    return builder.bitcast(builder.or_(wide, builder.and_(builder.sext(half, word), word(-(2**31)))), real)
+
+
+def _to_half(context: Any, builder: Any, number: Any) -> Any:
+    """An fp32 scalar, as the bits of the nearest fp16."""
+    if _converts_halves(context):
+        return builder.bitcast(builder.fptrunc(number, ir.HalfType()), _I16)
+    word = builder.bitcast(number, _I32)
+    size = builder.and_(word, _I32(2**31 - 1))
+    normal = _rounded_shift(builder, builder.sub(size, _I32(_REBIAS)), _EXTRA_BITS)
+    # The last place of 0.5 is the least fp16, so adding it rounds a subnormal and leaves it in the low bits.
+    subnormal = builder.bitcast(builder.fadd(builder.bitcast(size, _F32), _F32(0.5)), _I32)
+    half = builder.select(builder.icmp_unsigned("<", normal, _I32(_HALF_INFINITY)), normal, _I32(_HALF_INFINITY))
+    half = builder.select(builder.fcmp_ordered("<", builder.bitcast(size, _F32), _F32(2.0**-14)), subnormal, half)
+    half = builder.select(builder.fcmp_unordered("uno", number, number), _I32(_HALF_NAN), half)
+    return builder.trunc(builder.or_(half, builder.lshr(builder.xor(word, size), _I32(16))), _I16)
+
+
+def _rounded_shift(builder: Any, word: Any, places: int) -> Any:
+    """word / 2**places, to the nearest even."""
+    odd = builder.and_(builder.lshr(word, _I32(places)), _I32(1))
+    return builder.lshr(builder.add(word, builder.add(odd, _I32(2 ** (places - 1) - 1))), _I32(places))
+
+
+def _converted(context: Any, builder: Any, value: Any, stored: Any, wanted: Any) -> Any:
     """A scalar or vector of entries of the Numba type `stored`, as floats of the Numba type `wanted`."""
     if stored == types.uint16:
         wide = builder.zext(value, _shaped(_I32, value))
         value = builder.bitcast(builder.shl(wide, wide.type(16)), _shaped(_F32, value))
     elif stored == types.int16:
-        value = builder.fpext(builder.bitcast(value, _shaped(ir.HalfType(), value)), _shaped(_F32, value))
+        value = _from_half(context, builder, value)
     if (stored == types.float64) == (wanted == types.float64):
         return value
     if wanted == types.float64:
@@ -77,7 +119,8 @@ def read(_: Any, array: Any, index: Any, like: Any) -> Any:
     """array[index], in the type of the entries of the array `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _converted(builder, builder.load(_address(context, builder, signature, args)), array.dtype, like.dtype)
+        stored = builder.load(_address(context, builder, signature, args))
+        return _converted(context, builder, stored, array.dtype, like.dtype)
 
     return like.dtype(array, index, like), generate
 
@@ -89,12 +132,10 @@ def write(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         number = context.cast(builder, args[2], value, array.dtype if array.dtype == types.float64 else types.float32)
         if array.dtype == types.uint16:
-            word = builder.bitcast(number, _I32)
-            bias = builder.add(builder.and_(builder.lshr(word, _I32(16)), _I32(1)), _I32(0x7FFF))
-            rounded = builder.trunc(builder.lshr(builder.add(word, bias), _I32(16)), _I16)
+            rounded = builder.trunc(_rounded_shift(builder, builder.bitcast(number, _I32), 16), _I16)
             number = builder.select(builder.fcmp_unordered("uno", number, number), _I16(0x7FC0), rounded)
         elif array.dtype == types.int16:
-            number = builder.bitcast(builder.fptrunc(number, ir.HalfType()), _I16)
+            number = _to_half(context, builder, number)
         builder.store(number, _address(context, builder, signature, args))
 
     return types.void(array, index, value), generate
@@ -106,7 +147,7 @@ def load(_: Any, array: Any, index: Any, like: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         stored = builder.load(_address(context, builder, signature, args, LANES), align=1)
-        return _converted(builder, stored, array.dtype, like.dtype)
+        return _converted(context, builder, stored, array.dtype, like.dtype)
 
     return Vector(like.dtype)(array, index, like), generate
 
