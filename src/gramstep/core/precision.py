@@ -31,10 +31,43 @@ FORMATS = _Formats()
 
 @dataclass(frozen=True)
 class Precision:
-    """A format ("fp64", "fp32", "bf16" or "fp16") for each of nine quantities.
+    """A number format for each of nine quantities, for an estimator's `precision`.
 
-    The five presets run on the tuned kernels. Any other combination runs SGD on the reference backend, which
-    really rounds each quantity, so that a recipe can be studied.
+    Each is "fp64", "fp32", "bf16" or "fp16". The five presets that `precision` takes by name run on the tuned
+    kernels. Any other combination runs SGD on the slow reference backend, which really rounds each quantity, so that
+    a recipe can be studied.
+
+    Parameters
+    ----------
+    data : str, default="fp32"
+        X as stored. It is the only one that solvers other than SGD use.
+    gram : str, default="fp32"
+        The products of the rows of s batches with each other.
+    margin : str, default="fp32"
+        The products of rows with the weights, as stored, without the intercept.
+    vector_wire : str, default="fp32"
+        Margins, and changes of the model, as ranks sum them.
+    gram_wire : str, default="fp32"
+        Gram blocks as ranks sum them.
+    correction : str, default="fp32"
+        What the earlier steps of a block add to a later step's margins.
+    residual : str, default="fp32"
+        The slope of each row's loss, times the row's weight.
+    gradient : str, default="fp32"
+        The sum of the rows, each times its residual.
+    weights : str, default="fp32"
+        The coefficients, after each update.
+
+    See Also
+    --------
+    SGD : The solver whose arithmetic this sets.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> model = gs.LogisticRegression(solver=gs.SGD(), precision=gs.Precision(gradient="bf16"))
+    >>> model.fit([[0], [1], [2], [3]], [0, 0, 1, 1]).result_.plan.backend
+    'reference'
     """
 
     data: str = "fp32"

@@ -6,7 +6,45 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Plan:
-    """What ran, and why. The fields from `grid` on belong to SGD, and are None for other solvers."""
+    """What ran, and why: a fitted estimator's `result_.plan`.
+
+    The attributes from `grid` on are the settings of `SGD` as they ran, and are None for other solvers. Printing a
+    plan gives all of it on one line.
+
+    Attributes
+    ----------
+    solver : str
+        The solver's name.
+    reason : str
+        Why it was chosen, and whether it handed over to another.
+    backend : str
+        The kernels that ran: "cpu", "cuda" or "reference".
+    precision : str
+        "auto", the name of a preset, or the nine formats.
+    ranks : int
+        The number of processes.
+    threads : int
+        The number of threads in this one.
+    grid : (int, int) or None
+        The number of teams, and of ranks in a team.
+    batch_size : int or None
+        Rows per step over all teams.
+    learning_rate : float or None
+        The step size, given or estimated, before any decay.
+    s : int or None
+        Steps per AllReduce inside a team.
+    tau : int or None
+        Steps between averagings of the teams' models; None with one team.
+    gram_memory : int or None
+        Bytes per rank for Gram blocks kept between epochs.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> plan = gs.GLMRegressor(solver="newton").fit([[0], [1], [2]], [1, 3, 4]).result_.plan
+    >>> plan.solver, plan.reason, plan.ranks
+    ('newton', 'as asked', 1)
+    """
 
     solver: str
     reason: str
@@ -29,10 +67,38 @@ class Plan:
 
 @dataclass(frozen=True)
 class Result:
-    """`gap` is relative, and None from SGD, which has no measure of it.
+    """What a fit reports: a fitted estimator's `result_`.
 
-    `history` has a dict per step with `step`, `objective`, `gap`, `seconds`, `collectives` and `bytes_sent`;
-    SGD adds `learning_rate`, `scale` and `overflows`.
+    Where one class is fitted against the rest, objectives and costs are summed over the classes, histories are
+    joined, and the gap is the worst.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the gap is within `tol`, or SGD ran all its epochs. False if the classes are separated.
+    objective : float
+        The weighted mean loss plus the penalty, whose strength is `alpha`, or 1 / (C times the total weight).
+    gap : float or None
+        How far the objective is above its minimum, relative to that minimum. None from SGD, which has no measure of it.
+    seconds : float
+        The time spent planning and solving, and on any compiling on the way.
+    collectives : int
+        This rank's collective calls while solving.
+    bytes_sent : int
+        Their payload.
+    plan : Plan
+        What ran, and why. ``help(model.result_.plan)`` describes it.
+    history : list of dict
+        One for each step, with `step`, `objective`, `gap`, `seconds`, `collectives` and `bytes_sent`. SGD adds
+        `learning_rate`, `scale` and `overflows`, and its `objective` is the mean over the epoch. Under "dual-cd" the
+        `objective` is None unless it was measured.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> result = gs.GLMRegressor().fit([[0], [0], [1], [1]], [1, 3, 5, 7]).result_
+    >>> result.converged, round(result.objective, 6)
+    (True, 0.5)
     """
 
     converged: bool

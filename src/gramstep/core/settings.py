@@ -10,14 +10,43 @@ Auto = Literal["auto"]
 
 @dataclass(frozen=True)
 class SGD:
-    """Mini-batch SGD on a grid of ranks: s-step inside a team, model averaging across teams.
+    """Settings of mini-batch SGD on a grid of ranks, for an estimator's `solver`.
 
-    batch_size: rows per step over all teams, rounded up to a multiple of their number.
-    learning_rate: a number gives the textbook method on the data as given; "auto" scales, decays and backs off.
-    s: steps per AllReduce inside a team. It changes only the rounding.
-    tau: steps between averagings of the teams' models, which also happen at the end of each epoch.
-    grid: (teams that split the rows, ranks in a team that split the columns).
-    gram_memory: bytes per rank for Gram blocks kept between epochs; 0 keeps none.
+    A team of ranks shares its rows, splits the columns and runs s-step SGD. Teams split the rows and average their
+    models. SGD runs its epochs and ignores `tol`; `result_.plan` records what each "auto" became.
+
+    Parameters
+    ----------
+    batch_size : int or "auto", default="auto"
+        Rows per step over all teams, rounded up to a multiple of their number.
+    learning_rate : float or "auto", default="auto"
+        A number gives the textbook method: a constant step on the data as given, where divergence is an error. "auto"
+        centres and scales the columns, estimates the step, decays it, and repeats a divergent epoch with a smaller one.
+    epochs : int, default=10
+        Passes over the rows.
+    s : int or "auto", default="auto"
+        Steps per AllReduce inside a team. It changes only the rounding. At most `tau`, and 1 with an L1 penalty.
+    tau : int or "auto", default="auto"
+        Steps between averagings of the teams' models, which also happen at the end of each epoch.
+    grid : (int, int) or "auto", default="auto"
+        The number of teams, and of ranks in a team. Their product is the number of ranks.
+    shuffle : bool, default=True
+        Shuffle the rows once, and permute chunks of batches in each epoch.
+    gram_memory : int or "auto", default="auto"
+        Bytes per rank for Gram blocks kept between epochs; 0 keeps none.
+
+    See Also
+    --------
+    ADMM : Settings of a distributed solver that reaches the optimum.
+    Precision : The formats that SGD computes in.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> solver = gs.SGD(batch_size=2, epochs=5, s=1)
+    >>> model = gs.LogisticRegression(solver=solver).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> model.result_.plan.batch_size, len(model.result_.history)
+    (2, 5)
     """
 
     batch_size: int | Auto = "auto"
@@ -50,10 +79,28 @@ class SGD:
 
 @dataclass(frozen=True)
 class ADMM:
-    """Consensus ADMM: each rank fits its own rows, and one AllReduce a round pulls the models together.
+    """Settings of consensus ADMM, for an estimator's `solver`.
 
-    rho: the strength of that pull; "auto" scales it by column and adapts it.
-    local_epochs: None solves each local problem; a number runs that many SGD epochs instead.
+    Each rank fits its own rows, and one AllReduce a round pulls the models together.
+
+    Parameters
+    ----------
+    rho : float or "auto", default="auto"
+        The strength of that pull; "auto" scales it by column and adapts it.
+    local_epochs : int, default=None
+        None solves each local problem. A number runs that many epochs of SGD instead; the fit then has no gap, and
+        runs `max_iter` rounds, or 20.
+
+    See Also
+    --------
+    SGD : Settings of mini-batch SGD.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> model = gs.LogisticRegression(solver=gs.ADMM()).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> model.result_.plan.solver, model.result_.converged
+    ('admm', True)
     """
 
     rho: float | Auto = "auto"

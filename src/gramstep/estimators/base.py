@@ -52,9 +52,44 @@ class LinearModel(ABC):
     ) -> Self:
         """Fit the model.
 
-        offset: added to each row's margin, such as the logarithm of an exposure.
-        comm: an mpi4py communicator or a torch process group. Each rank passes its own rows and gets the whole model.
-        checkpoint: a folder in which to keep the fit's state, and from which the same fit resumes.
+        Row-major floats and sorted CSR are used in place; other layouts cost a copy. Inputs are never changed.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
+            The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level.
+        y : array-like of shape (n_samples,)
+            The labels of a classifier, or the targets of a regressor.
+        $sample_weight
+        offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+            Added to each row's margin, such as the logarithm of an exposure. Under softmax it has a column for each
+            class. The model then expects an offset when it predicts or is scored.
+        comm : mpi4py communicator or torch process group, default=None
+            The ranks that fit together. Each passes its own rows and gets the whole model.
+        checkpoint : str or path, default=None
+            A folder, which all ranks can see, in which to keep the fit's state. The same fit resumes from it. A folder
+            that another fit is using is refused, and so is one that holds a fit of other data or settings.
+
+        Returns
+        -------
+        object
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            On bad input or parameters, or if the solver diverges. Rows in messages count from 0.
+
+        Examples
+        --------
+        Claims per year, from policies that ran for different times:
+
+        >>> import numpy as np
+        >>> import gramstep as gs
+        >>> X, claims, years = [[0], [0], [1], [1]], [1, 3, 6, 18], [1, 3, 1, 3]
+        >>> model = gs.GLMRegressor("poisson").fit(X, claims, offset=np.log(years))
+        >>> model.predict([[0], [1]], offset=0).round(3)
+        array([1., 6.])
         """
         comm = as_communicator(comm)
         with ending_job_on_failure(comm):
@@ -68,7 +103,23 @@ class LinearModel(ABC):
         return self._holding(model)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a safetensors file, which `gramstep.load` opens."""
+        """Write the fitted model to a safetensors file.
+
+        `gramstep.load` and the commands open it. It holds the coefficients, the parameters, the encoding of a frame's
+        columns and `result_`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. One that exists is replaced only once the new one is whole.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> gs.GLMRegressor().fit([[0], [1], [2]], [1, 3, 5]).save("line.safetensors")
+        >>> gs.load("line.safetensors").predict([[3]]).round(3)
+        array([7.])
+        """
         file.save(self._model(), path)
 
     def _holding(self, model: Model) -> Self:

@@ -20,29 +20,120 @@ class _Classifier(LinearModel):
         return Specification(family, True, self.C, l1_ratio=l1_ratio, intercept_scaling=intercept_scaling, **shared)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
-        """The margins: of the greater class if there are two, and otherwise a column for each."""
+        """Compute the margins, ``X @ coef_.T + intercept_ + offset``.
+
+        Parameters
+        ----------
+        $X
+        $offset
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            Those of the greater class if there are two, and otherwise a column for each of `classes_`.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
+        >>> model = gs.LogisticRegression(C=float("inf")).fit(X, y, sample_weight=[3, 1, 1, 4])
+        >>> model.decision_function([[0], [1]]).round(3)
+        array([-1.099,  1.386])
+        """
         margins = self._model().margins(X, offset)
         return margins[0] if len(margins) == 1 else margins.T
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        $X
+        $offset
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The label with the largest margin; of two classes, the greater where the margin is positive.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
+        >>> model = gs.LogisticRegression(C=float("inf")).fit(X, y, sample_weight=[3, 1, 1, 4])
+        >>> model.predict([[0], [1]]).tolist()
+        ['no', 'yes']
+        """
         model = self._model()
         return model.predictions(model.margins(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The accuracy."""
+        """Compute the accuracy.
+
+        Parameters
+        ----------
+        $X
+        y : array-like of shape (n_samples,)
+            The true labels.
+        $sample_weight
+        $offset
+
+        Returns
+        -------
+        float
+            The weighted share of the rows whose label is predicted.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
+        >>> model = gs.LogisticRegression(C=float("inf")).fit(X, y, sample_weight=[3, 1, 1, 4])
+        >>> model.score([[0], [1], [1], [1]], ["no", "no", "yes", "yes"])
+        0.75
+        """
         from sklearn.metrics import accuracy_score
 
         return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
 
 
 class LogisticRegression(_Classifier):
-    """Logistic regression, and softmax from three classes up, with scikit-learn's objective.
+    """Logistic regression, and softmax from three classes up.
 
-    C: the inverse strength of the penalty; `np.inf` means none.
-    l1_ratio: the share of the penalty that is L1.
-    class_weight: None, "balanced", or a dict from class to weight.
+    The objective is scikit-learn's: C times the weighted sum of the log losses, plus
+    ``l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2``. The intercept is not penalised.
 
-    The other parameters are common to all estimators; see docs/api.md.
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse strength of the penalty; ``np.inf`` means none.
+    l1_ratio : float, default=0.0
+        The share of the penalty that is L1, from 0 to 1.
+    class_weight : dict or "balanced", default=None
+        A factor on the weights of each class's rows. "balanced" gives every class the same total weight.
+    $parameters
+
+    Attributes
+    ----------
+    $classifier_attributes
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        One for each row of `coef_`.
+    n_iter_ : ndarray of shape (1,)
+        The solver's steps.
+    $attributes
+
+    See Also
+    --------
+    LinearSVC : A classifier with the hinge loss.
+    GLMRegressor : Its binomial family fits proportions.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> model = gs.LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['no', 'yes']
+    >>> model.predict_proba([[1.5]]).round(3)
+    array([[0.5, 0.5]])
     """
 
     l1_ratio: float
@@ -72,23 +163,97 @@ class LogisticRegression(_Classifier):
         return self._classifying("logistic", self.l1_ratio)
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
+        """Predict the logarithm of the probability of each class.
+
+        It stays accurate where the probability itself would round to 0 or 1.
+
+        Parameters
+        ----------
+        $X
+        $offset
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
+        >>> model = gs.LogisticRegression(C=float("inf")).fit(X, y, sample_weight=[3, 1, 1, 4])
+        >>> model.predict_log_proba([[1]]).round(3)
+        array([[-1.609, -0.223]])
+        """
         return log_probabilities(self._model().margins(X, offset))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
-        """A column for each of `classes_`."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        $X
+        $offset
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each of `classes_`. Each row sums to 1.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], ["no", "yes", "no", "yes"]
+        >>> model = gs.LogisticRegression(C=float("inf")).fit(X, y, sample_weight=[3, 1, 1, 4])
+        >>> model.predict_proba([[0], [1]]).round(3)
+        array([[0.75, 0.25],
+               [0.2 , 0.8 ]])
+        """
         return probabilities(self._model().margins(X, offset))
 
 
 class LinearSVC(_Classifier):
-    """A linear support vector machine, one class against the rest, with LIBLINEAR's objective.
+    """A linear support vector machine, one class against the rest.
 
-    C: the inverse strength of the penalty.
-    loss: "squared_hinge" or "hinge".
-    penalty: "l2" or "l1".
-    intercept_scaling: the intercept is penalised as the weight of a column of this value.
-    class_weight: None, "balanced", or a dict. From three classes up, a weight counts only in its class's own fit.
+    The objective is LIBLINEAR's: C times the weighted sum of the losses, plus ``|w|^2 / 2`` or ``|w|_1``, where w
+    includes the intercept's weight.
 
-    The other parameters are common to all estimators; see docs/api.md.
+    Parameters
+    ----------
+    C : float, default=1.0
+        The inverse strength of the penalty; positive and finite.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+        The hinge is the slower to fit.
+    penalty : {"l2", "l1"}, default="l2"
+        With "l1", some coefficients are exactly 0.
+    intercept_scaling : float, default=1
+        The intercept is penalised as the weight of a column of this value, so a larger one penalises it less.
+    class_weight : dict or "balanced", default=None
+        A factor on the weights of each class's rows. "balanced" gives every class the same total weight. From three
+        classes up, as in scikit-learn, a class's weight counts only in its own fit.
+    $parameters
+
+    Attributes
+    ----------
+    $classifier_attributes
+    intercept_ : ndarray of shape (1,) or (n_classes,), or float
+        One for each row of `coef_`, or 0.0 if `fit_intercept` is False.
+    n_iter_ : int
+        The solver's steps; the most that any class took.
+    $attributes
+
+    See Also
+    --------
+    LogisticRegression : A classifier that gives probabilities.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> model = gs.LinearSVC().fit([[-1], [1]], ["no", "yes"])
+    >>> model.coef_.round(3)
+    array([[0.8]])
+    >>> model.predict([[-2], [3]]).tolist()
+    ['no', 'yes']
     """
 
     loss: str

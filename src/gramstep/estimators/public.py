@@ -6,6 +6,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from gramstep.estimators import classifiers, regressor
+from gramstep.estimators.docstrings import completed
 from gramstep.model import file
 
 
@@ -18,19 +19,44 @@ class _Estimator(BaseEstimator):
 
 
 class LogisticRegression(classifiers.LogisticRegression, ClassifierMixin, _Estimator):
-    __doc__ = classifiers.LogisticRegression.__doc__
+    __doc__ = completed(classifiers.LogisticRegression)
 
 
 class LinearSVC(classifiers.LinearSVC, ClassifierMixin, _Estimator):
-    __doc__ = classifiers.LinearSVC.__doc__
+    __doc__ = completed(classifiers.LinearSVC)
 
 
 class GLMRegressor(regressor.GLMRegressor, RegressorMixin, _Estimator):
-    __doc__ = regressor.GLMRegressor.__doc__
+    __doc__ = completed(regressor.GLMRegressor)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator that `save` or `gramstep train` wrote. Loading runs no code from the file."""
+    """Read the fitted estimator that `save` or ``gramstep train`` wrote.
+
+    Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+
+    Returns
+    -------
+    LogisticRegression, LinearSVC or GLMRegressor
+        The estimator, with its parameters and fitted attributes.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or is not a model.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> gs.GLMRegressor().fit([[0], [1], [2]], [1, 3, 5]).save("line.safetensors")
+    >>> gs.load("line.safetensors").predict([[3]]).round(3)
+    array([7.])
+    """
     model, kinds = file.load(path), {kind.__name__: kind for kind in (GLMRegressor, LinearSVC, LogisticRegression)}
     with file.usable(path):
         return kinds[model.estimator](**model.parameters)._holding(model)

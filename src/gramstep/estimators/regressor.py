@@ -13,14 +13,47 @@ FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "tweedie")
 
 
 class GLMRegressor(LinearModel):
-    """A generalized linear model, with the objective of glum and of scikit-learn's GLMs.
+    """A generalized linear model.
 
-    family: "gaussian" (identity link), "binomial" (logit; y in [0, 1]), or "poisson", "gamma" or "tweedie" (log).
-    power: Tweedie's, at least 1.
-    alpha: the strength of the penalty.
-    l1_ratio: the share of it that is L1.
+    The objective is that of glum and of scikit-learn's GLMs: half the weighted mean deviance, plus
+    ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2)``. The intercept is not penalised.
 
-    The other parameters are common to all estimators; see docs/api.md.
+    Parameters
+    ----------
+    family : {"gaussian", "binomial", "poisson", "gamma", "tweedie"}, default="gaussian"
+        The distribution of y. "gaussian" has the identity link; "binomial" has the logit, and y from 0 to 1; the
+        others have the logarithm.
+    power : float, default=1.5
+        Tweedie's variance is proportional to the mean to this power, which is at least 1. Other families ignore it.
+    alpha : float, default=0.0
+        The strength of the penalty; 0 means none.
+    l1_ratio : float, default=0.0
+        The share of the penalty that is L1, from 0 to 1.
+    $parameters
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_coefficients,)
+        The coefficients, on the scale of the link.
+    intercept_ : float
+        On the same scale; 0 if `fit_intercept` is False.
+    n_iter_ : int
+        The solver's steps.
+    $attributes
+
+    See Also
+    --------
+    LogisticRegression : The binomial family as a classifier.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gramstep as gs
+    >>> model = gs.GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+    >>> np.exp(model.coef_).round(3)
+    array([3.])
+    >>> model.predict([[0], [1]]).round(3)
+    array([2., 6.])
     """
 
     family: str
@@ -57,10 +90,53 @@ class GLMRegressor(LinearModel):
         return Specification(self.family, False, None, self.alpha, self.l1_ratio, self.power, self.fit_intercept)
 
     def predict(self, X: Any, *, offset: Any = None) -> Array:
-        """The fitted means."""
+        """Predict the mean of each row.
+
+        Parameters
+        ----------
+        $X
+        $offset
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The inverse link of ``X @ coef_ + intercept_ + offset``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gramstep as gs
+        >>> model = gs.GLMRegressor("poisson").fit([[0], [0], [1], [1]], [1, 3, 5, 7])
+        >>> model.predict([[1], [1]], offset=np.log([1, 0.5])).round(3)
+        array([6., 3.])
+        """
         model = self._model()
         return model.predictions(model.margins(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The share of the deviance explained, beside the best model that has only an intercept and the offset."""
+        """Compute the share of the deviance that the model explains.
+
+        The null model is the best that has only an intercept and the offset. For the Gaussian family with no offset,
+        this is R squared.
+
+        Parameters
+        ----------
+        $X
+        y : array-like of shape (n_samples,)
+            The true targets.
+        $sample_weight
+        $offset
+
+        Returns
+        -------
+        float
+            At most 1, and negative if the null model does better.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> X, y = [[0], [0], [1], [1]], [1, 3, 5, 7]
+        >>> round(gs.GLMRegressor().fit(X, y).score(X, y), 3)
+        0.8
+        """
         return self._model().deviance_explained(X, y, sample_weight, offset)

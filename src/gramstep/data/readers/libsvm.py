@@ -47,13 +47,47 @@ def read_libsvm(
     dtype: DTypeLike = np.float64,
     comm: Any = None,
 ) -> tuple[csr_array, Array]:
-    """Read LIBSVM text, plain or packed by gzip, bzip2 or xz, into sparse rows X and labels y.
+    """Read LIBSVM text into sparse rows and labels.
 
-    paths: a file, a folder, or several, whose rows are joined.
-    n_features: the width of X. Entries beyond it are left out, with a warning that counts them.
-    zero_based: whether indices start at 0; "auto" says so if any file holds an index 0.
-    dtype: float64 or float32, for X.
-    comm: each rank names the same files, and gets its own part of the rows at a common width.
+    Files may be plain, or packed by gzip, bzip2 or xz. Comments, ``qid:`` and blank lines are ignored. Indices are
+    sorted, and repeats are summed.
+
+    Parameters
+    ----------
+    paths : str, path or sequence of them
+        A file, a folder, or several, whose rows are joined.
+    n_features : int, default=None
+        The width of X. Entries beyond it are left out, with a warning that counts them. None fits the largest index.
+    zero_based : bool or "auto", default="auto"
+        Whether indices start at 0; "auto" says so if any file holds an index 0.
+    dtype : {np.float64, np.float32}, default=np.float64
+        The type of the values of X.
+    comm : mpi4py communicator or torch process group, default=None
+        Each rank names the same files, and gets its own part of the rows at a common width.
+
+    Returns
+    -------
+    X : scipy.sparse.csr_array of shape (n_samples, n_features)
+        The rows.
+    y : ndarray of shape (n_samples,)
+        The labels, as float64.
+
+    Raises
+    ------
+    ValueError
+        On NaN, infinity, several labels or a broken pair. The message gives the file, the line and the token.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> with open("rows.svm", "w") as file:
+    ...     print("1 1:0.5 3:2", "-1 2:4", sep="\\n", file=file)
+    >>> X, y = gs.read_libsvm("rows.svm")
+    >>> X.toarray()
+    array([[0.5, 0. , 2. ],
+           [0. , 4. , 0. ]])
+    >>> y
+    array([ 1., -1.])
     """
     if n_features is not None:
         check_count("n_features", n_features)

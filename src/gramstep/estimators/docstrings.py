@@ -1,0 +1,74 @@
+"""The text that the estimators' docstrings share. Each block below takes the place of its `$name` in them.
+
+$parameters
+fit_intercept : bool, default=True
+    Whether to add a constant to the margin.
+solver : str, SGD or ADMM, default="auto"
+    "auto" picks from "newton" (smooth losses with no L1), "prox-newton" (L1 and elastic net), "dual-cd" (wide data
+    with an L2 penalty) and "multipliers" (the hinge). These and "admm" go to the optimum. "sgd", "ca-sgd", "ga-sgd",
+    "fedavg", "ma-sgd" and "hybrid-sgd" run a fixed number of epochs. An `SGD` or an `ADMM` also gives the settings.
+precision : {"auto", "fp64", "fp32", "bf16", "bf16-wire", "fp16"} or Precision, default="auto"
+    The formats of the data and of SGD's arithmetic; "auto" takes the data as given. The other solvers work in fp64,
+    and find the optimum of the data as rounded.
+device : {"cpu", "cuda"}, default="cpu"
+    Where to fit. "cuda" needs the extra of that name.
+tol : float, default=1e-8
+    The relative gap between the objective and its minimum at which to stop. SGD ignores it.
+max_iter : int, default=None
+    The most steps; None is the solver's own limit. A step of SGD is an epoch. A fit that stops short warns.
+warm_start : bool, default=False
+    Start from the last fit's coefficients. Those of a frame follow the names of its columns and levels.
+n_jobs : int, default=None
+    The number of threads. None is every core that this process may use, and -2 is all but one.
+random_state : int, RandomState, Generator or None, default=0
+    Seeds the order of rows in SGD and "dual-cd".
+verbose : int, default=0
+    If not 0, print each step to standard error.
+
+$attributes
+n_features_in_ : int
+    The number of columns of X. A categorical column counts once here, and has a coefficient for each level, less
+    the reference level if there is no penalty.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    The names of those columns. Present only if X was a frame with names.
+result_ : Result
+    What the fit reports: `converged`, `objective`, `gap`, `seconds`, `collectives`, `bytes_sent`, `plan` and
+    `history`. ``help(model.result_)`` describes them.
+
+$classifier_attributes
+classes_ : ndarray of shape (n_classes,)
+    The labels, sorted.
+coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
+    One row, for the greater class, if there are two classes, and otherwise a row for each.
+
+$X
+X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
+    The rows. A frame's columns are matched by name, and encoded as they were in `fit`.
+
+$sample_weight
+sample_weight : array-like of shape (n_samples,), default=None
+    The weight of each row, at least 0.
+
+$offset
+offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+    Added to each row's margin. A model fitted with an offset warns if it gets none; pass 0 to say that none is
+    meant. A model from ``gramstep train --exposure`` first looks for that column in a frame.
+"""
+
+import inspect
+import re
+from string import Template
+from typing import Any
+
+_SHARED = dict(re.findall(r"^\$(\w+)\n((?:.+\n)*.+)", __doc__ or "", re.MULTILINE))  # python -OO drops docstrings
+
+
+def completed(estimator: type) -> str:
+    """The class's docstring with the shared text in it. Those of its methods are completed in place."""
+    for _, method in inspect.getmembers(estimator, inspect.isfunction):
+        method.__doc__ = method.__doc__ and _filled(method)
+    return _filled(estimator)
+
+
+def _filled(owner: Any) -> str:
+    return Template(inspect.getdoc(owner) or "").safe_substitute(_SHARED) + "\n"
