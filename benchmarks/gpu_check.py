@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 NEEDED = ["ml_dtypes", "numba", "numpy", "pytest", "scipy", "sklearn", "threadpoolctl", "torch", "triton"]
 SECONDS = 470
 MOST_WORKERS = 8  # each holds a CUDA context, and compiling is what they share out
-NEEDS_NO_GPU = "tests/gpu/test_gpu_compilation.py"
+NEEDS_NO_GPU = "tests/backends/cuda/test_compilation.py"
 
 
 def pytest_runtestloop(session):
@@ -89,7 +89,7 @@ def end(child):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tests", default="tests/gpu", help="the folder of tests")
+    parser.add_argument("--tests", default="tests/backends/cuda", help="the folder of tests")
     parser.add_argument("--test-seconds", type=float, default=290, help="the time that they may take")
     parser.add_argument("--no-benchmark", action="store_true")
     options, deadline = parser.parse_args(), time.monotonic() + SECONDS

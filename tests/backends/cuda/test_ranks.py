@@ -15,7 +15,7 @@ from gramstep.solvers.sgd.replay import Replays
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 ENVIRONMENT = {
-    "PYTHONPATH": os.pathsep.join([str(SCRIPT.parents[1]), os.environ.get("PYTHONPATH", "")]),
+    "PYTHONPATH": os.pathsep.join([str(SCRIPT.parents[2]), os.environ.get("PYTHONPATH", "")]),
     "NCCL_SOCKET_IFNAME": "lo",
 }
 

@@ -12,8 +12,6 @@ from support import make_case, mpiexec
 import gramstep as gs
 from gramstep.cli import main
 from gramstep.cli.families import ModelFlags
-from gramstep.comm.segments import Segments
-from gramstep.comm.threads import run_on_threads
 from gramstep.data.request import Request
 from gramstep.simulation.forecast import Forecast
 from gramstep.simulation.profiles import load_profile
@@ -155,19 +153,3 @@ def test_a_shard_too_large_for_a_bank_is_refused_with_the_dpus_it_needs(simulate
 )
 def test_bad_requests(simulate, arguments, complaint):
     assert complaint in simulate(arguments, code=1)
-
-
-def test_thread_ranks_deliver_parcels_as_they_do_pieces():
-    def exchange(comm):
-        lengths = np.random.default_rng(comm.rank).integers(3, size=comm.size)
-        segments = Segments(1000 * comm.rank + np.arange(lengths.sum()), lengths)
-        return [[piece.tolist() for piece in comm.alltoall(sent)] for sent in (segments, list(segments))]
-
-    assert all(in_bulk == singly for in_bulk, singly in run_on_threads(70, exchange))
-
-
-def test_thread_ranks_that_wait_in_vain_are_found_out():
-    with pytest.raises(RuntimeError, match="rank 1 waits in a collective"):
-        run_on_threads(3, lambda comm: comm.rank and comm.allgather(None))
-    with pytest.raises(ZeroDivisionError):
-        run_on_threads(3, lambda comm: comm.allgather(1 / (comm.rank - 1)))

@@ -1,4 +1,4 @@
-"""Scenarios for real ranks: `ranks.py TRANSPORT SCENARIO`. Each exits non-zero if what it checks is false."""
+"""Scenarios for real ranks: `on_ranks.py TRANSPORT SCENARIO`. Each exits non-zero if what it checks is false."""
 
 import os
 import signal

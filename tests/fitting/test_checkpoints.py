@@ -194,7 +194,7 @@ STORED = {
 
 @pytest.mark.parametrize("solver", STORED)
 def test_a_stored_checkpoint_of_version_1_resumes(solver, tmp_path, capsys):
-    shutil.copytree(Path(__file__).parent / "files" / f"checkpoint-1-{solver}", tmp_path / "state")
+    shutil.copytree(Path(__file__).parents[1] / "files" / f"checkpoint-1-{solver}", tmp_path / "state")
     X, y = np.arange(60.0).reshape(20, 3) % 7, np.arange(20) % 3 == 0
     resumed = clone(STORED[solver]).fit(X, y, checkpoint=tmp_path / "state")
     assert capsys.readouterr().err == "resuming from step 2\n"

@@ -1,4 +1,4 @@
-"""What `test_gpu_ranks` runs on each rank. The argument names the checks."""
+"""What `test_ranks` runs on each rank. The argument names the checks."""
 
 import os
 import sys

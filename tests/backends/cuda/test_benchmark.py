@@ -9,7 +9,7 @@ from gramstep.backends.cuda.device import INTERPRETED
 
 @pytest.mark.skipif(not INTERPRETED, reason="on a GPU, gpu-check runs the benchmark itself")
 def test_the_benchmark_runs_and_claims_nothing():
-    done = run(sys.executable, Path(__file__).parents[2] / "benchmarks" / "gpu.py", "--problems", "poisson")
+    done = run(sys.executable, Path(__file__).parents[3] / "benchmarks" / "gpu.py", "--problems", "poisson")
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("(no measurement)") == 5
 
@@ -21,7 +21,7 @@ def test_the_check_keeps_the_tracebacks_of_a_failing_and_a_hanging_test(tmp_path
         "def test_fails(): raise ZeroDivisionError('planted')\n"
         "def test_passes(): pass\n"
     )
-    check = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"
+    check = Path(__file__).parents[3] / "benchmarks" / "gpu_check.py"
     done = run(sys.executable, check, "--tests", tmp_path, "--test-seconds", 8, "--no-benchmark")
     assert done.returncode == 1
     assert "ZeroDivisionError: planted" in done.stdout

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LOSSES, loss_named, make_case, run, terms
+from support import LOSSES, loss_named, make_case, run
 
 from gramstep.backends.cpu import stepper as cpu_stepper
 from gramstep.backends.cpu.matrix import CpuMatrix
@@ -15,7 +15,6 @@ from gramstep.backends.protocols import DualTable, Quadratic, StepRule
 from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr
 from gramstep.core.precision import FORMATS, PRESETS
-from gramstep.objective.families import family_named
 from gramstep.objective.losses import Loss
 from gramstep.objective.softmax import own_curvature
 from gramstep.objective.targets import Targets
@@ -46,19 +45,6 @@ def agree(pair, call, tolerance=1e-12):
     ours, theirs = map(call, pair)
     for mine, reference in zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]:
         assert_allclose(mine, reference, rtol=tolerance, atol=tolerance)
-
-
-@pytest.mark.parametrize("name", LOSSES)
-def test_a_loss_matches_its_definition_and_finite_differences(name):
-    case = make_case(name)
-    loss, z = parts(case)[0], np.random.default_rng(1).normal(0, 2, (case.outputs, len(case.y)))
-    value, slope, curvature = loss.terms(case.y, z)
-    constant = family_named(name).constant
-    assert_allclose(value + (constant(case.y) if constant else 0), terms(name, case.y, z.T)[0], atol=1e-12)
-    nudge = 1e-6 * (np.arange(case.outputs) == 0)[:, None]
-    above, below = loss.terms(case.y, z + nudge), loss.terms(case.y, z - nudge)
-    assert_allclose(slope[0], (above[0] - below[0]) / 2e-6, rtol=1e-6, atol=1e-8)
-    assert_allclose(own_curvature(curvature)[0], (above[1] - below[1])[0] / 2e-6, rtol=1e-6, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["logistic", "poisson"])

@@ -1,0 +1,54 @@
+"""Real processes, over MPI and torch.distributed. Every run has a deadline."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from support import mpiexec, run, torchrun
+
+PROGRAM = Path(__file__).with_name("on_ranks.py")
+
+
+def launch(transport, ranks, *arguments):
+    if transport == "mpi":
+        return mpiexec(ranks, sys.executable, PROGRAM, transport, *arguments, timeout=200)
+    return torchrun(ranks, PROGRAM, transport, *arguments, timeout=200)
+
+
+@pytest.mark.parametrize(("transport", "ranks"), [("mpi", 2), ("mpi", 3), ("torch", 3)])
+def test_fits_awkward_shards_and_bad_input(transport, ranks):
+    done = launch(transport, ranks, "everything_that_should_work")
+    assert done.stdout.count("is done") == ranks, done.stderr
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("transport", "how", "solver"),
+    [
+        ("mpi", "killed", "ca-sgd"),
+        ("mpi", "raises", "auto"),
+        ("torch", "killed", "admm"),
+        ("torch", "raises", "fedavg"),
+    ],
+)
+def test_a_failure_on_one_rank_ends_the_job(transport, how, solver):
+    done = launch(transport, 2, "failure", how, solver)
+    assert done.returncode != 0
+    assert "is done" not in done.stdout
+    assert how == "killed" or "ZeroDivisionError: planted" in done.stderr
+
+
+def test_a_launcher_of_another_mpi_is_refused(tmp_path):
+    done = run("gramstep", "train", "rows.svm", "-o", tmp_path / "model", env={"SLURM_STEP_NUM_TASKS": "4"})
+    assert done.returncode == 1
+    assert "started 4 tasks" in done.stderr
+    assert "MPI joined 1" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_file_that_one_rank_lacks_is_named(tmp_path):
+    (tmp_path / "rows.svm").write_text("1 1:1\n0 1:2\n")
+    train = ["gramstep", "train", "-o", tmp_path / "model"]
+    done = mpiexec(1, *train, tmp_path / "rows.svm", ":", "-n", 1, *train, tmp_path / "lost" / "rows.svm")
+    assert done.returncode == 1
+    assert done.stderr.count("rank 1: ") == done.stderr.count("no such file") == 1

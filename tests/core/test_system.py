@@ -1,0 +1,52 @@
+"""The cores and the memory that a rank may use."""
+
+import pytest
+
+from gramstep.comm.threads import run_on_threads
+from gramstep.core import system
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    """A host of 16 cores, whose cgroup files a test writes."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr(system, "CGROUPS", tmp_path)
+    monkeypatch.setattr(system, "MEMBERSHIP", tmp_path / "membership")
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return write
+
+
+def test_threads_follow_affinity_neighbours_and_an_explicit_setting(host, monkeypatch):
+    assert system.available_cores() == 16
+    assert run_on_threads(3, system.available_cores) == [5, 5, 5]
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    assert run_on_threads(3, system.available_cores) == [7, 7, 7]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"membership": "0::/job/step", "job/cpu.max": "450000 100000", "job/step/cpu.max": "max 100000"},
+        {
+            "membership": "3:cpu,cpuacct:/",
+            "cpu,cpuacct/cpu.cfs_quota_us": "450",
+            "cpu,cpuacct/cpu.cfs_period_us": "100",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_threads_follow_the_quota(files, host):
+    host(files)
+    assert system.available_cores() == 4
+    assert run_on_threads(2, system.available_cores) == [2, 2]
+
+
+def test_memory_follows_the_cgroups_limit(host):
+    host({"membership": "0::/job", "job/memory.max": "5000000", "job/memory.stat": "anon 1000000\nfile 3900000"})
+    assert system.available_memory() == 4_000_000
