@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pytest
 import scipy.sparse as sp
 from scipy import special
 
@@ -18,6 +17,7 @@ from gramstep.comm.threads import run_on_threads
 from gramstep.objective.families import family_named
 
 BIN = Path(sys.executable).parent
+BOUNDS_CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # the checks are the same, and compile sooner
 LOSSES = ["logistic", "softmax", "hinge", "squared_hinge", "gaussian", "binomial", "poisson", "gamma", "tweedie"]
 SMOOTH = [loss for loss in LOSSES if loss != "hinge"]
 
@@ -48,6 +48,8 @@ def isolated(*argv, timeout=120, env=None):
     unshare = ["unshare", "-n", "-u", *(["-r"] if os.geteuid() else [])]
     enter = [*unshare, "sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
     if not shutil.which("unshare") or run(*enter, "true").returncode:
+        import pytest  # here, because ranks import this module too
+
         pytest.skip("needs unshare, ip and the right to make a network namespace")
     return run(*enter, *argv, timeout=timeout, env=env)
 
@@ -56,6 +58,12 @@ def torchrun(ranks, *argv, timeout=120, env=None):
     """`argv` is a script and its arguments, or starts with --no-python."""
     options = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1"]
     return isolated(BIN / "torchrun", *options, *argv, timeout=timeout, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}))
+
+
+def forked_ranks(ranks, modules, *argv, timeout=120, env=None):
+    """Like `torchrun`, with one import of `modules` for all ranks, and no rank ended by the launcher."""
+    launcher = [sys.executable, Path(__file__).with_name("fork_ranks.py"), ranks, ",".join(modules)]
+    return isolated(*launcher, *argv, timeout=timeout, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}))
 
 
 def terms(loss, y, z):
@@ -139,11 +147,12 @@ class Case:
         slope = terms(self.loss, self.y[rows], self.margins(coef, rows))[1] * self.weight[rows, None]
         return np.column_stack([(self.X[rows].T @ slope).T, slope.sum(axis=0)]) / (len(slope) * self.weight.mean())
 
-    def violation(self, coef):
-        """Of the optimality conditions, for a smooth loss."""
+    def violation(self, coef, scales=1):
+        """Of the optimality conditions, for a smooth loss, in units of each column's scale."""
         l1, l2 = self.alpha * self.l1_ratio * self.penalised, self.alpha * (1 - self.l1_ratio) * self.penalised
         smooth = self.gradient(coef) + l2 * coef
-        return np.where(coef == 0, np.maximum(np.abs(smooth) - l1, 0), np.abs(smooth + l1 * np.sign(coef))).max()
+        least = np.where(coef == 0, np.maximum(np.abs(smooth) - l1, 0), np.abs(smooth + l1 * np.sign(coef)))
+        return (least / scales).max()
 
 
 def make_case(loss, rows=200, columns=11, *, sparse=False, density=0.4, alpha=0.02, l1_ratio=0.0, seed=0, plain=False):
@@ -168,6 +177,16 @@ def make_case(loss, rows=200, columns=11, *, sparse=False, density=0.4, alpha=0.
     }.get(loss, z[:, 0] + rng.logistic(size=rows) > 0)
     weight = np.ones(rows) if plain else rng.uniform(0.5, 2, rows)
     return Case(loss, X, y.astype(float), weight, offset, alpha, 1.0 if l1_ratio and "hinge" in loss else l1_ratio)
+
+
+def l1_hinge_optimum(case):
+    """By a linear programme, whose costs are divided by alpha to keep them above the solver's tolerances."""
+    from scipy.optimize import linprog
+
+    rows, signs = len(case.y), 2 * case.y - 1
+    U = signs[:, None] * np.column_stack([sp.csr_array(case.X).toarray(), np.ones(rows)])
+    costs = np.append(np.ones(2 * U.shape[1]), case.weight / (case.alpha * case.weight.sum()))
+    return case.alpha * linprog(costs, -np.hstack([U, -U, np.eye(rows)]), signs * case.offset - 1).fun
 
 
 def coefficients(model):

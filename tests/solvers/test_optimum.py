@@ -10,10 +10,9 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog
 from sklearn import linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
-from support import LOSSES, SMOOTH, coefficients, make_case
+from support import LOSSES, SMOOTH, coefficients, l1_hinge_optimum, make_case
 
 import gramstep as gs
 
@@ -82,11 +81,7 @@ def test_admm_with_local_epochs_or_a_fixed_rho():
 
 def test_the_l1_hinge_equals_its_linear_programme():
     case = make_case("hinge", sparse=True, l1_ratio=1)
-    signs = 2 * case.y - 1
-    U = signs[:, None] * np.column_stack([case.X.toarray(), np.ones(200)])
-    costs = np.append(np.full(24, case.alpha), case.weight / case.weight.sum())
-    optimum = linprog(costs, -np.hstack([U, -U, np.eye(200)]), signs * case.offset - 1).fun
-    assert case.objective(coefficients(case.fit())) == pytest.approx(optimum, rel=1e-8)
+    assert case.objective(coefficients(case.fit())) == pytest.approx(l1_hinge_optimum(case), rel=1e-8)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -127,12 +122,11 @@ def test_the_reported_gap_bounds_the_true_one_on_awkward_data(kind, loss, l1_rat
     case = replace(awkward(kind, loss), l1_ratio=l1_ratio)
     tight = coefficients(case.fit(tol=1e-16))
     scales = np.append(np.abs(case.X).mean(axis=0), 1)
-    assert case.violation(tight) < 1e-7 * scales.max()
+    assert case.violation(tight, scales) < 1e-7
     for tol in (1e-4, 1e-8):
         model = case.fit(tol=tol)
-        assert (
-            case.objective(coefficients(model)) / case.objective(tight) - 1 <= model.result_.gap + 1e-12 <= tol + 1e-12
-        )
+        excess = case.objective(coefficients(model)) / case.objective(tight) - 1
+        assert -1e-12 <= excess <= model.result_.gap + 1e-12 <= tol + 1e-12
 
 
 def test_a_distributed_fit_of_narrow_data_takes_a_few_dozen_collectives():
