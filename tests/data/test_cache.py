@@ -17,7 +17,7 @@ def test_the_cache_is_mapped_until_the_file_changes(text, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
 
     def train():
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(["train", "rows", "-o", "model", "--cache", "cache", *(["--target", "y"] if "," in text else [])])
         return coefficients(gs.load("model"))
 

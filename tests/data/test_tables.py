@@ -247,16 +247,28 @@ def test_a_bad_cell_raises_on_every_rank(write):
     run_on_threads(2, attempt)
 
 
-def test_damaged_text_is_refused_or_read_but_never_crashes(write):
-    rng, outcomes = np.random.default_rng(0), set()
-    for _ in range(200):
+def test_damaged_text_is_refused_or_its_whole_rows_are_read_as_written(write):
+    rng, refused, compared = np.random.default_rng(0), 0, 0
+    header, *lines = CLEAN.encode().splitlines()
+    written = {line: (float(line.split(b",")[0]), float(line.split(b",")[2])) for line in lines}
+    for _ in range(700):
         content = bytearray(CLEAN.encode())
         for at in rng.integers(len(content), size=2):
             content[at] = rng.choice(list(b'",;\t\n\r 1.x\xff'))
+        first, *rest = bytes(content).splitlines()
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 data = read(write(bytes(content)))
-            outcomes.add(data.X.shape[0] == len(data.y))
         except InputError:
-            outcomes.add("refused")
-    assert outcomes == {True, "refused"}
+            refused += 1
+            continue
+        names, X = data.schema.coefficient_names(), np.array(dense(data.X))
+        assert X.shape == (len(data.y), len(names))
+        assert np.isfinite(X).all()
+        if first == header and content.count(b'"') < 2:  # two quotes may join lines
+            assert len(X) == sum(bool(line.strip()) for line in rest), content
+            if "size" in names:  # with half of its cells damaged, it is read as categories
+                found = set(zip(data.y, X[:, names.index("size")], strict=True))
+                assert found >= {written[line] for line in rest if line in written}, content
+                compared += 1
+    assert min(refused, compared) > 20

@@ -1,5 +1,6 @@
 """Data larger than memory."""
 
+import os
 import sys
 
 import numpy as np
@@ -51,6 +52,9 @@ def test_a_fit_under_a_cap_of_a_quarter_of_the_data(settings, tables, tmp_path):
 def test_copies_that_spill_to_disk_change_no_bit(sparse, monkeypatch):
     case, solver = make_case("logistic", 900, sparse=sparse), gs.SGD(grid=(2, 2), s=2, tau=4, epochs=2)
     expected = coefficients(case.fit_on(4, solver=solver))
+    spilled, reserve = [], os.posix_fallocate
+    monkeypatch.setattr(os, "posix_fallocate", lambda file, at, size: spilled.append(size) or reserve(file, at, size))
     monkeypatch.setattr(system, "_ALWAYS_FITS", 0)
     monkeypatch.setattr(system, "available_memory", lambda: 2000)
     assert_array_equal(coefficients(case.fit_on(4, solver=solver)), expected)
+    assert sum(spilled) >= (case.X.data if sparse else case.X).nbytes
