@@ -112,8 +112,9 @@ def everything_that_should_work():
     bad_input_on_one_rank()
 
 
-def failure(how, solver):
+def failure(how, solver, marker):
     def fail(*_):
+        Path(marker).touch()
         if how == "killed":
             os.kill(os.getpid(), signal.SIGKILL)
         raise ZeroDivisionError("planted")
@@ -121,6 +122,7 @@ def failure(how, solver):
     if rank == 1:
         Objective.curvature = Sgd.step = fail
     make_case("logistic").fit(mine(200), world, solver=solver)
+    print(f"rank {rank} returned from the fit", flush=True)
 
 
 globals()[scenario](*arguments)

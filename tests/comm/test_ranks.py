@@ -1,10 +1,12 @@
 """Real processes, over MPI and torch.distributed. Every run has a deadline."""
 
+import json
+import signal
 import sys
 from pathlib import Path
 
 import pytest
-from support import mpiexec, run, torchrun
+from support import forked_ranks, mpiexec, run
 
 PROGRAM = Path(__file__).with_name("on_ranks.py")
 
@@ -12,7 +14,8 @@ PROGRAM = Path(__file__).with_name("on_ranks.py")
 def launch(transport, ranks, *arguments):
     if transport == "mpi":
         return mpiexec(ranks, sys.executable, PROGRAM, transport, *arguments, timeout=200)
-    return torchrun(ranks, PROGRAM, transport, *arguments, timeout=200)
+    modules = ["torch.distributed", "gramstep.backends.cpu.matrix", "gramstep.estimators.classifiers", "support"]
+    return forked_ranks(ranks, modules, PROGRAM, transport, *arguments, timeout=200)
 
 
 @pytest.mark.parametrize(("transport", "ranks"), [("mpi", 2), ("mpi", 3), ("torch", 3)])
@@ -31,11 +34,20 @@ def test_fits_awkward_shards_and_bad_input(transport, ranks):
         ("torch", "raises", "fedavg"),
     ],
 )
-def test_a_failure_on_one_rank_ends_the_job(transport, how, solver):
-    done = launch(transport, 2, "failure", how, solver)
+def test_a_failure_on_one_rank_ends_the_job(transport, how, solver, tmp_path):
+    done = launch(transport, 2, "failure", how, solver, tmp_path / "reached")
+    assert (tmp_path / "reached").exists(), done.stderr
     assert done.returncode != 0
     assert "is done" not in done.stdout
-    assert how == "killed" or "ZeroDivisionError: planted" in done.stderr
+    assert "returned from the fit" not in done.stdout
+    assert ("ZeroDivisionError: planted" in done.stderr) == (how == "raises")
+    if transport == "mpi":
+        assert ("rank 1 failed, so the job ends" in done.stderr) == (how == "raises")
+    else:  # nothing ends rank 0 but the failure of its own collective
+        waiting, failing = json.loads(done.stdout.splitlines()[-1])
+        assert waiting != 0
+        assert "RuntimeError" in done.stderr
+        assert (failing == -signal.SIGKILL) == (how == "killed")
 
 
 def test_a_launcher_of_another_mpi_is_refused(tmp_path):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BIN, mpiexec, torchrun
+from support import BIN, forked_ranks, mpiexec, torchrun
 
 from gramstep.backends.cuda.stepper import CudaStepper
 from gramstep.comm.counting import Counting
@@ -20,10 +20,15 @@ ENVIRONMENT = {
 }
 
 
-@pytest.mark.parametrize(("checks", "ranks"), [("protocol", 3), ("fits", 2), ("recorded_sum", 1)])
-def test_under_torchrun(checks, ranks):
-    done = torchrun(ranks, SCRIPT, checks, env=ENVIRONMENT)
+@pytest.mark.parametrize(("checks", "ranks"), [("protocol", 3), ("recorded_sum", 1)])
+def test_on_forked_ranks(checks, ranks):
+    done = forked_ranks(ranks, ["torch.distributed"], SCRIPT, checks, env=ENVIRONMENT)
     assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr
+
+
+def test_fits_under_torchrun():
+    done = torchrun(2, SCRIPT, "fits", env=ENVIRONMENT)
+    assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
 
 
 @pytest.mark.skipif(not (BIN / "mpiexec").exists(), reason="needs the mpich extra")
