@@ -4,13 +4,15 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo gpu-check lint test
+.PHONY: bench demo gpu-check lint pytest test
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
 
-test: lint
-	$(BIN)/pytest -q -n 2 --dist worksteal
+test: lint pytest
+
+pytest: .venv/.dev
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 # With whatever Python is at hand, so that nothing is installed.
 gpu-check:
@@ -40,8 +42,13 @@ lint: .venv/.dev
 	$(BIN)/pip install -q -e ".[mpich]"
 	touch $@
 
+# uv installs these in a quarter of pip's CPU time, but reads none of pip's settings, so the usual ones are passed on.
+pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/null))
 .venv/.dev: pyproject.toml | .venv/bin/pip
-	$(BIN)/pip install -q --no-compile -e ".[mpich,dev]"
+	$(BIN)/pip install -q uv
+	@$(BIN)/uv pip install -q --python $(BIN)/python -e ".[mpich,dev]" \
+		$(addprefix --find-links=,$(call pip_setting,FIND_LINKS,find-links)) \
+		$(addprefix --default-index=,$(call pip_setting,INDEX_URL,index-url))
 	touch $@
 
 .venv/.bench: pyproject.toml | .venv/bin/pip

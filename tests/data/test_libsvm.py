@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from support import BOUNDS_CHECKED
 
 import gramstep as gs
 from gramstep.comm.single import Single
@@ -214,7 +215,7 @@ for _ in range(20_000):
     statuses.add(kernels.parse_rows(text, random.choice([0, 8]), random.random() < 0.5, *room)[0])
 print(len(statuses))
 """
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    environment = os.environ | BOUNDS_CHECKED
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=200)
     assert (run.stdout, run.stderr) == ("5\n", "")
 

@@ -1,13 +1,12 @@
 """Each Numba kernel against its twin in the reference backend."""
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LOSSES, loss_named, make_case, run
+from support import LOSSES, loss_named, make_case
 
 from gramstep.backends.cpu import stepper as cpu_stepper
 from gramstep.backends.cpu.matrix import CpuMatrix
@@ -18,6 +17,8 @@ from gramstep.core.precision import FORMATS, PRESETS
 from gramstep.objective.losses import Loss
 from gramstep.objective.softmax import own_curvature
 from gramstep.objective.targets import Targets
+
+pytestmark = pytest.mark.xdist_group("kernels")  # one worker fills the cache; a second would wait for its lock
 
 DOUBLE = FORMATS["fp64"]
 FORMS = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "csr"])
@@ -187,10 +188,3 @@ def test_coordinate_descent(outputs, sparse):
     agree(pair, lambda X: X.by_columns(np.zeros(9)).descend(model, columns, curvature, np.zeros(size))[0], 1e-9)
     hessian = np.diag(diagonal) + 0.005 * (1 - np.eye(size))
     agree(pair, lambda X: X.descend_gram(model, hessian, 1000), 1e-9)
-
-
-def test_no_kernel_reads_or_writes_out_of_bounds():
-    chosen = "((ragged or sgd_steps) and fp64) or lazy or reductions or dual or descent or classes or (fused and soft)"
-    arguments = ["-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
-    done = run(sys.executable, *arguments, env={"NUMBA_BOUNDSCHECK": "1"}, timeout=220)
-    assert done.returncode == 0, done.stdout

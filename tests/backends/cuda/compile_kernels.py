@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from itertools import product
 
 os.environ["TRITON_INTERPRET"] = "0"
+os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
 
 import numpy as np
 import torch
