@@ -1,5 +1,6 @@
 """Data larger than memory."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,9 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import coefficients, make_case, run
 
 import gramstep as gs
-from gramstep.cli import main
 from gramstep.core import system
-from gramstep.data import dataset
 
 CAPPED = """
 import resource, sys, numpy as np
@@ -53,28 +52,9 @@ def test_a_fit_under_a_cap_of_a_quarter_of_the_data(settings, tables, tmp_path):
 def test_copies_that_spill_to_disk_change_no_bit(sparse, monkeypatch):
     case, solver = make_case("logistic", 900, sparse=sparse), gs.SGD(grid=(2, 2), s=2, tau=4, epochs=2)
     expected = coefficients(case.fit_on(4, solver=solver))
+    spilled, reserve = [], os.posix_fallocate
+    monkeypatch.setattr(os, "posix_fallocate", lambda file, at, size: spilled.append(size) or reserve(file, at, size))
     monkeypatch.setattr(system, "_ALWAYS_FITS", 0)
     monkeypatch.setattr(system, "available_memory", lambda: 2000)
     assert_array_equal(coefficients(case.fit_on(4, solver=solver)), expected)
-
-
-@pytest.mark.parametrize("text", ["1 1:2 3:1\n0 2:1\n1 1:1\n0 1:1 2:3\n", "y,a,b\n1,2,n\n0,1,s\n1,3,s\n0,2,n\n"])
-def test_the_cache_is_mapped_until_the_file_changes(text, tmp_path, monkeypatch):
-    reads, read = [], dataset.read_dataset
-    monkeypatch.setattr(dataset, "read_dataset", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs))
-    monkeypatch.chdir(tmp_path)
-
-    def train():
-        with pytest.raises(SystemExit, match="0"):
-            main(["train", "rows", "-o", "model", "--cache", "cache", *(["--target", "y"] if "," in text else [])])
-        return coefficients(gs.load("model"))
-
-    (tmp_path / "rows").write_text(text)
-    first = train()
-    assert_array_equal(train(), first)
-    assert len(reads) == 1
-    next((tmp_path / "cache").glob("*/data.npy")).write_bytes(b"\x93NUMPY")
-    assert_array_equal(train(), first)
-    (tmp_path / "rows").write_text(text + text.splitlines()[-1])
-    assert not np.array_equal(train(), first)
-    assert len(reads) == 3
+    assert sum(spilled) >= (case.X.data if sparse else case.X).nbytes

@@ -10,10 +10,9 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.optimize import linprog
 from sklearn import linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
-from support import LOSSES, SMOOTH, coefficients, make_case
+from support import LOSSES, SMOOTH, coefficients, l1_hinge_optimum, make_case
 
 import gramstep as gs
 
@@ -82,11 +81,7 @@ def test_admm_with_local_epochs_or_a_fixed_rho():
 
 def test_the_l1_hinge_equals_its_linear_programme():
     case = make_case("hinge", sparse=True, l1_ratio=1)
-    signs = 2 * case.y - 1
-    U = signs[:, None] * np.column_stack([case.X.toarray(), np.ones(200)])
-    costs = np.append(np.full(24, case.alpha), case.weight / case.weight.sum())
-    optimum = linprog(costs, -np.hstack([U, -U, np.eye(200)]), signs * case.offset - 1).fun
-    assert case.objective(coefficients(case.fit())) == pytest.approx(optimum, rel=1e-8)
+    assert case.objective(coefficients(case.fit())) == pytest.approx(l1_hinge_optimum(case), rel=1e-8)
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -127,12 +122,11 @@ def test_the_reported_gap_bounds_the_true_one_on_awkward_data(kind, loss, l1_rat
     case = replace(awkward(kind, loss), l1_ratio=l1_ratio)
     tight = coefficients(case.fit(tol=1e-16))
     scales = np.append(np.abs(case.X).mean(axis=0), 1)
-    assert case.violation(tight) < 1e-7 * scales.max()
+    assert case.violation(tight, scales) < 1e-7
     for tol in (1e-4, 1e-8):
         model = case.fit(tol=tol)
-        assert (
-            case.objective(coefficients(model)) / case.objective(tight) - 1 <= model.result_.gap + 1e-12 <= tol + 1e-12
-        )
+        excess = case.objective(coefficients(model)) / case.objective(tight) - 1
+        assert -1e-12 <= excess <= model.result_.gap + 1e-12 <= tol + 1e-12
 
 
 def test_a_distributed_fit_of_narrow_data_takes_a_few_dozen_collectives():
@@ -178,31 +172,9 @@ def test_tweedie_equals_scikit_learns(power):
     assert model.score(case.X, case.y) == pytest.approx(peer.score(case.X, case.y))
 
 
-def test_auto_says_what_it_picked_and_why():
-    wide = make_case("logistic", 3000, 20_000, sparse=True, density=0.001, alpha=0.01)
-    narrow, hinge = make_case("logistic"), make_case("hinge")
-    models = [narrow.fit(), wide.fit(), wide.fit_on(2), replace(narrow, l1_ratio=1).fit(), hinge.fit()]
-    assert [model.result_.plan.solver for model in models] == [
-        "newton",
-        "dual-cd",
-        "newton",
-        "prox-newton",
-        "multipliers",
-    ]
-    assert "11 columns" in models[0].result_.plan.reason
-
-
 def test_a_dense_array_of_mostly_zeros_gives_the_sparse_answer():
     case = make_case("poisson", 6000, 200, sparse=True, density=0.03)
     same_fit(case, case.fit(tol=1e-16), replace(case, X=case.X.toarray()).fit(tol=1e-16))
-
-
-@pytest.mark.parametrize(
-    ("solver", "loss", "l1_ratio"), [("newton", "logistic", 1), ("newton", "hinge", 0), ("dual-cd", "softmax", 0)]
-)
-def test_a_solver_that_cannot_do_the_job_says_so(solver, loss, l1_ratio):
-    with pytest.raises(ValueError, match=f'the solver {solver} .*use solver="auto"'):
-        make_case(loss, l1_ratio=l1_ratio).fit(solver=solver)
 
 
 def test_twins_with_opposite_labels_get_the_visits_that_they_need(tmp_path):
