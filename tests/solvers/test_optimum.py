@@ -69,7 +69,8 @@ def test_admm_reaches_the_optimum_with_one_collective_a_round(loss, l1_ratio):
     model = case.fit_on(3, solver="admm", tol=tol)
     history = model.result_.history
     assert case.objective(coefficients(model)) / case.fit().result_.objective - 1 <= tol
-    assert history[-1]["collectives"] - history[0]["collectives"] == len(history) - 1
+    assert history[-2]["collectives"] - history[0]["collectives"] == len(history) - 2
+    assert history[-1]["collectives"] - history[-2]["collectives"] <= 12  # the last round also verifies its gap
 
 
 def test_admm_with_local_epochs_or_a_fixed_rho():

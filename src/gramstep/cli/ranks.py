@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 
@@ -14,14 +15,27 @@ from gramstep.core.protocols import Communicator
 
 @contextmanager
 def reporting_on_rank_zero(comm: Communicator) -> Iterator[None]:
-    """Every rank meets the same warnings and the same errors in its input, so rank 0 alone reports them."""
-    if comm.rank:
-        warnings.simplefilter("ignore")
+    """Rank 0 alone reports errors, which all ranks share, and warnings: its own at once, and the others' at the end."""
+    show, heard, failure = warnings.showwarning, list[str](), None
+
+    def note(message: Warning | str, *details: Any) -> None:
+        heard.append(str(message))
+        if comm.rank == 0:
+            show(message, *details)
+
     try:
-        with ending_job_on_failure(comm):
+        with warnings.catch_warnings(), ending_job_on_failure(comm):
+            warnings.showwarning = note  # type: ignore[assignment]
             yield
     except (GramstepError, Interrupted) as error:
-        if comm.rank == 0:
-            say(error.message if isinstance(error, Interrupted) else f"error: {error}")
+        failure = error
+    first = {text: rank for rank, theirs in reversed(list(enumerate(comm.allgather(heard)))) for text in theirs}
+    if comm.rank == 0:
+        for text, rank in first.items():
+            if rank:
+                say(f"warning: rank {rank}: {text}")
+        if failure:
+            say(failure.message if isinstance(failure, Interrupted) else f"error: {failure}")
+    if failure:
         comm.allgather(None)  # a launcher may kill rank 0 as soon as another rank has left
-        raise typer.Exit(error.status if isinstance(error, Interrupted) else 1) from None
+        raise typer.Exit(failure.status if isinstance(failure, Interrupted) else 1)

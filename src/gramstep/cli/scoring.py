@@ -10,6 +10,7 @@ import numpy as np
 from gramstep.cli.terminal import say
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array
+from gramstep.core.collective import summed
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.dataset import read_dataset
@@ -59,6 +60,16 @@ def headline(family: Family, classifies: bool, y: Array, margins: Array, data: D
     if family.logistic:
         return "log_loss", family.deviance(y, margins, data.weight) / 2
     return "accuracy", accuracy(y, margins, data.weight)
+
+
+def actual_over_expected(model: Model, data: Dataset, comm: Communicator) -> float:
+    """Of the weighted totals over all ranks' rows."""
+    means, weight = (
+        model.predictions(model.encoded_margins(data.X, data.offset)),
+        1.0 if data.weight is None else data.weight,
+    )
+    actual, expected = summed(comm, np.sum(weight * data.y), np.sum(weight * means))
+    return float(actual / expected)
 
 
 def class_scorer(data: Dataset, classes: Any) -> Callable[[Array], dict[str, float | None]]:

@@ -1,7 +1,7 @@
 """`gramstep train`"""
 
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,6 +19,11 @@ from gramstep.core.settings import DEVICES, SOLVER_NAMES
 if TYPE_CHECKING:
     from gramstep.data.request import Dataset
 
+_EXPOSURE_NOTE = (
+    "note: --exposure is an offset: it takes the mean to be proportional to the exposure, and the {family} variance to "
+    "depend on that mean alone. Short exposures then count for more, and the actual total may differ from the expected "
+    "one. For a pure premium, make the target the amount per unit of exposure, and give the exposure as --weight"
+)
 _MANY_CLASSES = 30  # more whole numbers than this are more often amounts than labels
 
 
@@ -117,7 +122,7 @@ def train(
 
             from gramstep.backends.cpu.jit import before_compiling
             from gramstep.cli.progress import HeldOut, Reporter
-            from gramstep.cli.scoring import read_held_out
+            from gramstep.cli.scoring import actual_over_expected, read_held_out
             from gramstep.data.cache import cached_dataset
             from gramstep.data.dataset import read_dataset
             from gramstep.estimators.base import fit_model
@@ -140,10 +145,13 @@ def train(
             reporter = Reporter(held_out, progress, log, reports=comm.rank == 0)
             keeping = CheckpointRequest(checkpoint, checkpoint_every) if checkpoint else None
             model = fit_model(
-                estimator, (rows.X, rows.y, rows.weight, rows.offset), comm, keeping, reporter, solver_name
+                estimator, (rows.X, rows.y, rows.weight, rows.offset), comm, keeping, reporter, solver_name, rows.schema
             )
-        model = replace(model, schema=rows.schema)
         measures = held_out.measure(np.column_stack([model.coef, model.intercept])) if held_out else {}
+        if exposure and family != "poisson":  # only Poisson's likelihood makes the two totals agree
+            measures["actual_over_expected"] = actual_over_expected(model, rows, comm)
+            if comm.rank == 0:
+                say(_EXPOSURE_NOTE.format(family=family))
 
         with same_error_everywhere(comm):
             if comm.rank == 0:

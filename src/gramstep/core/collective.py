@@ -33,11 +33,11 @@ def same_error_everywhere(comm: Communicator) -> Iterator[None]:
     if comm.size == 1:
         yield
         return
-    complaint = None
+    reason = None
     try:
         yield
     except (GramstepError, ValueError, TypeError, OSError) as error:
-        complaint = str(error)
-    for rank, theirs in enumerate(comm.allgather(complaint)):
+        reason = str(error)
+    for rank, theirs in enumerate(comm.allgather(reason)):
         if theirs is not None:
             raise InputError(f"rank {rank}: {theirs}")

@@ -2,13 +2,15 @@
 
 import functools
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
 
 _LEAST_WORK = 200_000  # numbers to touch; waking a thread costs about as much
+_worker = threading.local()
 
 
 @functools.cache
@@ -27,5 +29,24 @@ def in_parallel(task: Callable[[int, int], T], count: int, threads: int, work: f
     """
     parts = max(1, min(threads, count, int(work // _LEAST_WORK)))
     edges = [count * part // parts for part in range(parts + 1)]
-    others = [_pool().submit(task, edges[part], edges[part + 1]) for part in range(1, parts)]
-    return [task(0, edges[1]), *(future.result() for future in others)]
+    if parts == 1:
+        return [task(0, count)]
+    abandoned: list[bool] = []
+
+    def run(part: int) -> T:
+        _worker.abandoned = abandoned
+        return task(edges[part], edges[part + 1])
+
+    try:
+        others = [_pool().submit(run, part) for part in range(1, parts)]
+        return [task(0, edges[1]), *(future.result() for future in others)]
+    finally:
+        abandoned.append(True)
+
+
+def pieces(start: int, stop: int, length: int) -> Iterator[slice]:
+    """For a long task. Ctrl-C is answered between pieces, and then the other threads stop too."""
+    for first in range(start, stop, length):
+        if getattr(_worker, "abandoned", None):
+            return
+        yield slice(first, min(first + length, stop))

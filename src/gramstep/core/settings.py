@@ -81,12 +81,12 @@ class SGD:
 class ADMM:
     """Settings of consensus ADMM, for an estimator's `solver`.
 
-    Each rank fits its own rows, and one AllReduce a round pulls the models together.
+    Each rank fits its own rows, and one AllReduce a round brings the models together.
 
     Parameters
     ----------
     rho : float or "auto", default="auto"
-        The strength of that pull; "auto" scales it by column and adapts it.
+        The weight of the augmented Lagrangian's penalty; "auto" scales it by column and adapts it.
     local_epochs : int, default=None
         None solves each local problem. A number runs that many epochs of SGD instead; the fit then has no gap, and
         runs `max_iter` rounds, or 20.

@@ -50,20 +50,20 @@ def available_memory() -> float:
     """Bytes that we could still allocate, under the host's, the cgroup's and the process's own limits."""
     import psutil  # slow to import, and small inputs never ask
 
-    room = [math.inf]
+    limits = [math.inf]
     with suppress(OSError):  # a sandbox may hide /proc
-        room.append(psutil.virtual_memory().available)
+        limits.append(psutil.virtual_memory().available)
     for group in _cgroups("memory"):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():  # mapped files count as used, but give way, so leave them out
             stat = group / "memory.stat"
-            room.append(int(limit[0]) - _field(stat, "anon", _field(stat, "total_rss", 0)))
+            limits.append(int(limit[0]) - _field(stat, "anon", _field(stat, "total_rss", 0)))
     with suppress(ImportError):
         import resource
 
         if (cap := resource.getrlimit(resource.RLIMIT_DATA)[0]) != resource.RLIM_INFINITY:
-            room.append(cap - 1024 * _field(Path("/proc/self/status"), "VmData:", 0))
-    return min(room)
+            limits.append(cap - 1024 * _field(Path("/proc/self/status"), "VmData:", 0))
+    return min(limits)
 
 
 def fits_in_memory(size: float) -> bool:
@@ -71,7 +71,7 @@ def fits_in_memory(size: float) -> bool:
 
 
 def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Room for a copy of the data: in memory if it fits, and otherwise mapped from a nameless file in TMPDIR."""
+    """For a copy of the data: in memory if it fits, and otherwise mapped from a nameless file in TMPDIR."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if fits_in_memory(size):
         return np.empty(shape, dtype)

@@ -143,8 +143,12 @@ def fit_model(
     checkpoint: Any = None,
     observer: "Observer | None" = None,
     solver_name: str | None = None,
+    schema: Schema | None = None,
 ) -> Model:
-    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object."""
+    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object.
+
+    `schema` is that of an X which a reader has encoded already.
+    """
     from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
 
     comm = Counting(devices.for_device(comm, estimator.device), Traffic())
@@ -153,6 +157,7 @@ def fit_model(
         checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name)
     options = replace(options, seed=comm.allgather(options.seed)[0], threads=thread_count(estimator.n_jobs, comm))
     encoded = shard.encode_shard(rows, specification, options, parameters.shared_settings(estimator, checkpoint), comm)
+    encoded = replace(encoded, schema=schema or encoded.schema)
     start = estimator._model() if estimator.warm_start and hasattr(estimator, "coef_") else None
     model, (name, values) = (
         fit.fit(specification, options, encoded, comm, start, observer, checkpoint),

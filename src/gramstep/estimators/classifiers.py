@@ -6,6 +6,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import check_choice, check_number
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
+from gramstep.data.encoding.arrays import as_score_weights
 from gramstep.estimators.base import LinearModel
 from gramstep.fitting.options import Specification
 from gramstep.model.model import log_probabilities, probabilities
@@ -93,7 +94,8 @@ class _Classifier(LinearModel):
         """
         from sklearn.metrics import accuracy_score
 
-        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        predicted = self.predict(X, offset=offset)
+        return float(accuracy_score(y, predicted, sample_weight=as_score_weights(sample_weight, len(predicted))))
 
 
 class LogisticRegression(_Classifier):

@@ -46,6 +46,8 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     """A solver's name, and why."""
     selector, columns, is_log = Selector(problem), f"{problem.width:,} columns", problem.family.link is LOG
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
+    if problem.loss.smooth and not problem.penalty.has_l1 and selector.prefers_kernel:
+        return "newton", f"{columns} and only {problem.design.rows:,} rows, so each step is solved on the rows' kernel"
     if not narrow and _dual_obstacle(problem) is None and not (warm and problem.loss.smooth):
         if not problem.loss.smooth:
             return "dual-cd", f"the hinge and {columns} on one rank, where the dual has a step in closed form"
@@ -76,7 +78,7 @@ def _dual_obstacle(problem: Objective) -> str | None:
         return "runs on the CPU of one rank only"
     if problem.penalty.has_l1 or not problem.penalty.l2[:-1].all():
         return "needs an L2 penalty and no L1"
-    if problem.loss.outputs > 1 or not problem.family.convex:
+    if problem.loss.outputs > 1 or problem.family.power > 2:
         return "handles neither softmax nor a Tweedie power above 2"
     return None
 
@@ -114,7 +116,9 @@ def build(name: str, problem: Objective, options: Options) -> Solver[Any]:
 
 def _admm(problem: Objective, settings: ADMM, options: Options) -> Admm:
     def exactly(local: Objective, start: Array, tol: float, _: int) -> tuple[Array, float]:
-        coef, state = solve(_primal_solver(local, tol), start, Stopping(max(tol, _LOCAL_TOL), max_iter=_LOCAL_STEPS))
+        coef, state = solve(
+            _primal_solver(local, tol), start, Stopping(max(tol, _LOCAL_TOL), _LOCAL_STEPS, verified=False)
+        )
         return coef, min(state.gap or 0.0, 1.0)
 
     def by_sgd(local: Objective, start: Array, _: float, rounds: int) -> tuple[Array, float]:
@@ -126,4 +130,11 @@ def _admm(problem: Objective, settings: ADMM, options: Options) -> Admm:
             return sgd.solution(drive(sgd, state, Stopping(0.0))), 0.0
 
     own_rows = problem.on(problem.design.kept("own rows", lambda: Design.of(problem.X, Single())))
-    return Admm(problem, own_rows, settings, exactly if settings.local_epochs is None else by_sgd, options.max_iter)
+    return Admm(
+        problem,
+        own_rows,
+        settings,
+        exactly if settings.local_epochs is None else by_sgd,
+        options.max_iter,
+        _smooth_solver(problem, options.tol) if problem.loss.smooth else None,
+    )

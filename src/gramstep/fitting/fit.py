@@ -17,7 +17,9 @@ from gramstep.core.result import Result
 from gramstep.data.encoding.arrays import first_non_finite, refuse_non_finite
 from gramstep.fitting.checkpoints.checkpointer import Checkpointer
 from gramstep.fitting.checkpoints.request import CheckpointRequest
-from gramstep.fitting.messages import warn_of_solution
+from gramstep.fitting.diagnosis.missing_codes import suspects
+from gramstep.fitting.diagnosis.unpenalised import diagnosed
+from gramstep.fitting.messages import Messages
 from gramstep.fitting.objectives import objective_of, target_sets
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.prepare import prepare
@@ -43,9 +45,13 @@ def fit(
         if observer:
             observer(record, done, lambda: design.widened(coefficients()))
 
-    listening = checkpoint.listening() if checkpoint else nullcontext()
-    with serial_blas(), listening, _checking_entries_on_failure(shard.X, options.precision, comm):
+    with (
+        serial_blas(),
+        checkpoint.in_use(comm) if checkpoint else nullcontext(),
+        _checking_entries_on_failure(shard.X, options.precision, comm),
+    ):
         design, coefs, results = prepare(shard, specification, options, comm), [], []
+        messages = Messages(shard.schema, design.columns)
         for at, targets in enumerate(all_targets):
             problem = objective_of(specification, design, family, targets)
             first = (
@@ -53,18 +59,25 @@ def fit(
             )
             checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
             solution = solve(problem, options, first, observe, checkpointer)
-            warn_of_solution(solution, options.tol, shard.namer(design.columns))
+            solution, findings = diagnosed(problem, solution, options.tol)
+            messages.of_solve(solution.result, findings, options.tol, solution.fell_back)
             coefs.append(solution.coef)
             results.append(solution.result)
+        messages.of_missing_codes(suspects(design, shard.weight, everywhere=design.X.backend == "cpu"), comm.size)
     coef, steps = design.widened(np.vstack(coefs)), max(len(result.history) for result in results)
     fitted = classes, shard.schema, shard.offset is not None, _merged(results), steps
     return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
 
 
 def _warm_coefficients(start: Model, specification: Specification, shard: Shard, classes: Array | None) -> Array:
-    if start.width != shard.X.shape[1] or not np.array_equal(np.asarray(classes), np.asarray(start.classes)):
+    """Where both fits have names, a coefficient follows its name, and a new one starts at zero."""
+    coef, (old, new) = start.coef, (schema and schema.coefficient_names() for schema in (start.schema, shard.schema))
+    if old and new and old != new:
+        places = {name: at for at, name in enumerate(old)}
+        coef = np.column_stack([coef, np.zeros(len(coef))])[:, [places.get(name, -1) for name in new]]
+    if coef.shape[1] != shard.X.shape[1] or not np.array_equal(np.asarray(classes), np.asarray(start.classes)):
         raise InputError("warm_start=True, but the columns or the classes are not those of the last fit")
-    return np.column_stack([start.coef, start.intercept * specification.fit_intercept])
+    return np.column_stack([coef, start.intercept * specification.fit_intercept])
 
 
 @contextmanager

@@ -1,54 +1,108 @@
 """The warnings of a fit, each with what to do about it."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from gramstep.fitting.solve import Solution
+from gramstep.core.arrays import Array
+from gramstep.core.caching import cached
+from gramstep.core.result import Result
+from gramstep.data.schema import Schema
 
-Namer = Callable[[int], str]
-_CALLER = 5  # frames up to the user's call of `fit`
+if TYPE_CHECKING:
+    from gramstep.fitting.diagnosis.missing_codes import Suspect
+    from gramstep.fitting.diagnosis.unpenalised import Findings
+
+_CALLER = 6  # frames from here up to the user's call of `fit`
 _MOST_NAMED = 12  # more would not be read
 
 
-def _listed(columns: Sequence[int], name_of: Namer) -> str:
-    return ", ".join(map(name_of, columns[:_MOST_NAMED])) + (
-        f" and {len(columns) - _MOST_NAMED} more" if len(columns) > _MOST_NAMED else ""
-    )
+class Messages:
+    """`columns` says where each of the design's columns, and then the intercept, stands among the user's."""
+
+    def __init__(self, schema: Schema | None, columns: Array) -> None:
+        self._schema, self._columns = schema, columns
+
+    @cached
+    def _names(self) -> list[str] | None:
+        return self._schema.coefficient_names() if self._schema else None
+
+    def _name(self, at: int) -> str:
+        if at == len(self._columns) - 1:
+            return "the intercept"
+        column, base = self._columns[at], self._schema is not None and self._schema.zero_based is False
+        return repr(self._names[column]) if self._names else f"column {column + base}"
+
+    def _listed(self, names: Sequence[str]) -> str:
+        return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+
+    def _separating(self, columns: list[int]) -> list[str]:
+        """Where all of a category's levels move together, it is the reference level that moves against them."""
+        names = list(map(self._name, columns))
+        for category in self._schema.columns if self._schema else ():
+            levels = set(map(repr, category.coefficient_names()))
+            if category.levels and category.reference and len(levels) > 1 and levels <= set(names):
+                reference = f"{category.name}={category.levels[0] or '(missing)'}"
+                names = [f"{reference!r} (the reference level)", *(name for name in names if name not in levels)]
+        return names
+
+    def of_rounding(self, columns: list[int], storage: str) -> None:
+        if columns:
+            lost = f"rounding to {storage} destroys {self._listed(list(map(self._name, columns)))}"
+            _warn(
+                f'{lost}: the spread is too small beside the mean. Subtract the mean first, or use precision="auto"',
+                depth=1,
+            )
+
+    def of_missing_codes(self, suspects: list["Suspect"], ranks: int) -> None:
+        for found in suspects:
+            place = (
+                f"rank {found.rank}: " * (ranks > 1)
+                + f"X, row {found.row}, {'column ' * bool(self._names)}{self._name(found.column)}"
+            )
+            others = f", here and in {found.count - 1:,} more row(s)" * (found.count > 1)
+            _warn(
+                f"{place}: the extreme value {found.value:.15g}{others} looks like a missing-value code, "
+                "and is fitted as a number. If it is one, drop those rows or fill them in"
+            )
+
+    def of_solve(self, result: Result, findings: "Findings", tol: float, fell_back: bool) -> None:
+        solver = result.plan.solver
+        if findings.rows is not None:
+            _warn(
+                f"aliased columns: there are more columns than rows ({len(self._columns) - 1:,} and {findings.rows:,}) "
+                "and no penalty, so the coefficients are not determined. Add a penalty, or drop columns"
+            )
+        elif findings.aliased:
+            _warn(
+                f"aliased columns: {self._listed(list(map(self._name, findings.aliased)))} are collinear, or too "
+                "ill-conditioned to tell apart, so only the fitted means can be used, not their coefficients. "
+                "Drop one, or add a penalty"
+            )
+        if findings.separating:
+            message = (
+                f"separation: {self._listed(self._separating(findings.separating))} can fit some rows perfectly, "
+                "so with no penalty those coefficients grow without bound and their size means nothing. "
+                "Add a penalty (a finite C, or alpha > 0), or merge the rare levels"
+            )
+        elif fell_back:
+            message = (
+                f"{solver} did not converge: it ended worse than the null model, so its coefficients were shrunk until "
+                'they were not. Use solver="auto", or transform the columns that have long tails'
+            )
+        elif result.converged:
+            return
+        elif result.gap is None:
+            message = f"max_iter stopped {solver} after {len(result.history)} epochs; raise it, or ask for fewer"
+        else:
+            message = (
+                f"{solver} stopped after {len(result.history)} steps with a relative gap of {result.gap:.1e}, "
+                f"above tol={tol:g}. Raise max_iter or tol, or strengthen the penalty"
+            )
+        from sklearn.exceptions import ConvergenceWarning
+
+        _warn(message, ConvergenceWarning)
 
 
-def warn_of_rounding(columns: Sequence[int], storage: str, name_of: Namer) -> None:
-    if columns:
-        warnings.warn(
-            f"rounding to {storage} destroys {_listed(columns, name_of)}: the spread is too small beside the mean. "
-            'Subtract the mean first, or use precision="auto"',
-            stacklevel=_CALLER + 1,
-        )
-
-
-def warn_of_solution(solution: Solution, tol: float, name_of: Namer) -> None:
-    result = solution.result
-    if solution.aliased:
-        warnings.warn(
-            f"aliased columns: {_listed(solution.aliased, name_of)} are collinear, or too ill-conditioned to tell "
-            "apart, so only the fitted means can be used, not their coefficients. Drop one, or add a penalty",
-            stacklevel=_CALLER,
-        )
-    if solution.separated:
-        message = (
-            "separation: some rows can be fitted perfectly, so with no penalty some coefficients grow without bound "
-            "and their size means nothing. Add a penalty (a finite C, or alpha > 0), or merge the rare levels"
-        )
-    elif not result.converged and result.gap is None:
-        message = (
-            f"max_iter stopped {result.plan.solver} after {len(result.history)} epochs; raise it, or ask for fewer"
-        )
-    elif not result.converged:
-        message = (
-            f"{result.plan.solver} stopped after {len(result.history)} steps with a relative gap of {result.gap:.1e}, "
-            f"above tol={tol:g}. Raise max_iter or tol, or strengthen the penalty"
-        )
-    else:
-        return
-    from sklearn.exceptions import ConvergenceWarning
-
-    warnings.warn(message, ConvergenceWarning, stacklevel=_CALLER)
+def _warn(message: str, category: type[Warning] = UserWarning, depth: int = 0) -> None:
+    warnings.warn(message, category, stacklevel=_CALLER + depth)

@@ -8,7 +8,7 @@ from gramstep.core.collective import summed
 from gramstep.core.precision import FORMATS
 from gramstep.core.protocols import Communicator
 from gramstep.core.settings import SGD
-from gramstep.fitting.messages import warn_of_rounding
+from gramstep.fitting.messages import Messages
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.shard import Shard
 from gramstep.problem.design import Design, stratified_rows
@@ -34,7 +34,7 @@ def prepare(shard: Shard, specification: Specification, options: Options, comm: 
     if precision and FORMATS[precision.data].itemsize < X.dtype.itemsize:
         centred = isinstance(settings, SGD) and settings.learning_rate == "auto"
         if not (centred and specification.fit_intercept and specification.intercept_scaling is None):
-            warn_of_rounding(_lost_by_rounding(X, precision.data, comm), precision.data, shard.namer(columns))
+            Messages(shard.schema, columns).of_rounding(_lost_by_rounding(X, precision.data, comm), precision.data)
         X = X if isinstance(settings, SGD) else X.select(dtype=FORMATS[precision.data])
     return Design.of(X, comm, columns)
 

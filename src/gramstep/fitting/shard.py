@@ -1,6 +1,5 @@
 """One rank's training rows, in a form that all ranks share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array
-from gramstep.core.caching import cached
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
@@ -27,20 +25,6 @@ class Shard:
     weight: Array | None
     offset: Array | None
     schema: Schema | None
-
-    def namer(self, columns: Array) -> Callable[[int], str]:
-        """From a position among `columns`, of which the last is the intercept, to what the user calls it."""
-
-        def name_of(at: int) -> str:
-            if at == len(columns) - 1:
-                return "the intercept"
-            return repr(names[columns[at]]) if (names := self._names) else f"column {columns[at]}"
-
-        return name_of
-
-    @cached
-    def _names(self) -> list[str] | None:
-        return self.schema.coefficient_names() if self.schema else None
 
 
 def encode_shard(

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,6 @@ from gramstep.core.result import Plan, Result
 from gramstep.core.settings import SGD
 from gramstep.fitting import choice
 from gramstep.fitting.checkpoints.checkpointer import Checkpointer
-from gramstep.fitting.diagnosis import is_separated, without_aliasing
 from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.setup import sgd_solver
 from gramstep.problem.objective import Objective
@@ -24,6 +23,9 @@ from gramstep.solvers.driver import Solver, State, Stopping, drive
 
 Observer = Callable[[dict[str, Any], float | None, Callable[[], Array]], None]
 """Called on every rank after each step: its record, the share of the work done, and a way to get the coefficients."""
+
+_NOISE = 1.05  # times the null objective: where there is nothing to learn, SGD's noise alone can end this high
+_SHRINKAGE = 0.5 ** np.arange(1, 12)  # shares of the way from the null model that are tried
 
 
 class Start(NamedTuple):
@@ -38,8 +40,8 @@ class Solution:
     coef: Array
     state: State
     result: Result
-    separated: bool = False
-    aliased: tuple[int, ...] = ()
+    fell_back: bool = False
+    """A method with no gap ended well above the null model, and these coefficients lie between the two."""
 
 
 def solve(
@@ -58,30 +60,27 @@ def solve(
 
         def save(state: State) -> None:
             assert checkpointer is not None
-            running = solver.running(state)
-            checkpointer.write(running, state, _as_run(plan, solver, state), options.seed, history.records)
-
-        def poll(state: State, has_moved: bool = True) -> None:
-            if checkpointer:
-                checkpointer.poll(lambda: save(state), has_moved, len(history.records))
+            checkpointer.write(
+                solver.running(state), state, _as_run(plan, solver, state), options.seed, history.records
+            )
 
         def after_step(state: State) -> None:
+            if checkpointer:
+                checkpointer.between_steps()
             record, done = history.add(solver.running(state), state), state.steps / solver.step_limit
             if state.gap and 0 < options.tol < 1:
                 done = float(np.clip(np.log(state.gap) / np.log(options.tol), done, 1))
             if observer:
                 observer(record, done, lambda: solver.problem.raw(solver.solution(state)))
-            poll(state)
+            if checkpointer:
+                checkpointer.after_step(solver.running(state), state, len(history.records))
 
         if checkpointer and found:
             state = checkpointer.restored(solver)
         else:
             state = solver.init(solver.problem.from_raw(start.coef), start.state) if start else solver.init(None)
-        if checkpointer:
-            solver.pause = lambda: poll(state, has_moved=False)
-        state = drive(solver, state, Stopping(options.tol, options.max_iter, refine_to), after_step)
-        if checkpointer:
-            save(state)
+        with checkpointer.keeping(solver, state, save) if checkpointer else nullcontext():
+            state = drive(solver, state, Stopping(options.tol, options.max_iter, refine_to), after_step)
         return _concluded(solver.running(state), state, _as_run(plan, solver, state), options, history)
 
 
@@ -127,28 +126,45 @@ def _as_run(plan: Plan, solver: Solver[Any], state: State) -> Plan:
 
 
 def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, history: History) -> Solution:
-    solver.conclude(state)
+    if not state.finished:
+        solver.verify(state, options.tol)
     view, coef, exact = solver.problem, solver.solution(state), state.gap is not None
-    objective = state.objective if exact else view.evaluate(coef).objective
+    objective, fell_back = state.objective if exact else view.evaluate(coef, lean=True).objective, False
+    as_given = isinstance(options.settings, SGD) and options.settings.learning_rate != "auto"
+    if not (exact or as_given or objective <= view.null_objective):
+        fell_back, (coef, objective) = not objective <= _NOISE * view.null_objective, _shrunk(view, coef)
     if not (np.isfinite(objective) and np.isfinite(coef).all()):
         raise DivergenceError(f'{plan.solver} diverged in its last step; lower the learning rate, or use "auto"')
     totals = history.totals()
-    unpenalised = exact and not (view.penalty.has_l1 or view.penalty.has_l2)
-    separated = unpenalised and is_separated(view, coef)
-    coef, aliased = without_aliasing(view, coef, options.tol) if unpenalised else (coef, [])
     names = {preset: name for name, preset in PRESETS.items()}
     precision = names.get(options.precision, str(options.precision)) if options.precision else "auto"
     complete = state.steps >= solver.step_limit if state.gap is None else state.gap <= options.tol
     result = Result(
-        converged=bool(complete and not separated),
+        converged=bool(complete and not fell_back),
         objective=max(float(objective), 0.0),
         gap=state.gap and float(state.gap),
         plan=replace(plan, precision=precision, ranks=view.comm.size, threads=view.X.threads),
         history=history.records,
         **totals,
     )
-    coef = view.raw(coef)
-    if len(coef) > 1:  # softmax ignores what all classes share, so remove it wherever no penalty has
-        free = slice(None) if unpenalised else -1
+    return Solution(without_shared_part(view, view.raw(coef)), state, result, fell_back)
+
+
+def _shrunk(problem: Objective, coef: Array) -> tuple[Array, float]:
+    """The best of some points on the way to the null model, and its objective."""
+    best = null = problem.evaluate(problem.null_model())
+    for share in _SHRINKAGE:
+        point = problem.evaluate(null.coef + share * (coef - null.coef), lean=True)
+        if point.objective < best.objective:
+            best = point
+        elif best is not null:
+            break
+    return best.coef, best.objective
+
+
+def without_shared_part(problem: Objective, coef: Array) -> Array:
+    """Softmax ignores what all classes share, so remove it wherever no penalty has."""
+    if len(coef) > 1:
+        free = (problem.penalty.l1 == 0) & (problem.penalty.l2 == 0)
         coef[:, free] -= coef[:, free].mean(axis=0)
-    return Solution(coef, state, result, separated, tuple(aliased))
+    return coef

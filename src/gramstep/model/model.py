@@ -19,6 +19,11 @@ from gramstep.objective.families import Family
 from gramstep.objective.targets import Targets
 
 _NO_EXPOSURE = -1000.0  # offsets are finite, and this one's exponential is 0
+_NO_OFFSET = (
+    "the model was fitted with an offset, and is used here without one. Pass offset=, or offset=0 if none is meant. "
+    "scikit-learn's searches and cross-validation pass it to fit alone: under a log link, fit y / exposure with the "
+    "exposure as sample_weight instead"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +73,17 @@ class Model:
 
     def _offset(self, X: Any, offset: Any) -> Any:
         """A model from `gramstep train --exposure` finds its offset in the frame, unless it is given one."""
-        if offset is not None or (exposure := frames.exposure_of(X, self.schema)) is None:
+        if offset is not None:
             return offset
+        if (exposure := frames.exposure_of(X, self.schema)) is None:
+            if self.schema and self.schema.exposure:
+                warnings.warn(
+                    f"X has no column {self.schema.exposure!r}, so these are rates per unit of exposure",
+                    stacklevel=4,
+                )
+            elif self.had_offset:
+                warnings.warn(_NO_OFFSET, stacklevel=4)
+            return None
         return np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
 
     def predictions(self, margins: Array) -> Array:
@@ -82,7 +96,7 @@ class Model:
         offset = self._offset(X, offset)
         margins = self.margins(X, 0.0 if offset is None else offset)
         y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
-        targets = Targets(y, arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y)))
+        targets = Targets(y, arrays.as_score_weights(weight, len(y)), arrays.as_offset(offset, len(y)))
         return self.family.deviance_explained(targets, margins)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
 from gramstep.objective import losses
 from gramstep.objective.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, SIGNED, Link
 from gramstep.objective.losses import Loss
@@ -25,7 +25,8 @@ class Family:
     """Of each target: what makes the loss half the unit deviance, which is zero at a perfect fit."""
     attains_bounds: bool = False
     """A target can lie at an end of the range of means, where no finite margin fits it."""
-    convex: bool = True
+    power: float = 0.0
+    """Under the log link, the variance is this power of the mean. Above 2 the loss is not convex."""
 
     @property
     def logistic(self) -> bool:
@@ -51,28 +52,51 @@ class Family:
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:
         """The weighted mean unit deviance."""
         y = np.asarray(y, np.float64)
-        value = self.loss.terms(y, np.atleast_2d(margins))[0]
-        return 2 * float(np.average(value + self.constant(y) if self.constant else value, weights=weight))
+        value = self.loss.terms(y, np.atleast_2d(margins))[0] + (self.constant(y) if self.constant else 0.0)
+        return 2 * float(np.average(value if weight is None else np.where(weight > 0, value, 0.0), weights=weight))
 
     def deviance_explained(self, targets: Targets, margins: Array) -> float:
-        if not targets.weights.any():
-            raise InputError("there are no rows with any weight to score")
         deviance, null = self.deviance(targets.y, margins, targets.weight), self.null_deviance(targets)
         return 1 - deviance / null if null > 0 else float(deviance <= 0)
 
     def null_deviance(self, targets: Targets) -> float:
-        """The mean deviance at the best intercept, found by Newton's method with a bounded step."""
+        """The mean deviance at the best intercept."""
+        intercept = self.null_intercept(targets, np.average(targets.y, weights=targets.weight)[None], lambda own: [own])
         offset = np.zeros((1, len(targets.y))) if targets.offset is None else targets.offset
-        shift = np.average(np.exp(offset[0] - offset.max()) if self.link is LOG else offset[0], weights=targets.weight)
-        shift = np.log(shift) + offset.max() if self.link is LOG else shift
-        intercept = self.link.margin(np.average(targets.y, weights=targets.weight)) - shift
-        for _ in range(0 if targets.offset is None or self.link is IDENTITY else _NULL_STEPS):
-            _, slope, curvature = self.loss.terms(targets.y, offset + intercept)
-            step = float(np.clip(targets.total(slope[0]) / targets.total(curvature[0]), -1, 1))
-            intercept -= step
-            if abs(step) < _NULL_PRECISION:
-                break
         return self.deviance(targets.y, offset + intercept, targets.weight)
+
+    def null_intercept(self, targets: Targets, mean: Array, allgather: Callable[[Any], list[Any]]) -> Array:
+        """The best with no other coefficient, given the mean target. With an offset, softmax and hinges get a guess."""
+        margin, offset, weights = self.link.margin(mean), targets.offset, targets.weights
+        if offset is None:
+            return margin
+        if self.link is LOG:  # in closed form, and in logarithms, which no offset overflows
+            own = [
+                _log_sum(weights * targets.y, (1 - self.power) * offset[0]),
+                _log_sum(weights, (2 - self.power) * offset[0]),
+            ]
+            observed, fitted = np.logaddexp.reduce(allgather(own))
+            return np.array([observed - fitted]) if mean.all() else margin - np.nan_to_num(fitted / (2 - self.power))
+        sums, totals, extents = zip(
+            *allgather((offset @ weights, weights.sum(), np.abs(offset).max(initial=0))), strict=True
+        )
+        intercept, low, high = margin - sum(sums) / (sum(totals) or 1.0), margin - max(extents), margin + max(extents)
+        for _ in range(_NULL_STEPS if self.link is LOGIT else 0):  # Newton's method, inside a bracket
+            slope, curvature = np.sum(
+                allgather([terms @ weights for terms in self.loss.terms(targets.y, offset + intercept)[1:]]), axis=0
+            )
+            if abs(slope) <= _NULL_PRECISION * curvature:
+                break
+            low, high = (intercept, high) if slope < 0 else (low, intercept)
+            inside = abs(slope) < (high - low) * curvature / 2
+            intercept = intercept - slope / curvature if inside else (low + high) / 2
+        return intercept
+
+
+def _log_sum(factors: Array, exponents: Array) -> float:
+    """log(sum(factors * exp(exponents)))"""
+    top = exponents.max(initial=-np.inf, where=factors > 0)
+    return top if top == -np.inf else top + np.log(factors @ np.exp(np.minimum(exponents - top, 0)))
 
 
 def _poisson_constant(y: Array) -> Array:
@@ -82,8 +106,8 @@ def _poisson_constant(y: Array) -> Array:
 GAUSSIAN = Family("gaussian", IDENTITY, Loss(losses.gaussian))
 LOGISTIC = Family("logistic", LOGIT, Loss(losses.logistic), attains_bounds=True)
 BINOMIAL = replace(LOGISTIC, name="binomial", constant=lambda y: -special.entr(y) - special.entr(1 - y))
-POISSON = Family("poisson", LOG, Loss(losses.poisson), _poisson_constant, attains_bounds=True)
-GAMMA = Family("gamma", LOG, Loss(losses.gamma), lambda y: -np.log(y) - 1)
+POISSON = Family("poisson", LOG, Loss(losses.poisson), _poisson_constant, attains_bounds=True, power=1)
+GAMMA = Family("gamma", LOG, Loss(losses.gamma), lambda y: -np.log(y) - 1, power=2)
 HINGE = Family("hinge", SIGNED, Loss(losses.hinge))
 SQUARED_HINGE = Family("squared_hinge", SIGNED, Loss(losses.squared_hinge))
 _BY_NAME = {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, GAMMA, HINGE, SQUARED_HINGE)}
@@ -96,7 +120,7 @@ def tweedie(power: float) -> Family:
     def constant(y: Array) -> Array:
         return y ** (2 - power) / ((1 - power) * (2 - power))
 
-    return Family("tweedie", LOG, Loss(losses.tweedie, power), constant, attains_bounds=power < 2, convex=power < 2)
+    return Family("tweedie", LOG, Loss(losses.tweedie, power), constant, attains_bounds=power < 2, power=power)
 
 
 def multinomial(classes: int) -> Family:

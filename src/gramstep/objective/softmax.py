@@ -28,3 +28,11 @@ def own_curvature(curvature: Array) -> Array:
     others[1:] += np.cumsum(curvature[:-1], axis=0)
     others[:-1] += np.cumsum(curvature[:0:-1], axis=0)[::-1]
     return curvature * (others / np.maximum(curvature.sum(axis=0), 1e-300))
+
+
+def curvature_roots(curvature: Array) -> Array:
+    """For each row, which is the last axis, a matrix B with B'B = its Hessian."""
+    if len(curvature) == 1:
+        return np.sqrt(curvature)[None]
+    shares = curvature / np.maximum(curvature.sum(axis=0), 1e-300)
+    return np.sqrt(curvature)[:, None] * (np.eye(len(curvature))[:, :, None] - shares)

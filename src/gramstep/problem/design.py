@@ -17,6 +17,7 @@ T = TypeVar("T")
 _SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small enough to stay in the cache
 _PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
 _RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this
+_ORDINARY = 0.1  # the other columns' share of a probe: a row counts as long from ten times the usual length
 _LEAST_DEVIATION = 1e-6  # of a column, relative to its mean: below it, float32 data holds only rounding
 
 
@@ -98,18 +99,19 @@ class Design:
 
         return self.kept("mean" if exactly else "sample mean", means)
 
-    def leverage(self, centre: Array) -> Array | float:
-        """About 1 for most of this rank's rows, and large for those that hold a rare column."""
+    def leverage(self, centre: Array) -> Array:
+        """About 1 for most of this rank's rows, and large for long ones and those that hold a rare column."""
 
-        def estimate() -> Array | float:
+        def estimate() -> Array:
             X, (rows, width) = self.X, self.X.shape
             pilot = stratified_rows(rows, min(_PILOT_ROWS, _PILOT_ENTRIES // max(1, X.stored // max(rows, 1))))
             _, squares, fourths = X.select(pilot).moments(np.ones(len(pilot)) / max(len(pilot), 1), centre)
             least = _LEAST_DEVIATION * np.abs(centre) + 1e-30
             rare = (squares <= least**2) | (len(pilot) * squares**2 < _RARE * fourths)
-            if not rare.any():
-                return 1.0
-            probe = rare * np.random.default_rng(0).uniform(1, 2, width) / np.maximum(np.sqrt(squares), least)
+            rng = np.random.default_rng(0)
+            probe = np.where(rare, rng.uniform(1, 2, width), rng.normal(0, _ORDINARY, width)) / np.maximum(
+                np.sqrt(squares), least
+            )
             (projections,) = X.margins(np.append(probe, -probe @ centre)[None])
             return 1 + np.minimum(projections**2, 1e30) / width
 

@@ -18,8 +18,7 @@ from gramstep.core.caching import cached
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.protocols import Buffer, Communicator
-from gramstep.objective.families import Family
-from gramstep.objective.links import LOG
+from gramstep.objective.families import GAUSSIAN, Family
 from gramstep.objective.losses import Loss
 from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import apply_curvature, own_curvature
@@ -28,6 +27,8 @@ from gramstep.problem.design import Design
 
 _PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
 _CENTRING_ERROR = 1e-13  # of a column's mean: a deviation below it is the rounding of the centre
+_OFF_CENTRE = 1e-4  # of a column's second moment: a variance below it has lost four digits to the distance of the mean
+_LEAST_CURVATURE = 1e-10  # of a row's slope, so that a quadratic model has a minimum where the loss is nearly linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,23 +36,27 @@ class Totals:
     """Of the targets, over all ranks. `mean` and `constant` are weighted means."""
 
     weight: float
+    effective_rows: float
+    """How many rows of equal weight would make a mean as precise."""
     mean: Array
     constant: float
     null_intercept: Array
 
     @classmethod
     def of(cls, targets: Targets, family: Family, comm: Communicator) -> Self:
-        y, offset, outputs, is_log = targets.y, targets.offset, family.loss.outputs, family.link is LOG
-        weight, total, constants, shift = summed(
+        y, outputs = targets.y, family.loss.outputs
+        weight, squares, total, constants = summed(
             comm,
             len(y) if targets.weight is None else targets.weight.sum(),
+            len(y) if targets.weight is None else targets.weight @ targets.weight,
             np.bincount(y.astype(np.intp), targets.weight, outputs) if outputs > 1 else [targets.total(y)],
             targets.total(family.constant(y)) if family.constant else 0.0,
-            np.zeros(outputs) if offset is None else targets.total(np.exp(offset) if is_log else offset),
         )
         scale = float(weight) or 1.0
-        shift = np.log(shift / scale) if is_log and shift.all() else shift / scale
-        return cls(float(weight), total / scale, float(constants) / scale, family.link.margin(total / scale) - shift)
+        intercept = family.null_intercept(targets, total / scale, comm.allgather)
+        return cls(
+            float(weight), float(weight**2 / (squares or 1.0)), total / scale, float(constants) / scale, intercept
+        )
 
 
 @dataclass(eq=False)
@@ -79,6 +84,8 @@ class Objective:
     fit_intercept: bool
     totals: Totals
     centre: Array
+    shift: Array | None = None
+    """In a view from `recentred`, how far its centre was moved."""
 
     @property
     def X(self) -> Matrix:
@@ -116,22 +123,29 @@ class Objective:
         """About the means of a few rows, or of all."""
         return replace(self, centre=self.design.centre(self.targets.weights, exactly)) if self.free_intercept else self
 
+    def recentred(self, diagonal: Array, border: Array) -> Self:
+        """About the means under a curvature, given `hessian_border`; or this same view, if its centre is near enough.
+
+        A huge cell drags its column's mean far from every row that keeps any curvature.
+        """
+        squares, sums, total = diagonal[:, :-1].sum(axis=0), border[:, :-1].sum(axis=0), border[:, -1].sum()
+        if not (self.free_intercept and total > 0 and (far := sums**2 > (1 - _OFF_CENTRE) * total * squares).any()):
+            return self
+        far &= self.design.always_stored & self.varying(diagonal)[:, :-1].any(axis=0)
+        centre = self.centre + far * sums / total
+        return replace(self, centre=centre, shift=centre - self.centre) if far.any() else self
+
     def raw(self, coef: Array) -> Array:
         """The coefficients for X as given."""
-        return self._shifted(coef, -1.0)
+        return shifted_coef(coef, self.centre, -1.0)
 
     def from_raw(self, coef: Array) -> Array:
-        return self._shifted(coef, 1.0)
-
-    def _shifted(self, coef: Array, sign: float) -> Array:
-        coef = coef.copy()
-        coef[:, -1] += sign * (coef[:, :-1] @ self.centre)
-        return coef
+        return shifted_coef(coef, self.centre)
 
     def restricted(self, columns: Array) -> Self:
         """With the other columns' weights held at zero."""
         design = replace(self.design, X=self.X.select(columns=columns))
-        return replace(self, design=design, penalty=self.penalty.take(columns), centre=self.centre[columns])
+        return replace(self, design=design, penalty=self.penalty.take(columns), centre=self.centre[columns], shift=None)
 
     def on(self, design: Design, rows: Array | slice = slice(None)) -> Self:
         """On some of this rank's rows, which `design` holds."""
@@ -165,9 +179,17 @@ class Objective:
     def null_loss(self) -> float:
         return self.rough_loss(self.null_model())
 
+    @cached
+    def null_objective(self) -> float:
+        """What `null_loss` estimates, from all rows."""
+        return self.evaluate(self.null_model(), lean=True).objective
+
     def relative(self, gap: float, objective: float) -> float:
         """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
-        return gap / max(objective - gap, objective / 10, _PERFECT_FIT * self.null_loss, 1e-30)
+        least = max(objective - gap, objective / 10, 1e-300)
+        return gap / (
+            least if least >= _PERFECT_FIT * self.null_loss else max(least, _PERFECT_FIT * self.null_objective)
+        )
 
     def objective(self, loss_sum: float, coef: Array) -> float:
         return float(loss_sum) / self.totals.weight + self.totals.constant + self.penalty.value(coef)
@@ -199,14 +221,14 @@ class Objective:
                 return point
         raise DivergenceError("the objective overflows at the start; rescale the largest columns, targets or offsets")
 
-    def _margins(self, point: Point) -> Buffer:
+    def margins(self, point: Point) -> Buffer:
         if point.margins is None:
             point.margins = self.X.gradient(self.loss, self.targets, self.raw(point.coef))[2]
         return point.margins
 
     def line(self, point: Point, trial: Point) -> Callable[[float], tuple[float, float, float]]:
         """F, and the slope and curvature of its smooth part, a fraction of the way to `trial`. X is not read."""
-        step, change = trial.coef - point.coef, self._margins(trial) - self._margins(point)
+        step, change = trial.coef - point.coef, self.margins(trial) - self.margins(point)
         moves, ridge = self.X.on_host(change), self.penalty.l2 * step
 
         @np.errstate(over="ignore", invalid="ignore")
@@ -223,11 +245,20 @@ class Objective:
 
     def curvature(self, point: Point) -> Array:
         """Of each of this rank's rows, weighted."""
-        return self.X.derivatives(self.loss, self.targets, self._margins(point))[2]
+        _, slope, curvature = self.X.derivatives(self.loss, self.targets, self.margins(point))
+        if self.family is GAUSSIAN or (self.loss.hinged and self.penalty.l2.all()):
+            return curvature
+        return np.maximum(curvature, np.multiply(np.abs(slope, out=slope), _LEAST_CURVATURE, out=slope), out=curvature)
 
     def hessian_times(self, curvature: Array, step: Array) -> Array:
         (products,) = summed(self.comm, self.X.transposed(apply_curvature(curvature, self.X.margins(self.raw(step)))))
         return self._in_view(products) + self.penalty.l2 * step
+
+    def centred_border(self, curvature: Array) -> tuple[Self, Array, Array]:
+        """`recentred`, and `hessian_border` there."""
+        border = self.hessian_border(curvature)
+        view = self.recentred(*border)
+        return view, *(border if view is self else view.hessian_border(curvature))
 
     def hessian_border(self, curvature: Array) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
@@ -248,6 +279,19 @@ class Objective:
 
     def varying(self, diagonal: Array) -> Array:
         """Which weights F depends on, given the Hessian's diagonal. A constant column, once centred, is rounding."""
-        movable = diagonal > np.append(_CENTRING_ERROR * self.centre, 0.0) ** 2 * diagonal[:, -1:]
+        size = self.centre if self.shift is None else np.abs(self.centre) + np.abs(self.shift)
+        movable = diagonal > np.append(_CENTRING_ERROR * size, 0.0) ** 2 * diagonal[:, -1:]
         movable[:, -1] &= self.fit_intercept
         return movable
+
+
+def shifted_gradient(gradient: Array, shift: Array | None) -> Array:
+    """In a view whose centre was moved by `shift`."""
+    return gradient if shift is None else gradient - np.append(shift, 0.0) * gradient[:, -1:]
+
+
+def shifted_coef(coef: Array, shift: Array | None, sign: float = 1.0) -> Array:
+    """The same for coefficients or a step; with a sign of -1, back from there."""
+    coef = coef.copy()
+    coef[:, -1] += 0.0 if shift is None else sign * (coef[:, :-1] @ shift)
+    return coef

@@ -8,6 +8,7 @@ LARGEST_GRAM = 8192  # rows and columns: half a gigabyte
 # Fitted to timings of the CPU kernels.
 _SPARSE_ENTRY, _ROW_LOSS, _CALL = 4, 24, 1e5  # of a pass
 _GATHER_ROW, _GATHER_ENTRY, _SPARSE_PAIR, _SYRK_BYTES = 40, 3, 2, 80  # of a Gram matrix; bytes of products a unit
+_SPARSE_PRODUCT = 40  # of a pair of entries in SciPy's product of sparse matrices
 _FACTOR_BYTES, _FACTOR_ENTRY = 120, 30  # of a Cholesky factor, with the scaling and copies around it
 
 
@@ -15,7 +16,7 @@ class Costs:
     """They use only totals, so every rank has the same."""
 
     def __init__(self, problem: Objective) -> None:
-        design = problem.design
+        self._design = design = problem.design
         self._ranks, self._entries = problem.comm.size, design.stored / max(design.rows, 1)
         self.sparse = design.stored < design.rows * problem.width
         self.entry = _SPARSE_ENTRY if self.sparse else 1
@@ -25,6 +26,13 @@ class Costs:
         by_blas = size * (_GATHER_ENTRY + size * itemsize / _SYRK_BYTES)
         by_pairs = _SPARSE_PAIR * self._entries * (self._entries + _SPARSE_ENTRY)
         return _GATHER_ROW + (min(by_blas, by_pairs) if self.sparse else by_blas)
+
+    def kernel(self) -> float:
+        """Of X X'. Sparse rows cost by the pairs of entries in a column, which frequent columns hold most of."""
+        design = self._design
+        if self.sparse:
+            return _SPARSE_PRODUCT * float(design.counts @ design.counts)
+        return design.rows**2 * design.X.shape[1] * 8 / _SYRK_BYTES
 
     def factor(self, size: int, itemsize: int) -> float:
         """Every rank factors the same matrix, so this part does not shrink with their number."""

@@ -32,6 +32,8 @@ class Solver(ABC, Generic[S]):
     problem: Objective
     step_limit: int
     """What `max_iter=None` means."""
+    steps_in_place = False
+    """A step overwrites arrays of its state, so one that is abandoned leaves no earlier state behind."""
     pause: Callable[[], None] | None = None
     """A long step calls this now and then, with its state still as it was, so that a signal need not wait."""
 
@@ -46,8 +48,8 @@ class Solver(ABC, Generic[S]):
     @abstractmethod
     def solution(self, state: S) -> Array: ...
 
-    def conclude(self, state: S) -> None:
-        """Bring the objective and the gap up to date, if steps do not always."""
+    def verify(self, state: S, tol: float) -> None:
+        """Before any stop: make the gap one that can be defended. A solver that can mend it clears `finished`."""
 
     def details(self, state: S) -> dict[str, Any]:
         """What the history should hold besides the objective and the gap."""
@@ -69,6 +71,8 @@ class Stopping:
     tol: float
     max_iter: int | None = None
     refine_to: float = 1.0
+    verified: bool = True
+    """A solve that only starts or serves another need not defend its gap."""
 
     def met(self, state: State, last_gap: float | None) -> bool:
         if state.gap is None or state.gap > self.tol:
@@ -82,7 +86,10 @@ def drive(solver: Solver[S], state: S, stopping: Stopping, after_step: Callable[
         last_gap = state.gap
         state = solver.step(state)
         state.steps += 1
-        state.finished = state.finished or stopping.met(state, last_gap)
+        if state.finished or stopping.met(state, last_gap):
+            if stopping.verified:
+                solver.verify(state, stopping.tol)
+            state.finished = state.finished or (state.gap is not None and state.gap <= stopping.tol)
         if after_step is not None:
             after_step(state)
     return state

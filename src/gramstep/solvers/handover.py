@@ -32,6 +32,9 @@ class Handover(Solver[State]):
             state.steps = steps
         return self.running(state).step(state)
 
+    def verify(self, state: State, tol: float) -> None:
+        self.running(state).verify(state, tol)
+
     def solution(self, state: State) -> Array:
         solver = self.running(state)
         return self.problem.from_raw(solver.problem.raw(solver.solution(state)))

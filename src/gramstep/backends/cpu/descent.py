@@ -16,6 +16,7 @@ from gramstep.core.arrays import Array
 from gramstep.objective.softmax import softmax_coupling
 
 _MOST_SWEEPS = 4000  # a safeguard; the tolerance normally ends the descent
+_CALL_ENTRIES = 1 << 26  # a fraction of a second, after which Python gets to see a Ctrl-C
 _VISIT_COST = 16  # the overhead of a column in entries, so that a short one does not seem free
 _FULL_SWEEP_EVERY = 8  # through a Gram matrix, so that a coordinate that should leave zero soon can
 _ACTIVE_WORK = 2  # the same through columns: active sweeps may cost this many full ones before the next
@@ -68,18 +69,29 @@ def _through_gram(
 
 @kernel
 def _through_columns(
-    Xt: KernelRows, columns: Array, curvature: Array, coupling: Array, model: Arrays, stop: Stop, state: Arrays
-) -> int:
+    Xt: KernelRows,
+    columns: Array,
+    curvature: Array,
+    coupling: Array,
+    model: Arrays,
+    stop: Stop,
+    state: Arrays,
+    sums: Array,
+) -> bool:
     """With u the change of the margins, `weighted` is curvature * u and under softmax `coupled` is sum(coupling * u).
 
-    A coordinate's `priority` is a moving average of its gain per entry read. Returns the entries read.
+    A coordinate's `priority` is a moving average of its gain per entry read. Returns whether it is done; if not, `sums`
+    lets another call go on. The last of them is the number of entries read.
     """
     w, order, priority, weighted, coupled, dot = state
     start, gradient, diagonal, ridge, l1, means = model
-    total, mean_change, expected_gain, full = 0.0, 0.0, 0.0, True
-    full_cost = since_full = all_costs = 0
-    for sweep in range(_MOST_SWEEPS):
-        gain, cost = 0.0, 0
+    swept, partial, total, mean_change, expected_gain, full_cost, since_full, all_costs = sums
+    full, done, limit = not partial, True, all_costs + _CALL_ENTRIES
+    for sweep in range(int(swept), _MOST_SWEEPS):
+        if all_costs > limit:
+            swept, done = sweep, False
+            break
+        gain, cost = 0.0, 0.0
         cutoff = -1.0 if full else max(expected_gain / full_cost, 0.0)
         for c in order[: _choose(priority, cutoff, diagonal, sweep, order)]:
             k, j = c // len(columns), columns[c % len(columns)]
@@ -105,12 +117,16 @@ def _through_columns(
                     i = Xt.column(entry, first)
                     coupled[i] += change * read(Xt.values, entry, w) * coupling[k, i]
         total, all_costs = total + gain, all_costs + cost
-        full_cost, since_full = (cost, 0) if full else (full_cost, since_full + cost)
+        full_cost, since_full = (cost, 0.0) if full else (full_cost, since_full + cost)
         converged = gain * full_cost <= (stop[0] * total + stop[1]) * cost
         if converged and full:
             break
         full = converged or since_full > _ACTIVE_WORK * full_cost
-    return all_costs
+    for at, value in enumerate(
+        (swept, 1.0 - full, total, mean_change, expected_gain, full_cost, since_full, all_costs)
+    ):
+        sums[at] = value
+    return done
 
 
 def _stop(model: Quadratic) -> Stop:
@@ -132,4 +148,7 @@ class CpuColumns:
         arrays = (model.start, model.gradient, model.diagonal, model.ridge, model.l1, means)
         order, priority = np.zeros(len(w), np.int64), np.zeros(len(w))
         state = w, order, priority, np.zeros_like(curvature), np.zeros(coupling.shape[1]), np.zeros(1)
-        return w, _through_columns(self._transposed, columns, curvature, coupling, arrays, _stop(model), state)
+        sums, done = np.zeros(8), False
+        while not done:
+            done = _through_columns(self._transposed, columns, curvature, coupling, arrays, _stop(model), state, sums)
+        return w, int(sums[-1])

@@ -16,9 +16,10 @@ from gramstep.backends.cpu.jit import kernel
 from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
 from gramstep.backends.protocols import gram_words
 from gramstep.core.arrays import Array, DType, starts_of
-from gramstep.core.pool import in_parallel
+from gramstep.core.pool import in_parallel, pieces
 
 _SCATTER_COST = 16  # of one scattered multiply-add, in those of the BLAS
+_PIECE_PAIRS = 1 << 26  # of entries in one call: a fraction of a second
 _PRIVATE_BYTES = 1 << 30  # for all threads' own copies of a Gram matrix
 _WORK_PER_CELL = 4  # below it, clearing and adding a thread's own copy costs more than the thread saves
 _BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 15  # at least both, so that a call of the BLAS outweighs its overhead
@@ -70,15 +71,15 @@ def column_gram(X: KernelRows, rows: Array, weights: Array, centre: Array, dtype
     def by_blas(start: int, stop: int) -> Array:
         total = np.zeros((size, size), dtype)
         buffer = np.empty((min(stop - start, max(_BLOCK_ROWS, _BLOCK_ENTRIES // size)), size), dtype)
-        for first in range(start, stop, len(buffer) or 1):
-            part = slice(first, min(first + len(buffer), stop))
+        for part in pieces(start, stop, len(buffer) or 1):
             syrk(_widened(X, rows[part], np.sqrt(weights[part]), centre, buffer), total, of_rows=False, keep=1.0)
         return total
 
     def by_entries(start: int, stop: int) -> Array:
         assert isinstance(X, Sparse)
         total = np.zeros((size, size))
-        _add_outer_products(X, rows[start:stop], weights[start:stop], centre, np.empty(size), total)
+        for part in pieces(start, stop, 1 + int(_PIECE_PAIRS * len(rows) / (work + 1))):
+            _add_outer_products(X, rows[part], weights[part], centre, np.empty(size), total)
         return total
 
     task, work = by_blas, len(rows) * size * (1 + size / _SCATTER_COST)

@@ -14,7 +14,7 @@ from gramstep.backends.cpu.rows import Dense, Sparse, kernel_rows, read_only
 from gramstep.backends.cpu.stepper import CpuStepper
 from gramstep.backends.protocols import CoordinateMatrix, Quadratic, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
-from gramstep.core.pool import in_parallel
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.core.protocols import Buffer
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
@@ -22,6 +22,7 @@ from gramstep.objective.targets import Targets
 T = TypeVar("T")
 
 _BLOCK_BYTES = 16 << 10  # a block is read twice, and should still be in the first-level cache
+_PIECE_WORK = 1 << 27  # of an epoch in one call: a fraction of a second
 _LOSS_WORK = 24  # the cost of a row's loss, in dense entries
 _LEAST_BLOCK, _MOST_BLOCK = 8, 128  # rows: whole vectors of losses, whose scratch also stays in that cache
 _PROBE_ROWS = 32  # a column that is not always stored is usually missing from one of so many
@@ -161,7 +162,8 @@ class CpuMatrix(CoordinateMatrix):
 
     def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
         update = dual.update_address(loss), float(loss.parameter)
-        dual.epoch(self.kernel_rows, *update, order, table, inverse_ridge, coef[0], np.zeros(1))
+        for part in pieces(0, len(order), 1 + _PIECE_WORK * self.shape[0] // self._work):
+            dual.epoch(self.kernel_rows, *update, order[part], table, inverse_ridge, coef[0], np.zeros(1))
 
 
 def _total(parts: list[Array]) -> Array:

@@ -143,6 +143,13 @@ def as_weights(sample_weight: Any, rows: int) -> Array | None:
     return np.full(rows, weights) if weights.ndim == 0 else np.ascontiguousarray(weights)
 
 
+def as_score_weights(sample_weight: Any, rows: int) -> Array | None:
+    weights = as_weights(on_host(sample_weight), rows)
+    if not (rows if weights is None else weights.any()):
+        raise InputError("there are no rows with any weight to score")
+    return weights
+
+
 def as_offset(offset: Any, rows: int) -> Array | None:
     """Shape (1 or classes, rows)."""
     if offset is None:

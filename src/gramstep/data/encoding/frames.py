@@ -1,7 +1,6 @@
 """Data frames as input to `fit` and `predict`. Arrow is imported only once a frame is seen."""
 
 import sys
-import warnings
 from typing import TYPE_CHECKING, Any
 
 from gramstep.core.arrays import Array
@@ -52,7 +51,6 @@ def exposure_of(X: Any, schema: Schema | None) -> Array | None:
         return None
     cells = _as_table(X, {schema.exposure}).cells
     if not cells.num_columns:
-        warnings.warn(f"X has no column {schema.exposure!r}, so these are rates per unit of exposure", stacklevel=5)
         return None
     name = f"X, column {schema.exposure!r}"
     exposure = arrays.as_numbers(cells[0].to_numpy(), name)

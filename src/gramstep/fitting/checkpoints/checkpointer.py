@@ -3,7 +3,9 @@
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -70,18 +72,53 @@ class Checkpointer:
             return state
         return self.found.state or self._files.read_own()
 
-    def poll(self, write: Callable[[], None], has_moved: bool, step: int) -> None:
-        """Call `write` if any rank wants a checkpoint now, and then stop if a signal says so."""
+    @contextmanager
+    def keeping(self, solver: Solver[Any], state: State, save: Callable[[State], None]) -> Iterator[None]:
+        """Around the steps. On one rank, Ctrl-C abandons a step, and the state before it is what is saved."""
+        self._save, solver.pause = save, self._pause
+        self._remember(solver.running(state), state, len(self.found.history) if self.found else 0)
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not self._request.deferring:
+                self._pause()
+            raise
+        self.between_steps()
+        save(self._last)
+        self._request.deferring = self._comm.size > 1
+
+    def between_steps(self) -> None:
+        self._request.deferring = True
+
+    def after_step(self, solver: Solver[Any], state: State, step: int) -> None:
+        self._last, self._step = state, step
+        self._poll(has_moved=True)
+        self._remember(solver, state, step)
+
+    def _remember(self, solver: Solver[Any], state: State, step: int) -> None:
+        self._last, self._step, self._request.deferring = (
+            copy(state),
+            step,
+            self._comm.size > 1 or solver.steps_in_place,
+        )
+
+    def _pause(self) -> None:
+        before, self._request.deferring = self._request.deferring, True
+        self._poll(has_moved=False)
+        self._request.deferring = before
+
+    def _poll(self, has_moved: bool) -> None:
+        """Save if any rank wants a checkpoint now, and then stop if a signal says so."""
         every = _SECONDS_BETWEEN if self._request.every is None else self._request.every
         received, late = set(self._request.received), time.monotonic() - self._written >= every
         (flags,) = summed(self._comm, [*(number in received for number in SIGNALS), late and has_moved])
         self._request.received -= received - set(STOPS)
         if flags.any():
-            write()
+            self._save(self._last)
         for number in compress(STOPS, flags):
             kind = InterruptedByKeyboard if number == signal.SIGINT else Interrupted
             raise kind(
-                number, f"stopped after step {step}; run the same fit again to resume from {self._request.folder}"
+                number, f"stopped after step {self._step}; run the same fit again to resume from {self._request.folder}"
             )
 
     def write(self, solver: Solver[Any], state: State, plan: Plan, seed: int, history: list[Any]) -> None:

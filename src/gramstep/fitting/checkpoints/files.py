@@ -27,10 +27,6 @@ class CheckpointFiles:
         self._folder, self._name, self._records, self._comm = folder, name, records, comm
         self.manifest, self._generation = folder / f"{name}.safetensors", 0
         with same_error_everywhere(comm):
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(f"cannot keep checkpoints in {folder}: {error.strerror}") from None
             check_writable(self.manifest)
 
     def _own(self) -> Path:

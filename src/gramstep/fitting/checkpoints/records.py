@@ -12,6 +12,7 @@ from gramstep.solvers.dual.admm import AdmmState
 from gramstep.solvers.dual.coordinate_ascent import DualState
 from gramstep.solvers.dual.multipliers import MultiplierState
 from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
 from gramstep.solvers.newton.selection import Preconditioner
 from gramstep.solvers.newton.solver import NewtonState
@@ -40,8 +41,11 @@ RECORDS = (
     Record("Manifest", Manifest, "settings data shards seed plan solver history coef steps state"),
     PLAN,
     Record("Point", Point, "coef objective gradient margins"),
-    Record("Purchase", Preconditioner, "metric:matrix price:cost exact faithful:accurate borrowed:from_subsample"),
+    Record(
+        "Purchase", Preconditioner, "metric:matrix price:cost exact faithful:accurate borrowed:from_subsample shift"
+    ),
     Record("Cholesky", Cholesky, "factors scales"),
+    Record("Kernel", Kernel, "factors roots border inverse_schur"),
     Record("Diagonal", Diagonal, "inverse means"),
     Record("Agenda", RowSchedule, "active urgency:priority owed:carry"),
     Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),
@@ -54,7 +58,8 @@ RECORDS = (
     Record(
         "NewtonState",
         NewtonState,
-        f"{_STATE} point purchase:preconditioner direction moves gains spent:work spent_at_purchase:work_at_build",
+        f"{_STATE} point purchase:preconditioner direction moves gains spent:work "
+        "spent_at_purchase:work_at_build doubts",
     ),
     Record("ProxNewtonState", ProxNewtonState, f"{_STATE} point decrement rent:iterative_cost"),
     Record("SgdState", SgdState, f"{_STATE} weights rate ceiling:loss_limit margin_scale overflows"),

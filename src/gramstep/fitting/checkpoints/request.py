@@ -1,11 +1,18 @@
-"""What the user asked of checkpoints, and the signals that ask for one."""
+"""What the user asked of checkpoints: a folder, which one fit holds at a time, and the signals that ask for one."""
 
+import errno
+import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import InputError
+from gramstep.core.protocols import Communicator
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 SIGNALS = (*STOPS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else []))
@@ -18,20 +25,44 @@ class CheckpointRequest:
     settings: dict[str, str] = field(default_factory=dict)
     """What must be the same for a fit to resume."""
     received: set[int] = field(default_factory=set)
+    deferring: bool = True
+    """Whether Ctrl-C must wait for the next look at the signals. Otherwise it is raised at once."""
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Note signals for the next step to act on. A second Ctrl-C stops at once."""
-
-        def note(number: int, _: object) -> None:
-            if number == signal.SIGINT and number in self.received:
-                raise KeyboardInterrupt
-            self.received.add(number)
-
-        in_main_thread = threading.current_thread() is threading.main_thread()
-        theirs = {number: signal.signal(number, note) for number in SIGNALS if in_main_thread}
-        try:
+    def in_use(self, comm: Communicator) -> Iterator[None]:
+        """Collective."""
+        with ExitStack() as stack:
+            with same_error_everywhere(comm):
+                try:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    if comm.rank == 0:
+                        self._lock(stack)
+                except OSError as error:
+                    raise InputError(f"cannot keep checkpoints in {self.folder}: {error.strerror}") from None
+            self.deferring = comm.size > 1
+            note = partial(self._note, comm.rank == 0)
+            if threading.current_thread() is threading.main_thread():
+                for number in SIGNALS:
+                    stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
             yield
-        finally:
-            for number, handler in theirs.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _lock(self, stack: ExitStack) -> None:
+        from filelock import FileLock, Timeout
+
+        try:
+            stack.enter_context(FileLock(self.folder / ".lock", timeout=0, fallback_to_soft=False))
+        except Timeout:
+            raise InputError(
+                f"another fit is using the checkpoint folder {self.folder}; wait for it, or give this one its own"
+            ) from None
+        except OSError as error:  # a file system with no locks; a lock file instead would outlive a kill
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+
+    def _note(self, reports: bool, number: int, _: object) -> None:
+        again = number in self.received
+        self.received.add(number)
+        if number == signal.SIGINT and (again or not self.deferring):
+            raise KeyboardInterrupt
+        if number == signal.SIGINT and reports:
+            os.write(2, b"stopping at the end of this step, with a checkpoint; Ctrl-C again stops at once\n")

@@ -47,11 +47,17 @@ class Admm(Solver[AdmmState]):
     name = "admm"
 
     def __init__(
-        self, problem: Objective, own_rows: Objective, settings: ADMM, local_solve: LocalSolve, max_iter: int | None
+        self,
+        problem: Objective,
+        own_rows: Objective,
+        settings: ADMM,
+        local_solve: LocalSolve,
+        max_iter: int | None,
+        primal: Solver[Any] | None,
     ) -> None:
         """`own_rows` is the problem of this rank's rows alone."""
         self.problem, self._own_rows, self._settings, self._local_solve = problem, own_rows, settings, local_solve
-        self._exact = settings.local_epochs is None
+        self._exact, self._primal = settings.local_epochs is None, primal
         self.step_limit = max_iter or (_EXACT_ROUNDS if self._exact else _SGD_ROUNDS)
         self._share = own_rows.totals.weight / problem.totals.weight
         weights = problem.targets.weights[None] * problem.typical_curvature
@@ -94,6 +100,13 @@ class Admm(Solver[AdmmState]):
             self._adapt(state, float(primal_residual), ranks * float(np.sum(self._metric * (state.consensus - z) ** 2)))
         return state
 
+    def verify(self, state: AdmmState, tol: float) -> None:
+        """The bound rests on local solves and on a ridge that may not be there, so a primal solver must agree."""
+        if state.gap is not None and state.gap <= tol and self._primal is not None:
+            at = self._primal.init(state.consensus)
+            self._primal.verify(at, tol)
+            state.objective, state.gap = at.objective, max(state.gap, at.gap)
+
     def _solve_locally(self, state: AdmmState, centre: Array, strength: Array) -> tuple[Array, float]:
         """In w - centre this is a plain ridge problem, with the centre's margins as its offset."""
         own = self._own_rows
@@ -119,7 +132,7 @@ class Admm(Solver[AdmmState]):
         smooth = slope + penalty.l2 * z
         smooth[:, -1] *= self.problem.fit_intercept
         least = np.where(z == 0, soft_threshold(smooth, penalty.l1), smooth + penalty.l1 * np.sign(z))
-        return float(np.sum(least**2 / (2 * np.maximum(penalty.l2, _LEAST_RIDGE * self._curvatures))))
+        return float(np.sum(least**2 / (2 * np.where(penalty.l2 > 0, penalty.l2, _LEAST_RIDGE * self._curvatures))))
 
     def _adapt(self, state: AdmmState, primal_residual: float, dual_residual: float) -> None:
         """Balance the ranks' disagreement against the movement of the consensus, ever more rarely."""

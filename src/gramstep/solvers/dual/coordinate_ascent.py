@@ -15,8 +15,10 @@ import numpy as np
 from gramstep.backends.protocols import CoordinateMatrix, DualTable
 from gramstep.core.arrays import Array
 from gramstep.core.errors import DivergenceError
+from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
+from gramstep.solvers.dual.gap import dual_point, duality_gap
 from gramstep.solvers.dual.schedule import RowSchedule
 
 _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about an epoch's visits
@@ -25,6 +27,7 @@ _PROXIMAL_COLUMN = 0.05  # the squared size of a free intercept's column, over t
 _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
+_DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
 _TABLE_BLOCK = 4096  # rows of the table that stay in the cache while their columns are filled
 
 
@@ -40,7 +43,7 @@ class DualState(State):
 
 
 class DualCoordinateAscent(Solver[DualState]):
-    name, step_limit = "dual-cd", 1000
+    name, step_limit, steps_in_place = "dual-cd", 1000, True
 
     def __init__(self, problem: Objective, tol: float, seed: int) -> None:
         self.problem, self._tol, self._seed = problem, tol, seed
@@ -53,6 +56,10 @@ class DualCoordinateAscent(Solver[DualState]):
         ridge, intercept_ridge = problem.penalty.l2[-2:] * problem.totals.weight
         of_intercept = 1 / intercept_ridge if intercept_ridge else _PROXIMAL_COLUMN * (typical or 1.0) / ridge
         self._inverse_ridge = np.array([1 / ridge, of_intercept * problem.fit_intercept])
+        self._may_drift = (
+            problem.family.link is LOG
+            or problem.design.squared_norms.max() * problem.targets.weights.max() > _DRIFT_DIAGONAL * ridge
+        )
 
     def init(self, start: Array | None, earlier: State | None = None) -> DualState:
         problem, targets, weights = self._scaled, self.problem.targets, self.problem.targets.weights
@@ -110,30 +117,22 @@ class DualCoordinateAscent(Solver[DualState]):
         return state.least_gaps[-1] > before / _PROGRESS or state.steps >= self.step_limit
 
     def _measure(self, state: DualState) -> None:
-        """The objective, and the duality gap: how far each row's loss lies above the tangent that its dual is."""
-        problem, targets, weights = self._scaled, self.problem.targets, self.problem.targets.weights
+        problem, table = self._scaled, state.table
+        targets, weights = problem.targets, problem.targets.weights
         margins = self._X.margins(state.coef) + (0.0 if targets.offset is None else targets.offset)
-        duals, tangents = (
-            state.table[:, DualTable.DUAL].copy(),
-            np.where(weights > 0, state.table[:, DualTable.TANGENT], 0.0),
-        )
-        at_margins, at_tangents = (self._X.derivatives(problem.loss, targets, z)[0] for z in (margins, tangents[None]))
-        weighted_duals = weights * duals
-        gap = at_margins - at_tangents + weighted_duals @ (margins[0] - tangents)
-        if problem.free_intercept:
-            gap += 2 * abs((state.coef[0, -1] - state.proximal_centre) * weighted_duals.sum())
-        state.objective = problem.objective(at_margins, state.coef)
-        state.gap = problem.relative(max(gap, 0.0) / problem.totals.weight, state.objective)
+        duals, tangents = table[:, DualTable.DUAL].copy(), np.where(weights > 0, table[:, DualTable.TANGENT], 0.0)
+        loss, point = self._X.derivatives(problem.loss, targets, margins)[0], dual_point(problem, duals, tangents)
+        state.objective = problem.objective(loss, state.coef)
+        rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
+        state.gap = duality_gap(problem, state.coef, margins[0], loss, point, self._tol, rounding_matters)
         if problem.loss.hinged:
-            shortfalls, band = (
-                1 - (2 * targets.y - 1) * margins[0],
-                min(_BAND[0] * np.sqrt(state.gap) + _BAND[1], _BAND[2]),
-            )
+            shortfalls = 1 - (2 * targets.y - 1) * margins[0]
+            band = min(_BAND[0] * np.sqrt(state.gap) + _BAND[1], _BAND[2])
             pinned = (shortfalls < -band) & (duals == 0) | (shortfalls > band) & (np.abs(duals) == 1)
             state.schedule.active = np.flatnonzero((weights > 0) & ~pinned)
-            state.table[pinned, DualTable.GAP] = 0.0
+            table[pinned, DualTable.GAP] = 0.0
 
-    def conclude(self, state: DualState) -> None:
+    def verify(self, state: DualState, tol: float) -> None:
         if state.gap is None:
             self._measure(state)
 

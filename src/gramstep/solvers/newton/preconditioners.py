@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import get_lapack_funcs, solve_triangular
 
 from gramstep.core.arrays import Array, DType
 from gramstep.core.errors import DivergenceError
@@ -13,6 +13,8 @@ from gramstep.problem.objective import Objective
 CANCELLATION = 1e-12  # of a column's sum of squares: a variance below it is the rounding of the subtraction
 _TALL, _LEAST_SCALING = 4, 0.01  # rows a column from which columns are scaled in full, and the share for far fewer
 _JITTER, _JITTER_GROWTH = 8, 100  # epsilons first added to a unit diagonal, and the factor after each failure
+_LEAST_PIVOT = 1e5  # epsilons of a unit diagonal: a pivot near the rounding error has no correct digit
+_PANEL, _WHOLE = 512, 3072  # columns factored at a time in a larger matrix, so that Ctrl-C need not wait for LAPACK
 
 
 @dataclass(eq=False)
@@ -23,15 +25,14 @@ class Diagonal:
     means: Array
 
     @classmethod
-    def at(cls, problem: Objective, curvature: Array) -> "Diagonal":
-        diagonal, border = problem.hessian_border(curvature)
+    def of(cls, problem: Objective, diagonal: Array, border: Array) -> "Diagonal":
         diagonal += problem.penalty.l2
-        means = border * _reciprocal(diagonal[:, -1:])
+        means = border * reciprocal(diagonal[:, -1:])
         means[:, -1] = 0.0
         centred = np.maximum(diagonal - means * border, CANCELLATION * diagonal)
         # With more columns than rows, most eigenvalues are the ridge itself. Full scaling would scatter that cluster.
         share, ridge = np.clip(problem.design.rows / (_TALL * problem.width), _LEAST_SCALING, 1.0), problem.penalty.l2
-        return cls(_reciprocal(ridge + share * (centred - ridge)) * problem.varying(diagonal), means)
+        return cls(reciprocal(ridge + share * (centred - ridge)) * problem.varying(diagonal), means)
 
     def solve(self, gradient: Array) -> Array:
         step = self.inverse * (gradient - self.means * gradient[:, -1:])
@@ -49,11 +50,11 @@ class Cholesky:
     @classmethod
     def of(cls, blocks: Array, movable: Array) -> "Cholesky":
         """From lower triangles, which are overwritten."""
-        scales = np.sqrt(_reciprocal(np.einsum("kjj->kj", blocks).astype(float))) * movable.reshape(len(blocks), -1)
+        scales = np.sqrt(reciprocal(np.einsum("kjj->kj", blocks).astype(float))) * movable.reshape(len(blocks), -1)
         for block, scale in zip(blocks, scales.astype(blocks.dtype), strict=True):
             block *= scale
             block *= scale[:, None]
-            _factor(block)
+            factor_in_place(block)
         return cls(blocks, scales)
 
     def solve(self, gradient: Array) -> Array:
@@ -64,20 +65,42 @@ class Cholesky:
             part[:] = potrs(factor.T, (part / size).astype(factor.dtype))[0]
         return (size * self.scales * step).reshape(gradient.shape)
 
+    @property
+    def least_pivot(self) -> float:
+        return float(np.einsum("kjj->kj", self.factors).min() ** 2)
 
-def _factor(block: Array) -> None:
-    """In place. Aliased columns make the matrix singular, so add to its diagonal the least that will do."""
-    (potrf,) = get_lapack_funcs(("potrf",), (block,))
+    @property
+    def singular(self) -> bool:
+        """As far as a Gram matrix can tell: squaring the rows has lost half of their digits."""
+        return bool(self.least_pivot < _LEAST_PIVOT * np.finfo(self.factors.dtype).eps)
+
+
+def factor_in_place(block: Array) -> None:
+    """Of a unit diagonal. Aliased columns make the matrix singular, so add to its diagonal the least that will do."""
     lower, jitter = block.copy(), _JITTER * float(np.finfo(block.dtype).eps) * np.sqrt(len(block))
     while jitter < _JITTER_GROWTH * len(block):
         np.fill_diagonal(block, 1 + jitter)
-        if potrf(block.T, overwrite_a=True, clean=False)[1] == 0:
+        if _is_factored(block):
             return
         block[:], jitter = lower, _JITTER_GROWTH * jitter
     raise DivergenceError("the Hessian overflows; rescale the largest columns")
 
 
-def _reciprocal(values: Array) -> Array:
+def _is_factored(lower: Array) -> bool:
+    (potrf,) = get_lapack_funcs(("potrf",), (lower,))
+    if len(lower) <= _WHOLE:
+        return potrf(lower.T, overwrite_a=True, clean=False)[1] == 0
+    for start in range(0, len(lower), _PANEL):
+        panel, done = lower[start:, start : start + _PANEL], lower[start:, :start]
+        panel -= done @ done[:_PANEL].T
+        panel[:_PANEL], failed = potrf(panel[:_PANEL], lower=True)
+        if failed:
+            return False
+        panel[_PANEL:] = solve_triangular(panel[:_PANEL], panel[_PANEL:].T, lower=True, check_finite=False).T
+    return True
+
+
+def reciprocal(values: Array) -> Array:
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)
 
 
@@ -108,11 +131,15 @@ def symmetric(lower: Array) -> Array:
 
 def factored_hessian(
     problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType, coupled: bool
-) -> Cholesky:
-    outputs = len(curvature)
+) -> tuple[Objective, Cholesky]:
+    """The view that it is formed in, which may be recentred, and its factor."""
+    outputs, size = len(curvature), problem.width + 1
     blocks = hessian_blocks(problem, curvature, rows, chances, dtype, coupled)
     diagonals = np.einsum("kjj->kj", blocks).reshape(outputs, -1).astype(float)
+    own = np.einsum("kikj->kij", blocks.reshape(outputs, size, outputs, size)) if coupled else blocks
+    if problem.shift is None and (view := problem.recentred(diagonals, own[:, -1].astype(float))) is not problem:
+        return factored_hessian(view, curvature, rows, chances, dtype, coupled)
     if coupled and outputs > 1:
         # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.
         blocks[0] += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
-    return Cholesky.of(blocks, problem.varying(diagonals))
+    return problem, Cholesky.of(blocks, problem.varying(diagonals))

@@ -8,6 +8,7 @@ Cost of a step: one pass, and one AllReduce of d words. A new Gram matrix adds o
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg.blas import daxpy
@@ -17,19 +18,22 @@ from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective, Point
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State, Stopping, solve
+from gramstep.solvers.line_search import line_search
 from gramstep.solvers.newton.preconditioners import Cholesky
 from gramstep.solvers.newton.selection import Preconditioner, Selector
+from gramstep.solvers.verification import verified_gap
 
 _MEMORY = 12  # pairs that L-BFGS keeps; more seldom save a pass
 _SUBSAMPLE = 16, 48  # one row in so many is solved first: cheap beside a pass, and near the optimum of all
 _FEWEST_ROWS, _AMPLE_ROWS = 50, 3000  # of that subsample, for each unknown
-_ROUGHLY = Stopping(tol=1e-3, max_iter=8)  # a subsample's optimum is no nearer than this to the true one
+_ROUGHLY = Stopping(1e-3, max_iter=8, verified=False)  # a subsample's optimum is no nearer to the true one
+_UNEVEN = 10  # rows for each effective one: with weights less even, a subsample misses the rows that matter
 _WORSE_THAN_NULL = 1.2  # the null loss comes from a few rows, and may be that far off
 _SLOW = 0.03  # of the predicted decrease: a step that leaves more would gain by a new preconditioner
 _AMORTISED = 0.9  # of its cost: the work in passes after which a preconditioner may be replaced
-_ARMIJO, _OVERSHOOT, _FLAT = 0.01, 0.8, 0.2  # Wolfe's conditions, as shares of the first slope
-_ROUNDING = 1e-9  # of F's terms: a rise below it may be noise
-_SEARCH_STEPS, _SEARCH_WIDTH = 60, 1e-3  # enough to shrink a step by 1e-60; the bracket at which to stop
+_FAR_TOO_LONG = 1e-3  # a step cut to this share shows that the model has missed a row that owns the Hessian
+_CAREFUL = 2  # doubts, from which each step has the Hessian of all rows
+_SLOWEST = 0.98  # the largest ratio of gains that is extrapolated as a geometric series
 _FAST = 0.25  # of the last gain: a decrement below it shows that convergence is superlinear
 _WINDOWS = 3, 10  # the fewest steps whose gains estimate a gap, under a Gram matrix and under the diagonal
 _INTERCEPT_CURVATURE = 1e-3  # of the null model's: the least that a free intercept is taken to have
@@ -46,6 +50,8 @@ class NewtonState(State):
     """What each step took off the objective."""
     work: float = 0.0
     work_at_build: float = 0.0
+    doubts: int = 0
+    """How often the preconditioner has proved badly wrong."""
 
 
 class Newton(Solver[NewtonState]):
@@ -69,7 +75,7 @@ class Newton(Solver[NewtonState]):
             objective=point.objective,
             gap=None,
             point=point,
-            preconditioner=preconditioner or self._selector.build(point, 0.0),
+            preconditioner=preconditioner or self._selector.build(problem.curvature(point), 0.0),
             direction=point.gradient,
         )
         state.work = state.work_at_build = state.preconditioner.cost
@@ -80,7 +86,8 @@ class Newton(Solver[NewtonState]):
         """The rough optimum of a sample, and its preconditioner if that will serve for all rows."""
         problem, costs = self.problem, self._selector.costs
         unknowns = problem.loss.outputs * (problem.width + 1)
-        if problem.design.rows < _SUBSAMPLE[0] * _FEWEST_ROWS * unknowns or costs.one_pass < NEGLIGIBLE_COST:
+        rows = min(problem.design.rows, _UNEVEN * problem.totals.effective_rows)
+        if rows < max(_SUBSAMPLE[0] * _FEWEST_ROWS * unknowns, problem.design.rows) or costs.one_pass < NEGLIGIBLE_COST:
             return None, None
         step = int(np.clip(problem.design.rows // (_AMPLE_ROWS * unknowns), *_SUBSAMPLE))
         sample = problem.on(*problem.design.subsample(step))
@@ -98,35 +105,65 @@ class Newton(Solver[NewtonState]):
 
     def step(self, state: NewtonState) -> NewtonState:
         before, predicted = state.point, -inner(state.point.gradient, state.direction)
-        after = self._search(before, state.direction, state.preconditioner.from_subsample) if predicted > 0 else before
+        after = (
+            line_search(self.problem, before, state.direction, state.preconditioner.from_subsample, state.doubts > 0)
+            if predicted > 0
+            else before
+        )
         move, change = after.coef - before.coef, after.gradient - before.gradient
         state.point, state.objective = after, after.objective
-        state.gains.append(max(-inner(before.gradient + after.gradient, move) / 2, 0.0))
+        state.gains = [*state.gains, max(-inner(before.gradient + after.gradient, move) / 2, 0.0)]
         state.work += self._selector.costs.one_pass
         if (product := inner(move, change)) > 0:
             state.moves = [*state.moves[1 - _MEMORY :], (move * product**-0.5, change * product**-0.5)]
-        state.direction = self._direction(state)
-        slow = -inner(after.gradient, state.direction) > _SLOW * predicted
-        amortised = state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost
-        stuck = not move.any()
+        scaled = state.preconditioner.accurate or len(state.gains) > 1  # a first step on the diagonal has no scale
+        missed = (
+            scaled and not self._selector.exact_is_cheap and -inner(before.gradient, move) < _FAR_TOO_LONG * predicted
+        )
+        stuck, state.doubts = not move.any(), state.doubts + missed
         state.finished = stuck and not state.moves
-        fresh = self._selector.exact_is_cheap or (slow and amortised)
+        state.moves = [] if stuck else state.moves
+        fresh = self._selector.exact_is_cheap or state.doubts >= _CAREFUL or missed
+        if not fresh:
+            state.direction = self._direction(state)
+            slow = -inner(after.gradient, state.direction) > _SLOW * predicted
+            fresh = slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost
         if fresh:
             self._rebuild(state)
-        if fresh or stuck:
-            state.moves = [] if stuck else state.moves
-            state.direction = self._direction(state)
         state.gap = self.problem.relative(self._gap(state, fresh), state.objective)
         return state
 
+    def verify(self, state: NewtonState, tol: float) -> None:
+        problem, selector, built = self.problem, self._selector, state.preconditioner
+        careful = selector.exact_is_cheap or state.doubts >= _CAREFUL
+
+        def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
+            is_current = rest is problem and careful and state.gap is not None and built.exact
+            matrix = built if is_current else Selector(rest).build(rest.curvature(point), state.work, careful=True)
+            step = -self._balanced(matrix.solve(rest, point.gradient))
+            return step, abs(inner(point.gradient, step))
+
+        bound = problem.relative(self._duality_gap(state), state.objective)
+        if bound <= tol and not problem.free_intercept:
+            state.gap = min(state.gap or bound, bound)
+            return
+        singular = isinstance(built.matrix, Cholesky) and built.matrix.singular
+        by_steps = built.accurate and (careful or singular or state.gap is None)
+        gap = verified_gap(problem, state.point, tol, newton_step if by_steps else None)
+        claimed, state.gap = state.gap or 0.0, max(state.gap or 0.0, gap)
+        if claimed <= tol < gap and state.doubts < _CAREFUL:
+            state.doubts, state.finished, state.moves = state.doubts + 1, False, []
+            self._rebuild(state)
+
     def _rebuild(self, state: NewtonState) -> None:
-        state.preconditioner = self._selector.build(state.point, state.work)
-        state.work += state.preconditioner.cost
-        state.work_at_build = state.work
-        if state.preconditioner.accurate:
+        built = self._selector.build(self.problem.curvature(state.point), state.work, careful=state.doubts >= _CAREFUL)
+        state.preconditioner = built
+        state.work = state.work_at_build = state.work + built.cost
+        if built.accurate:
             state.moves = []
         else:  # a diagonal changes little, so rebuild it ever more rarely
-            state.preconditioner.cost = max(state.preconditioner.cost, state.work / 2)
+            built.cost = max(built.cost, state.work / 2)
+        state.direction = self._direction(state)
 
     def _balanced(self, coef: Array) -> Array:
         """Softmax ignores what all classes share, and the optimum has none of it."""
@@ -134,44 +171,17 @@ class Newton(Solver[NewtonState]):
 
     def _direction(self, state: NewtonState) -> Array:
         """The two-loop recursion."""
-        matrix, moves = state.preconditioner.matrix, state.moves
+        inverse, moves = partial(state.preconditioner.solve, self.problem), state.moves
         q, shares = -state.point.gradient, []
         for move, change in reversed(moves):
             shares.append(inner(move, q))
             q = _plus(q, -shares[-1], change)
-        direction = self._balanced(matrix.solve(q))
-        if moves and (curvature := inner(moves[-1][1], matrix.solve(moves[-1][1]))) > 0:
+        direction = self._balanced(inverse(q))
+        if moves and (curvature := inner(moves[-1][1], inverse(moves[-1][1]))) > 0:
             direction /= curvature
         for (move, change), share in zip(moves, reversed(shares), strict=True):
             direction = _plus(direction, share - inner(change, direction), move)
         return direction
-
-    def _search(self, point: Point, direction: Array, lean: bool) -> Point:
-        """The whole step if it descends; otherwise near the minimum on the line, found from the margins alone.
-
-        Near the optimum, differences of F are lost in rounding while slopes are not, so slopes decide.
-        """
-        problem, descent = self.problem, inner(point.gradient, direction)
-        trial = problem.evaluate(point.coef + direction, lean)
-        rounding = _ROUNDING * problem.magnitude(point.objective)
-        if trial.finite and trial.objective <= point.objective + _ARMIJO * descent:
-            return trial
-        level = trial.finite and trial.objective <= point.objective + rounding
-        if level and inner(trial.gradient, direction) <= -_OVERSHOOT * descent:
-            return trial
-        line, low, high, fraction = problem.line(point, trial), 0.0, 1.0, 0.25
-        for _ in range(_SEARCH_STEPS):
-            value, slope, curvature = line(fraction)
-            if abs(slope) <= -_FLAT * descent and value <= point.objective + rounding:
-                low = fraction
-                break
-            low, high = (fraction, high) if slope < 0 else (low, fraction)
-            fraction -= slope / curvature if 0 < curvature < np.inf else np.inf
-            if not low + 0.05 * (high - low) < fraction < high - 0.3 * (high - low):
-                fraction = max(np.sqrt(low * high), low + 0.1 * (high - low))
-            if high - low <= _SEARCH_WIDTH * high:
-                break
-        return problem.evaluate(point.coef + low * direction) if low else point
 
     def _gap(self, state: NewtonState, fresh: bool) -> float:
         """The Newton decrement where it can be trusted, else what recent steps gained; at most the duality gap."""
@@ -180,10 +190,16 @@ class Newton(Solver[NewtonState]):
         if (fresh and preconditioner.exact) or state.finished:
             return decrement
         if preconditioner.accurate and (fresh or decrement <= _FAST * gains[-1]):
-            return 2 * decrement
+            # Secant pairs that met a huge cell shrink the direction, and the preconditioner alone does not.
+            return 2 * max(
+                decrement, inner(gradient, preconditioner.solve(self.problem, gradient)) if state.moves else 0.0
+            )
         window = max(_WINDOWS[not preconditioner.accurate], len(gains) // 3)
-        recent = 2 * max(decrement, sum(gains[-window:])) if len(gains) >= window else abs(state.objective)
-        return min(recent, self._duality_gap(state))
+        if len(gains) < window:
+            return min(abs(state.objective), self._duality_gap(state))
+        earlier, later = sum(gains[-window : -window // 2]), sum(gains[-window // 2 :])
+        ratio = min(later / (earlier or 1.0), _SLOWEST)
+        return min(2 * max(decrement, earlier + later, later * ratio / (1 - ratio)), self._duality_gap(state))
 
     def _duality_gap(self, state: NewtonState) -> float:
         problem, gradient = self.problem, state.point.gradient

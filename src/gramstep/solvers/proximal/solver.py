@@ -13,19 +13,23 @@ import numpy as np
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array, inner
 from gramstep.objective.penalties import soft_threshold
-from gramstep.problem.objective import Objective, Point
+from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
+from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State
-from gramstep.solvers.proximal.subproblems import Subproblems
+from gramstep.solvers.newton.preconditioners import reciprocal
+from gramstep.solvers.newton.selection import Selector
+from gramstep.solvers.proximal.subproblems import solve_model
+from gramstep.solvers.verification import verified_gap
 
 _FIRST_SET = 2048  # columns that may enter at once; most problems then need no second working set
 _FEW = 256  # up to this many columns, a copy without some would cost more than it saves
-_LEAST_CURVATURE = 1e-10  # of the null model's: where the loss is flat, it gives the model a minimum
 _FORCING, _RTOL = 0.2, (1e-4, 0.1)  # a model is solved to this multiple of the root of the gap, within these limits
 _ATOL = 0.01  # of the gap that is wanted: gains below it cannot matter
 _COST_DECAY = 0.7  # the costs of iterating tend to rise, so their decaying sum is about the next one
+_DOUBTFUL_COST = 100 * NEGLIGIBLE_COST  # what a Gram matrix may cost once iterating has missed a gain
 _SLOWEST = 0.9  # the largest ratio of decrements that is extrapolated as a geometric series
 _ARMIJO, _ROUNDING = 0.01, 1e-13  # the share of the predicted decrease that a step must achieve; the noise in F
-_BACKTRACKING = 0.4 ** np.arange(1, 40)  # down to epsilon
+_BACKTRACKING = 0.4 ** np.arange(1, 100)  # a model of a nearly linear loss can overshoot by 1e30
 
 
 @dataclass(kw_only=True, eq=False)
@@ -40,7 +44,7 @@ class ProxNewton(Solver[ProxNewtonState]):
     name, step_limit = "prox-newton", 500
 
     def __init__(self, problem: Objective, tol: float) -> None:
-        self.problem, self._tol, self._subproblems = problem, tol, Subproblems(problem)
+        self.problem, self._tol = problem, tol
 
     def init(self, start: Array | None, earlier: State | None = None) -> ProxNewtonState:
         point = self.problem.first_point(start)
@@ -48,40 +52,57 @@ class ProxNewton(Solver[ProxNewtonState]):
         return ProxNewtonState(objective=point.objective, gap=None, point=point, iterative_cost=cost)
 
     def step(self, state: ProxNewtonState) -> ProxNewtonState:
-        problem, point, penalty = self.problem, state.point, self.problem.penalty
-        curvature = problem.curvature(point)
-        np.maximum(curvature, _LEAST_CURVATURE * problem.typical_curvature * problem.targets.weights, out=curvature)
-        diagonal, border = problem.hessian_border(curvature)
+        point = state.point
+        step, decrement, remainder, cost = self._model_step(self.problem, point, state)
+        state.iterative_cost = max(state.iterative_cost, _COST_DECAY * state.iterative_cost + cost)
+        state.point = self._search(point, point.coef + step, decrement) if decrement > 0 else point
+        state.objective, state.finished = state.point.objective, state.point is point
+        # The model vouches only for the gap before this step. When steps shrink slowly, more than that is left.
+        ratio, state.decrement = min(max(decrement, 0.0) / state.decrement, _SLOWEST), max(decrement, 1e-300)
+        gap = state.decrement * 2 * max(1.0, ratio / (1 - ratio)) + remainder
+        state.gap = self.problem.relative(gap, state.objective)
+        return state
+
+    def verify(self, state: ProxNewtonState, tol: float) -> None:
+        def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
+            step, decrement, remainder, _ = self._model_step(rest, point, state)
+            return step, abs(decrement) + remainder
+
+        claimed, cheap = state.gap, Selector(self.problem).exact_is_cheap
+        by_steps = claimed is None or cheap or state.iterative_cost >= _DOUBTFUL_COST
+        state.gap = max(
+            state.gap or 0.0, verified_gap(self.problem, state.point, tol, newton_step if by_steps else None)
+        )
+        if claimed is not None and claimed <= tol < state.gap and not cheap:
+            state.finished = state.finished and state.iterative_cost >= _DOUBTFUL_COST
+            state.iterative_cost = max(2 * state.iterative_cost, _DOUBTFUL_COST)
+
+    def _model_step(
+        self, problem: Objective, point: Point, state: ProxNewtonState
+    ) -> tuple[Array, float, float, float]:
+        """The step, its decrement, what the model may have left to gain, and its cost if that took no Gram matrix."""
+        penalty, curvature = problem.penalty, problem.curvature(point)
+        view, diagonal, border = problem.centred_border(curvature)
+        coef, gradient = shifted_coef(point.coef, view.shift), shifted_gradient(point.gradient, view.shift)
         diagonal += penalty.l2
-        diagonal *= problem.varying(diagonal)
-        excess = np.where(point.coef == 0, soft_threshold(point.gradient, penalty.l1), 0.0)
-        gains = np.divide(excess**2, 2 * diagonal, out=np.zeros_like(excess), where=diagonal > 0).sum(axis=0)
-        columns = _working_set(point.coef, gains)
+        diagonal *= view.varying(diagonal)
+        excess = np.where(coef == 0, soft_threshold(gradient, penalty.l1), 0.0)
+        gains = (excess**2 * reciprocal(2 * diagonal)).sum(axis=0)
+        columns = _working_set(coef, gains)
 
         def cut(values: Array) -> Array:
-            return np.broadcast_to(values, point.coef.shape)[:, columns].ravel()
+            return np.broadcast_to(values, coef.shape)[:, columns].ravel()
 
         rtol = float(np.clip(_FORCING * np.sqrt(state.gap or 1.0), *_RTOL))
         atol = _ATOL * min(self._tol, state.gap or 0.0) * abs(point.objective)
-        model = Quadratic(
-            cut(point.coef), cut(point.gradient), cut(diagonal), cut(penalty.l2), cut(penalty.l1), rtol, atol
-        )
-        best, remainder, cost = self._subproblems.solve(model, columns, curvature, cut(border), state.iterative_cost)
-        state.iterative_cost = max(state.iterative_cost, _COST_DECAY * state.iterative_cost + cost)
-        target = point.coef.copy()
+        model = Quadratic(cut(coef), cut(gradient), cut(diagonal), cut(penalty.l2), cut(penalty.l1), rtol, atol)
+        best, remainder, cost = solve_model(view, model, columns, curvature, cut(border), state.iterative_cost)
+        best = np.where((model.diagonal == 0) & (model.l1 > 0), 0.0, best)  # only the penalty knows of these
+        target = coef.copy()
         target[:, columns] = _least_penalised(best.reshape(len(target), -1), penalty.l1[columns], penalty.l2[columns])
-
-        decrement = (
-            -inner(point.gradient, target - point.coef) - ((np.abs(target) - np.abs(point.coef)) @ penalty.l1).sum()
-        )
-        state.point = self._search(point, target, decrement) if decrement > 0 else point
-        state.objective, state.finished = state.point.objective, state.point is point
+        decrement = -inner(gradient, target - coef) - ((np.abs(target) - np.abs(coef)) @ penalty.l1).sum()
         gains[columns] = 0.0
-        # The model vouches only for the gap before this step. When steps shrink slowly, more than that is left.
-        ratio, state.decrement = min(max(decrement, 0.0) / state.decrement, _SLOWEST), max(decrement, 1e-300)
-        gap = state.decrement * 2 * max(1.0, ratio / (1 - ratio)) + 2 * gains.sum() + remainder
-        state.gap = problem.relative(gap, state.objective)
-        return state
+        return shifted_coef(target - coef, view.shift, -1.0), decrement, remainder + 2 * gains.sum(), cost
 
     def _search(self, point: Point, target: Array, decrement: float) -> Point:
         problem = self.problem

@@ -20,6 +20,7 @@ from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, hess
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
 _REMAINDER = 10  # what an iteration may have left to gain, in units of the gain at which it stopped
 _ROUNDS, _SWEEPS, _GRAM_RTOL = 50, 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
+_FACE_WORK = 2e10  # the cube of the size, times the faces that a round may factor: a fraction of a second
 _LENGTHS = 6  # tried along a face, from the first zero crossing to the whole step
 _MOST_PRODUCTS, _FEWEST_PRODUCTS = 2000, 8  # momentum needs a few iterations before its gains mean anything
 _RELAXATION = 0.95  # of the Lipschitz estimate at each iteration, so that one hard direction does not slow the rest
@@ -33,50 +34,51 @@ class Solved(NamedTuple):
     """What it cost to do without a Gram matrix."""
 
 
-class Subproblems:
-    def __init__(self, problem: Objective) -> None:
-        self._problem, self._costs = problem, Costs(problem)
+def solve_model(
+    problem: Objective, model: Quadratic, columns: Array, curvature: Array, border: Array, iterative_cost: float
+) -> Solved:
+    """`columns` ends with the intercept, and `border` is the intercept's row of the Hessian.
 
-    def solve(self, model: Quadratic, columns: Array, curvature: Array, border: Array, iterative_cost: float) -> Solved:
-        """`columns` ends with the intercept, and `border` is the intercept's row of the Hessian.
-
-        `iterative_cost` is about what doing without a Gram matrix has cost a step.
-        """
-        problem, costs, outputs = self._problem, self._costs, len(curvature)
-        local = problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
-        gram_cost = problem.design.rows * costs.gram_row(len(columns), 8) * outputs * (outputs + 1) / 2
-        gram_cost += 2 * costs.factor(len(model.start), 8)
-        limit = max(
-            NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
-        )
-        by_gram, remainder = gram_cost <= limit and len(model.start) <= LARGEST_GRAM // 2, _REMAINDER * model.atol
-        if local and not by_gram:
-            w, entries = self._by_columns(model, columns, curvature, border)
-            return Solved(w, remainder, 2 * entries * costs.entry)
-        part = problem if len(columns) > problem.width else problem.restricted(columns[:-1])
-        if by_gram:
-            return Solved(_by_gram(part, model, curvature), 0.0, 0.0)
-        w, products = _by_products(part, model, curvature)
-        return Solved(w, remainder, 2 * products * costs.one_pass)
-
-    def _by_columns(self, model: Quadratic, columns: Array, curvature: Array, border: Array) -> tuple[Array, int]:
-        problem, X = self._problem, self._problem.X
-        assert isinstance(X, CoordinateMatrix)
-        transposed = problem.design.kept("transposed", lambda: X.by_columns(problem.centre), problem.centre)
-        curvature = curvature / problem.totals.weight
-        if not (problem.free_intercept and len(curvature) == 1 and border[-1] > 0):
-            return transposed.descend(model, columns, curvature, np.zeros(len(border)))
-        # Eliminate the intercept, which would otherwise be correlated with every column.
-        means, shift = border / np.sqrt(border[-1]), model.gradient[-1] / border[-1]
-        diagonal = model.diagonal - means**2
-        diagonal[diagonal <= CANCELLATION * model.diagonal] = 0.0
-        reduced = replace(model, gradient=model.gradient - shift * border, diagonal=diagonal)
-        w, entries = transposed.descend(reduced, columns, curvature, means)
-        w[-1] -= shift + border @ (w - model.start) / border[-1]
-        return w, entries
+    `iterative_cost` is about what doing without a Gram matrix has cost a step.
+    """
+    costs, outputs = Costs(problem), len(curvature)
+    local = problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
+    gram_cost = problem.design.rows * costs.gram_row(len(columns), 8) * outputs * (outputs + 1) / 2
+    gram_cost += 2 * costs.factor(len(model.start), 8)
+    limit = max(
+        NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
+    )
+    by_gram, remainder = gram_cost <= limit and len(model.start) <= LARGEST_GRAM // 2, _REMAINDER * model.atol
+    if local and not by_gram:
+        w, entries = _by_columns(problem, model, columns, curvature, border)
+        return Solved(w, remainder, 2 * entries * costs.entry)
+    part = problem if len(columns) > problem.width else problem.restricted(columns[:-1])
+    if by_gram:
+        return Solved(*_by_gram(part, model, curvature), 0.0)
+    w, products = _by_products(part, model, curvature)
+    return Solved(w, remainder, 2 * products * costs.one_pass)
 
 
-def _by_gram(problem: Objective, model: Quadratic, curvature: Array) -> Array:
+def _by_columns(
+    problem: Objective, model: Quadratic, columns: Array, curvature: Array, border: Array
+) -> tuple[Array, int]:
+    X = problem.X
+    assert isinstance(X, CoordinateMatrix)
+    transposed = problem.design.kept("transposed", lambda: X.by_columns(problem.centre), problem.centre)
+    curvature = curvature / problem.totals.weight
+    if not (problem.free_intercept and len(curvature) == 1 and border[-1] > 0):
+        return transposed.descend(model, columns, curvature, np.zeros(len(border)))
+    # Eliminate the intercept, which would otherwise be correlated with every column.
+    means, shift = border / np.sqrt(border[-1]), model.gradient[-1] / border[-1]
+    diagonal = model.diagonal - means**2
+    diagonal[diagonal <= CANCELLATION * model.diagonal] = 0.0
+    reduced = replace(model, gradient=model.gradient - shift * border, diagonal=diagonal)
+    w, entries = transposed.descend(reduced, columns, curvature, means)
+    w[-1] -= shift + border @ (w - model.start) / border[-1]
+    return w, entries
+
+
+def _by_gram(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, float]:
     """Coordinate descent finds the signs, and a linear solve finishes what it would take thousands of sweeps to."""
     rows = np.flatnonzero(curvature.any(axis=0))
     (lower,) = hessian_blocks(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64), coupled=True)
@@ -88,19 +90,25 @@ def _by_gram(problem: Objective, model: Quadratic, curvature: Array) -> Array:
     for _ in range(_ROUNDS):
         before, slope = w, slope_at(w)
         w = problem.X.descend_gram(replace(model, start=w, gradient=slope, rtol=_GRAM_RTOL), hessian, _SWEEPS)
-        w = _along_face(hessian, slope_at(w), w, model)
+        for _ in range(1 + int(_FACE_WORK / len(w) ** 3)):  # until a face is left by more than its nearest edge
+            w, remainder = _along_face(hessian, slope_at(w), w, model)
+            if not remainder:
+                break
         gain = -(slope + slope_at(w)) @ (w - before) / 2 - model.l1 @ (np.abs(w) - np.abs(before))
         total += gain
         if gain <= _GRAM_RTOL * total:
             break
-    return w
+    return w, remainder
 
 
-def _along_face(hessian: Array, slope: Array, w: Array, model: Quadratic) -> Array:
-    """Towards the minimum over the non-zero weights with their signs held; those that crossing zero stay there."""
+def _along_face(hessian: Array, slope: Array, w: Array, model: Quadratic) -> tuple[Array, float]:
+    """Towards the minimum over the non-zero weights with their signs held; those that reach zero stay there.
+
+    Where the first of them stops the move, what the whole step would have gained is returned too.
+    """
     free = np.flatnonzero(((w != 0) | (model.l1 == 0)) & (model.diagonal > 0))
     if not len(free):
-        return w
+        return w, 0.0
     face, signs = hessian[np.ix_(free, free)], np.sign(w[free]) * (model.l1[free] > 0)
     gradient = slope[free] + model.l1[free] * signs
     step = -Cholesky.of(face.copy()[None], np.ones(len(free))).solve(gradient)
@@ -111,9 +119,9 @@ def _along_face(hessian: Array, slope: Array, w: Array, model: Quadratic) -> Arr
         np.where(crossing <= length, -w[free], length * step)
         for length in np.geomspace(max(first, 1e-300), 1, _LENGTHS)
     ]
-    w = w.copy()
-    w[free] += min(moves, key=lambda move: gradient @ move + move @ face @ move / 2)
-    return w
+    w, best = w.copy(), int(np.argmin([gradient @ move + move @ face @ move / 2 for move in moves]))
+    w[free] += moves[best]
+    return w, -(gradient @ step) / 2 if best == 0 and first < 1 else 0.0
 
 
 def _by_products(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, int]:

@@ -28,6 +28,7 @@ from gramstep.solvers.sgd.schedule import Schedule, Span, cut
 from gramstep.solvers.sgd.step_size import Tuning
 
 _RETRIES, _BACKOFF = 24, 3  # an epoch that diverges is repeated at a rate this much lower: 1e-11 of it in the end
+_SAME_START = 2  # repeats after which the last epoch's end is to blame, and the start moves towards the null model
 _DIVERGED, _DIVERGED_AS_GIVEN = 3, 1e6  # times the first loss, under the automatic rate and under the user's own
 _LIMIT_GROWTH = 1.5  # at each repeat: the limit rests on a few rows, and may itself be what is wrong
 _ROUNDING = 1e-9  # of the loss's constant, which a perfect fit cancels
@@ -85,11 +86,10 @@ class Sgd(Solver[SgdState]):
         self._replays = Replays(tile.stepper, tile.team, tile.across)
 
     def init(self, start: Array | None, earlier: State | None = None) -> SgdState:
-        problem, scale = self.problem, self._tuning.scale
+        problem = self.problem
         if start is None:
             start = problem.null_model() * self._adaptive
-        loss = problem.rough_loss(start)
-        weights = np.divide(start, scale, out=np.zeros_like(start), where=scale > 0)[:, self._own]
+        loss, weights = problem.rough_loss(start), self._weights_of(start)
         rounding = _ROUNDING * abs(problem.totals.constant) + 1e-30
         loss_limit = (_DIVERGED if self._adaptive else _DIVERGED_AS_GIVEN) * max(loss, problem.null_loss) + rounding
         rate = self._tuning.rate
@@ -102,9 +102,13 @@ class Sgd(Solver[SgdState]):
             margin_scale=self._largest_scale,
         )
 
+    def _weights_of(self, coef: Array) -> Array:
+        return np.divide(coef, self._tuning.scale, out=np.zeros_like(coef), where=self._tuning.scale > 0)[:, self._own]
+
     def step(self, state: SgdState) -> SgdState:
-        for _ in range(_RETRIES):
-            self.tile.stepper.load(state.weights, state.margin_scale)
+        start = state.weights
+        for attempt in range(_RETRIES):
+            self.tile.stepper.load(start, state.margin_scale)
             with np.errstate(over="ignore", invalid="ignore"):
                 self._epoch(state)
                 weights, loss, penalty, overflows = self._epoch_totals()
@@ -119,8 +123,13 @@ class Sgd(Solver[SgdState]):
             elif self._adaptive:
                 state.rate /= _BACKOFF
                 state.loss_limit *= _LIMIT_GROWTH
+                if attempt >= _SAME_START:
+                    start = (start + self._weights_of(self.problem.null_model())) / 2
             else:
                 break
+        if self._adaptive and np.isfinite(self.problem.null_objective):  # the epoch is lost, but the fit is not
+            state.weights, state.finished = start, state.steps + 1 == self._schedule.epochs
+            return state
         advice = 'try solver="auto"' if self._adaptive else 'lower it, or use learning_rate="auto"'
         raise DivergenceError(
             f"SGD diverged in epoch {state.steps + 1} with a learning rate of {state.rate:.3g}; {advice}"

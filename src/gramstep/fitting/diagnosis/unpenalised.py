@@ -1,0 +1,50 @@
+"""The findings on a solve with no penalty, which may have no finite optimum, or no single one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gramstep.core.collective import summed
+from gramstep.fitting.diagnosis.aliasing import dependences, shortest
+from gramstep.fitting.diagnosis.separation import separating_columns
+from gramstep.fitting.solve import Solution, without_shared_part
+from gramstep.problem.objective import Objective
+from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
+from gramstep.solvers.driver import Stopping, solve
+from gramstep.solvers.newton.solver import Newton
+
+_SUBSAMPLE, _ROWS_AN_UNKNOWN = 48, 50  # one row in so many, if it leaves enough: what is regular there is so in all
+_NEAR = 1e-6  # a gap at which the coefficients that have a limit no longer move a margin
+_FREE_STEPS, _STEPS_A_STEP = 60, 2  # towards that gap: where passes cost nothing, and else for each step of the fit
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Columns go by their position in the design, and the intercept is last."""
+
+    separating: list[int]
+    aliased: list[int]
+    rows: int | None = None
+    """Those that have any weight, if they are fewer than the unknowns."""
+
+
+def diagnosed(problem: Objective, solution: Solution, tol: float) -> tuple[Solution, Findings]:
+    """Of equally good coefficients, an exact solver's become the shortest. A separated fit has not converged."""
+    if problem.penalty.has_l1 or problem.penalty.has_l2:
+        return solution, Findings([], [])
+    view, result = problem.centred(), solution.result
+    coef = near = view.from_raw(solution.coef)
+    if problem.design.rows > _SUBSAMPLE * _ROWS_AN_UNKNOWN * coef.size:
+        some = view.on(*problem.design.subsample(_SUBSAMPLE))
+        filled = some.totals.weight and some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
+        if filled and not dependences(some)[1] and not separating_columns(some, coef):
+            return solution, Findings([], [])
+    if problem.family.attains_bounds and (result.gap is None or (result.converged and result.gap > _NEAR)):
+        steps = max(_FREE_STEPS * (Costs(view).one_pass < NEGLIGIBLE_COST), _STEPS_A_STEP * len(result.history))
+        near = solve(Newton(view), coef, Stopping(_NEAR, steps, verified=False))[0]
+    separating, (null_space, aliased) = separating_columns(view, near), dependences(view)
+    if null_space.size and result.gap is not None:
+        solution = replace(solution, coef=without_shared_part(problem, view.raw(shortest(view, coef, null_space, tol))))
+    rows = int(summed(problem.comm, np.count_nonzero(problem.targets.weights))[0])
+    findings = Findings(separating, aliased, rows if rows < np.count_nonzero(problem.design.counts) else None)
+    return replace(solution, result=replace(result, converged=result.converged and not separating)), findings

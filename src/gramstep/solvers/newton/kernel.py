@@ -1,0 +1,80 @@
+"""Newton's system on the n x n kernel K = X L^-1 X', for more columns than rows and a ridge L on every column.
+
+With D the rows' curvatures, (X'DX + L)^-1 = L^-1 - L^-1 X' (D^-1 + K)^-1 X L^-1. The intercept is then eliminated.
+
+Source: Chapelle, Neural Computation 2007 (training in the primal).
+Cost: n^2 d for K, once for a design, for which the ranks exchange their rows; n^3 / 3 a factor; two passes a solve.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from gramstep.core.arrays import Array, Csr
+from gramstep.core.collective import summed
+from gramstep.objective.softmax import own_curvature
+from gramstep.problem.objective import Objective
+from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
+
+_BLOCK_WORK = 1 << 33  # multiply-adds at a time: a fraction of a second, and a small copy of X
+_BLOCK_ENTRIES = 1 << 22
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Of each output on its own. `roots` are those of all ranks' curvatures, and `factors` of I + roots K roots."""
+
+    factors: Cholesky
+    roots: Array
+    border: Array
+    """How the weights follow a change of the intercept, negated."""
+    inverse_schur: Array
+
+    @classmethod
+    def at(cls, problem: Objective, curvature: Array) -> Self:
+        ridge = problem.penalty.l2[:-1]
+        shares = ridge / ridge.max()
+        kernel = problem.design.kept("kernel", lambda: _kernel(problem, shares**-0.5), shares, problem.centre)
+        roots = np.sqrt(np.hstack(problem.comm.allgather(own_curvature(curvature))) / problem.totals.weight)
+        blocks = kernel * (roots[:, :, None] / ridge.max())
+        blocks *= roots[:, None]
+        np.einsum("kii->ki", blocks)[:] += 1
+        factors = Cholesky.of(blocks, np.ones(roots.shape))
+        duals = roots * factors.solve(roots)
+        schur = duals.sum(axis=1) + problem.penalty.l2[-1]
+        return cls(factors, roots, _weights_of(problem, duals), reciprocal(schur) * problem.fit_intercept)
+
+    def solve(self, problem: Objective, gradient: Array) -> Array:
+        step = np.zeros_like(gradient)
+        step[:, :-1] = gradient[:, :-1] / problem.penalty.l2[:-1]
+        margins = np.hstack(problem.comm.allgather(problem.X.margins(problem.raw(step))))
+        step[:, :-1] -= _weights_of(problem, self.roots * self.factors.solve(self.roots * margins))
+        step[:, -1] = self.inverse_schur * (gradient[:, -1] - (self.border * gradient[:, :-1]).sum(axis=1))
+        step[:, :-1] -= self.border * step[:, -1:]
+        return step
+
+
+def _weights_of(problem: Objective, duals: Array) -> Array:
+    """L^-1 X' duals, given those of all ranks' rows."""
+    first = problem.design.rows_by_rank[: problem.comm.rank].sum()
+    (sums,) = summed(problem.comm, problem.X.transposed(duals[:, first : first + problem.X.shape[0]]))
+    return (sums[:, :-1] - sums[:, -1:] * problem.centre) / problem.penalty.l2[:-1]
+
+
+def _kernel(problem: Objective, scale: Array) -> Array:
+    """Each rank forms its own rows of it, so that all of them end with the same bits."""
+    X, comm, rows = problem.X, problem.comm, problem.design.rows
+    density = max(problem.design.stored, 1) / (rows * problem.width)
+    block = 1 + int(min(_BLOCK_WORK / (rows * density) ** 2, _BLOCK_ENTRIES / (rows * density)))
+    own = np.zeros((X.shape[0], rows))
+    for start in range(0, problem.width, block):
+        columns = np.arange(start, min(start + block, problem.width))
+        part: Any = X.select(None, columns, problem.centre, scale, np.dtype(np.float64)).to_host()
+        if isinstance(part, Csr):
+            part = sp.csr_array(part[:3], part.shape)
+            own += (part @ sp.vstack(comm.allgather(part)).T).toarray()
+        else:
+            own += part @ (part if comm.size == 1 else np.vstack(comm.allgather(part))).T
+    return np.vstack(comm.allgather(own))
