@@ -20,7 +20,7 @@ def test_the_gap_bounds_the_true_one_on_separable_rows_with_a_weak_penalty():
     assert excess(case, model) <= 1.01 * model.result_.gap + 1e-8
 
 
-@pytest.mark.parametrize("overstated", [1, 2], ids=["below the objective", "above the objective"])
+@pytest.mark.parametrize("overstated", [1.6, 3], ids=["below the objective", "above the objective"])
 def test_one_wrong_lower_bound_neither_ends_the_fit_nor_outlasts_its_step(overstated, monkeypatch):
     case, solve = make_case("hinge", 80, 6, l1_ratio=1), multipliers.solve
 
