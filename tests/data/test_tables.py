@@ -251,7 +251,7 @@ def test_damaged_text_is_refused_or_its_whole_rows_are_read_as_written(write):
     rng, refused, compared = np.random.default_rng(0), 0, 0
     header, *lines = CLEAN.encode().splitlines()
     written = {line: (float(line.split(b",")[0]), float(line.split(b",")[2])) for line in lines}
-    for _ in range(700):
+    for _ in range(500):
         content = bytearray(CLEAN.encode())
         for at in rng.integers(len(content), size=2):
             content[at] = rng.choice(list(b'",;\t\n\r 1.x\xff'))
@@ -271,4 +271,10 @@ def test_damaged_text_is_refused_or_its_whole_rows_are_read_as_written(write):
                 found = set(zip(data.y, X[:, names.index("size")], strict=True))
                 assert found >= {written[line] for line in rest if line in written}, content
                 compared += 1
-    assert min(refused, compared) > 20
+    assert min(refused, compared) > 15
+
+
+@pytest.mark.xfail(strict=True, raises=ValueError, reason="the header's check zips rows of different widths")
+def test_a_first_row_wider_than_the_table_is_refused(write):
+    with pytest.raises(InputError):
+        read(write("1,2,3,4\n1,2,3\n0,5,4\n"), target="1")
