@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,14 @@ import scipy.sparse as sp
 from scipy import special
 
 import gramstep as gs
+from gramstep.comm.single import Single
 from gramstep.comm.threads import run_on_threads
+from gramstep.fitting.devices import as_matrix
+from gramstep.fitting.objectives import objective_of
+from gramstep.fitting.options import Specification
 from gramstep.objective.families import family_named
+from gramstep.objective.targets import Targets
+from gramstep.problem.design import Design
 
 BIN = Path(sys.executable).parent
 BOUNDS_CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # the checks are the same, and compile sooner
@@ -89,7 +95,8 @@ def terms(loss, y, z):
         value, slope = z - np.log(y) + y * np.exp(-z) - 1, 1 - y * np.exp(-z)
     else:
         root = np.exp(z / 2)
-        value, slope = 2 * (np.sqrt(y) - root) ** 2 / root, root - y / root
+        ratio = y / np.where(y > 0, root, 1)
+        value, slope = 2 * (root - 2 * np.sqrt(y) + ratio), root - ratio
     return value, slope[:, None]
 
 
@@ -187,6 +194,16 @@ def l1_hinge_optimum(case):
     U = signs[:, None] * np.column_stack([sp.csr_array(case.X).toarray(), np.ones(rows)])
     costs = np.append(np.ones(2 * U.shape[1]), case.weight / (case.alpha * case.weight.sum()))
     return case.alpha * linprog(costs, -np.hstack([U, -U, np.eye(rows)]), signs * case.offset - 1).fun
+
+
+def objective_for(case, design=None, **penalty):
+    """The case as the solvers see it. `l1` and `l2` replace its penalty's vectors."""
+    design, family = design or Design.of(as_matrix(case.X, "cpu", 1), Single()), family_named(case.loss)
+    specification = Specification(
+        case.loss, False, None, case.alpha, case.l1_ratio, intercept_scaling=1.0 if "hinge" in case.loss else None
+    )
+    problem = objective_of(specification, design, family, Targets(case.y, case.weight, case.offset[None]))
+    return replace(problem, penalty=replace(problem.penalty, **penalty))
 
 
 def coefficients(model):

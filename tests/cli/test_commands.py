@@ -255,7 +255,7 @@ def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
     assert b"\x1b[" in watching.result()
 
 
-def test_ranks_train_with_one_voice(run):
+def test_ranks_train_and_rank_zero_alone_reports(run):
     command = [sys.executable, "-m", "gramstep", *FREQUENCY.split(), "--valid", "policies.csv", "--json"]
     finished = mpiexec(2, *command, timeout=200)
     assert json.loads(finished.stdout)["plan"]["ranks"] == 2
@@ -263,6 +263,32 @@ def test_ranks_train_with_one_voice(run):
     failed = mpiexec(2, *command, "--weight", "nothing", timeout=200)
     assert failed.returncode == 1
     assert failed.stderr.count("no column 'nothing'") == 1
+
+
+def test_a_warning_on_one_rank_reaches_the_user_once(run, tmp_path):
+    rows = "".join(f"{row % 3},{zone}\n" for row, zone in enumerate("ns" * 20))
+    (tmp_path / "train.csv").write_text(f"claims,zone\n{rows}")
+    (tmp_path / "valid.csv").write_text(f"claims,zone\n{rows}1,west\n")
+    command = "train train.csv -o m --family poisson --target claims --valid valid.csv"
+    finished = mpiexec(2, sys.executable, "-m", "gramstep", *command.split(), timeout=200)
+    assert finished.returncode == 0
+    assert finished.stderr.count("warning: rank 1: column 'zone': 1 unseen level") == 1
+
+
+def test_tweedie_with_an_exposure_says_what_it_assumes_and_how_the_totals_compare(run, tmp_path):
+    table = pd.DataFrame({"x": [0, 0, 0, 1, 1, 1], "years": [0.01, 1, 1] * 2, "paid": [90, 0, 80, 300, 150, 0]})
+    table.to_csv("paid.csv", index=False)
+    trained = run("train paid.csv -o m --family tweedie --target paid --exposure years --json")
+    assert "note: --exposure is an offset" in trained.err
+    assert trained.json["actual_over_expected"] == pytest.approx(620 / gs.load("m").predict(table).sum())
+    assert trained.json["actual_over_expected"] < 0.5
+
+
+def test_warnings_name_a_tables_columns(run, tmp_path):
+    (tmp_path / "t.csv").write_text("y,km,m,age\n1,1,1000,30\n3,2,2000,-999\n2,4,4000,45\n5,3,3000,50\n4,7,7000,20\n")
+    said = run("train t.csv -o m --family gaussian --target y").err
+    assert "aliased columns: 'km', 'm' are" in said
+    assert "row 1, column 'age': the extreme value -999" in said
 
 
 def test_a_failure_on_one_rank_ends_the_job(run):

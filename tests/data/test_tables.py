@@ -274,7 +274,6 @@ def test_damaged_text_is_refused_or_its_whole_rows_are_read_as_written(write):
     assert min(refused, compared) > 15
 
 
-@pytest.mark.xfail(strict=True, raises=ValueError, reason="the header's check zips rows of different widths")
 def test_a_first_row_wider_than_the_table_is_refused(write):
     with pytest.raises(InputError):
         read(write("1,2,3,4\n1,2,3\n0,5,4\n"), target="1")

@@ -173,7 +173,7 @@ def test_real_ranks_killed_at_random_moments_end_with_the_same_bits(tmp_path):
     assert "resuming from step" in done.stderr
     assert mpiexec(2, *train, "-o", tmp_path / "straight").returncode == 0
     assert_array_equal(*(coefficients(gs.load(tmp_path / name)) for name in ("resumed", "straight")))
-    assert len(list(folder.iterdir())) == 3
+    assert len([path for path in folder.iterdir() if path.name != ".lock"]) == 3
 
 
 def ranks_of(pid):
@@ -192,9 +192,10 @@ STORED = {
 }
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("solver", STORED)
-def test_a_stored_checkpoint_of_version_1_resumes(solver, tmp_path, capsys):
-    shutil.copytree(Path(__file__).parents[1] / "files" / f"checkpoint-1-{solver}", tmp_path / "state")
+def test_a_stored_checkpoint_resumes(solver, version, tmp_path, capsys):
+    shutil.copytree(Path(__file__).parents[1] / "files" / f"checkpoint-{version}-{solver}", tmp_path / "state")
     X, y = np.arange(60.0).reshape(20, 3) % 7, np.arange(20) % 3 == 0
     resumed = clone(STORED[solver]).fit(X, y, checkpoint=tmp_path / "state")
     assert capsys.readouterr().err == "resuming from step 2\n"

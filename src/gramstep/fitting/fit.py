@@ -63,7 +63,7 @@ def fit(
             messages.of_solve(solution.result, findings, options.tol, solution.fell_back)
             coefs.append(solution.coef)
             results.append(solution.result)
-        messages.of_missing_codes(suspects(design, shard.weight, everywhere=design.X.backend == "cpu"), comm.size)
+        messages.of_missing_codes(suspects(design, shard.weight, results[0]), comm.size)
     coef, steps = design.widened(np.vstack(coefs)), max(len(result.history) for result in results)
     fitted = classes, shard.schema, shard.offset is not None, _merged(results), steps
     return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)

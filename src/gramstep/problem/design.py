@@ -18,6 +18,7 @@ _SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small eno
 _PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
 _RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this
 _ORDINARY = 0.1  # the other columns' share of a probe: a row counts as long from ten times the usual length
+_LONG = 4  # a leverage that ordinary rows do not reach
 _LEAST_DEVIATION = 1e-6  # of a column, relative to its mean: below it, float32 data holds only rounding
 
 
@@ -81,12 +82,17 @@ class Design:
         chosen = stratified_rows(rows, wanted)
         return self.X.select(chosen), chosen
 
+    @cached
+    def uniforms(self) -> Array:
+        """A random number for each of this rank's rows, from which every draw is made."""
+        return np.random.default_rng(0).random(self.X.shape[0], np.float32)
+
     def subsample(self, count: int) -> tuple["Design", Array]:
         """One row in `count`, and which they are."""
         rows = stratified_rows(self.X.shape[0], self.X.shape[0] // count)
         return self.kept("subsample", lambda: Design.of(self.X.select(rows), self.comm), count), rows
 
-    def centre(self, weights: Array, exactly: bool) -> Array:
+    def centre(self, weight: Array | None, exactly: bool) -> Array:
         """The means of the sample, or of all rows. Sparse columns with gaps get 0, and so stay sparse.
 
         Any point amid the data conditions it as well, so the first solve's weights decide for the later ones.
@@ -94,7 +100,9 @@ class Design:
 
         def means() -> Array:
             X, rows = (self.X, slice(None)) if exactly else self.sample
-            ((sums,),) = summed(self.comm, X.transposed(weights[None, rows]))
+            ((sums,),) = summed(
+                self.comm, X.transposed(np.ones((1, X.shape[0])) if weight is None else weight[None, rows])
+            )
             return np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)
 
         return self.kept("mean" if exactly else "sample mean", means)
@@ -113,9 +121,17 @@ class Design:
                 np.sqrt(squares), least
             )
             (projections,) = X.margins(np.append(probe, -probe @ centre)[None])
-            return 1 + np.minimum(projections**2, 1e30) / width
+            np.square(projections, out=projections).clip(max=1e30, out=projections)
+            return np.add(projections, width, out=projections) / width
 
         return self.kept("leverage", estimate, centre)
+
+    def seen_rows(self) -> list[Matrix]:
+        """The sample, the last subsample and the long rows, as far as solves have needed them."""
+        seen = [self.sample[0], *([self._kept["subsample"][1].X] if "subsample" in self._kept else [])]
+        return seen + (
+            [self.X.select(np.flatnonzero(self._kept["leverage"][1] > _LONG))] if "leverage" in self._kept else []
+        )
 
     def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
         """`Matrix.gram`. The first is kept: at a null model, the curvature of any loss is a multiple of the same."""

@@ -121,7 +121,7 @@ class Objective:
 
     def centred(self, exactly: bool = False) -> Self:
         """About the means of a few rows, or of all."""
-        return replace(self, centre=self.design.centre(self.targets.weights, exactly)) if self.free_intercept else self
+        return replace(self, centre=self.design.centre(self.targets.weight, exactly)) if self.free_intercept else self
 
     def recentred(self, diagonal: Array, border: Array) -> Self:
         """About the means under a curvature, given `hessian_border`; or this same view, if its centre is near enough.

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,20 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _from_any_thread(change: Callable[[], Any]) -> Any:
+    """From version 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's limit."""
+
+    def release() -> None:
+        for library in _controller().lib_controllers:
+            getattr(library, "clear_controlling_thread", lambda force: None)(force=True)
+
+    release()
+    try:
+        return change()
+    finally:
+        release()
+
+
 _lock = threading.Lock()
 _limits: list[Any] = []
 
@@ -47,10 +61,10 @@ _limits: list[Any] = []
 def serial_blas() -> Iterator[None]:
     """Idle BLAS threads spin on the cores that our pool needs. Safe for fits that overlap in threads."""
     with _lock:
-        _limits.append(None if _limits else _controller().limit(limits=1))
+        _limits.append(None if _limits else _from_any_thread(lambda: _controller().limit(limits=1)))
     try:
         yield
     finally:
         with _lock:
             if (limit := _limits.pop()) is not None:
-                limit.restore_original_limits()
+                _from_any_thread(limit.restore_original_limits)

@@ -21,7 +21,8 @@ _VISIT_COST = 16  # the overhead of a column in entries, so that a short one doe
 _FULL_SWEEP_EVERY = 8  # through a Gram matrix, so that a coordinate that should leave zero soon can
 _ACTIVE_WORK = 2  # the same through columns: active sweeps may cost this many full ones before the next
 
-Stop = tuple[float, float]
+Stop = tuple[float, float, float]
+"""`rtol`, `atol`, and the entries after which a call returns."""
 Arrays = tuple[Array, ...]
 
 
@@ -86,7 +87,7 @@ def _through_columns(
     w, order, priority, weighted, coupled, dot = state
     start, gradient, diagonal, ridge, l1, means = model
     swept, partial, total, mean_change, expected_gain, full_cost, since_full, all_costs = sums
-    full, done, limit = not partial, True, all_costs + _CALL_ENTRIES
+    full, done, limit = not partial, True, all_costs + stop[2]
     for sweep in range(int(swept), _MOST_SWEEPS):
         if all_costs > limit:
             swept, done = sweep, False
@@ -130,7 +131,7 @@ def _through_columns(
 
 
 def _stop(model: Quadratic) -> Stop:
-    return float(model.rtol), float(model.atol)
+    return float(model.rtol), float(model.atol), float(_CALL_ENTRIES)
 
 
 def descend_gram(model: Quadratic, hessian: Array, sweeps: int) -> Array:

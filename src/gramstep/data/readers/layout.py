@@ -139,7 +139,7 @@ def _is_header(first: list[str], rest: list[list[str]], request: Request) -> boo
     counting = [str(position) for position in range(len(first))]
     if len(first) >= _LEAST_COUNTING and first in (counting, ["", *counting[:-1]]):  # pandas' unnamed columns
         return True
-    columns = list(zip(*rest, strict=True)) or [()] * len(first)
+    columns = list(zip(*(row for row in rest if len(row) == len(first)), strict=True)) or [()] * len(first)
     above_numbers = [
         cell
         for cell, column in zip(first, columns, strict=True)

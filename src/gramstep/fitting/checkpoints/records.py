@@ -54,7 +54,7 @@ RECORDS = (
         DualState,
         f"{_STATE} coef ledger:table agenda:schedule resting_intercept:proximal_centre last_estimate least_gaps",
     ),
-    Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width"),
+    Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width careful"),
     Record(
         "NewtonState",
         NewtonState,

@@ -10,6 +10,7 @@ from gramstep.backends.cpu.rows import KernelRows, kernel_rows
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array
 from gramstep.core.pool import in_parallel
+from gramstep.core.result import Result
 from gramstep.problem.design import Design
 
 _SMALLEST, _HUGE = 999.0, 1e15  # 99 is too often a real number; no measurement is as far as this from its neighbours
@@ -17,6 +18,7 @@ _CODES = np.array(
     [*(10.0**digits - 1 for digits in range(3, 15)), 1e9, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1]
 )
 _APART = 0.9  # of a code's own size: the least distance to any other value of its column
+_QUICK_STEPS, _FEW_ENTRIES = 12, 1 << 24  # a search is a pass: a tenth of such a fit, or a few milliseconds
 _MOST_COLUMNS = 12  # that are looked into, since each costs a pass
 
 
@@ -52,10 +54,15 @@ def _find_codes(X: KernelRows, start: int, stop: int, codes: Array, found: Array
                 found[j] = x
 
 
-def suspects(design: Design, weights: Array | None, everywhere: bool) -> list[Suspect]:
-    """Collective. Only the design's sample is searched, unless `everywhere`."""
-    X, comm = design.X if everywhere else design.sample[0], design.comm
-    codes = {column: value for theirs in comm.allgather(_codes_in(X)) for column, value in theirs}
+def suspects(design: Design, weights: Array | None, result: Result) -> list[Suspect]:
+    """Collective. After a quick fit of much data, only the rows that it looked at are searched.
+
+    A code elsewhere that could harm that fit would have made it slow, or have shown as a long row.
+    """
+    comm, quick = design.comm, result.plan.solver == "newton" and len(result.history) <= _QUICK_STEPS
+    everywhere = design.stored <= _FEW_ENTRIES or (design.X.backend == "cpu" and not quick)
+    mine = [pair for X in ([design.X] if everywhere else design.seen_rows()) for pair in _codes_in(X)]
+    codes = {column: value for theirs in comm.allgather(mine) for column, value in theirs}
     found = []
     for column, value in sorted(codes.items(), key=lambda pair: -abs(pair[1]))[:_MOST_COLUMNS]:
         if any(comm.allgather(_neighbours(_cells(design.sample[0], column), value).any())):
@@ -63,8 +70,8 @@ def suspects(design: Design, weights: Array | None, everywhere: bool) -> list[Su
         cells = _cells(design.X, column)
         counted = np.ones(len(cells), bool) if weights is None else weights > 0
         rows, others = np.flatnonzero((cells == value) & counted), cells[(cells != value) & counted]
-        mine = _neighbours(others, value).any(), len(others), len(rows), int(rows[0]) if len(rows) else None
-        near, rest, counts, firsts = zip(*comm.allgather(mine), strict=True)
+        facts = _neighbours(others, value).any(), len(others), len(rows), int(rows[0]) if len(rows) else None
+        near, rest, counts, firsts = zip(*comm.allgather(facts), strict=True)
         if sum(counts) and sum(rest) and not any(near):
             rank = next(rank for rank, count in enumerate(counts) if count)
             found.append(Suspect(column, value, sum(counts), rank, firsts[rank]))

@@ -21,6 +21,7 @@ def null_part(problem: Objective, counted: Array, vector: Array) -> Array:
     view, diagonal, _ = problem.centred_border(counted)
     diagonal *= view.varying(diagonal)
     vector, ridge = shifted_coef(vector, view.shift), _RIDGE * diagonal.max(axis=0)
+    ridge[ridge == 0] = 1.0  # so that the rounding left in a constant column moves nothing
     damped = replace(view, penalty=Penalty(0 * ridge, ridge), shift=None)
     preconditioner = Selector(damped).build(counted, 0.0)
     matrix, filled = preconditioner.matrix, diagonal[:, : problem.width + problem.fit_intercept].all()

@@ -31,6 +31,8 @@ class MultiplierState(State):
     coef: Array
     multipliers: Array
     width: float = 1.0
+    careful: bool = False
+    """An inner gap has proved wrong, so each is now verified."""
 
 
 class Multipliers(Solver[MultiplierState]):
@@ -38,6 +40,7 @@ class Multipliers(Solver[MultiplierState]):
 
     def __init__(self, problem: Objective, smooth_solver: Callable[[Objective, float], Solver[Any]]) -> None:
         self.problem, self._smooth_solver = problem, smooth_solver
+        self._inner: tuple[Solver[Any], State] | None = None
 
     def init(self, start: Array | None, earlier: State | None = None) -> MultiplierState:
         point = self.problem.first_point(start)
@@ -55,7 +58,9 @@ class Multipliers(Solver[MultiplierState]):
         # An error e in the margins costs the hinge about e, and the rounded hinge only e^2 / width.
         last_gap = min(state.gap or 1.0, _INNER_TOL)
         tol = max(_INNER_TOL * last_gap * min(1.0, last_gap / width), 1e-18)
-        state.coef, inner = solve(self._smooth_solver(smooth, tol), state.coef, Stopping(tol, max_iter=_INNER_STEPS))
+        solver = self._smooth_solver(smooth, tol)
+        state.coef, inner = solve(solver, state.coef, Stopping(tol, _INNER_STEPS, verified=state.careful))
+        self._inner = solver, inner
 
         shortfalls = 1 - signs * (problem.X.margins(problem.raw(state.coef)) + offset)[0]
         hinges, squares = summed(
@@ -73,6 +78,13 @@ class Multipliers(Solver[MultiplierState]):
         elif inner.steps == _INNER_STEPS:
             state.width = min(2 * width, 1.0)
         return state
+
+    def verify(self, state: MultiplierState, tol: float) -> None:
+        if self._inner is not None and state.gap is not None:
+            solver, inner = self._inner
+            solver.verify(inner, tol / _INNER_SAFETY)
+            state.careful |= state.gap <= tol < (inner.gap or 0.0)
+            state.gap = max(state.gap, inner.gap or 0.0)
 
     def solution(self, state: MultiplierState) -> Array:
         return state.coef

@@ -19,6 +19,7 @@ from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored
 from gramstep.solvers.newton.square_root import factor_of, hessian_root
 
 _FIRST_GRAM_PASSES = 12  # that a first Gram matrix may cost, since the diagonal seldom needs fewer
+_KERNEL_PASSES = 60  # that the kernel may cost: with more columns than rows, the diagonal needs about as many
 _ROWS_A_COLUMN = 200  # a sample of m rows leaves about columns / m of the gap after a step, so more gain little
 _SINGLE_FROM, _SINGLE_ERROR = 256, 1e-5  # the columns from which float32 pays, and its error in a long sum
 _FEWEST_DRAWN = 64  # rows: fewer are taken whole
@@ -86,7 +87,10 @@ class Selector:
 
     @property
     def prefers_kernel(self) -> bool:
-        return not self.exact_is_cheap and sum(self._kernel_costs) <= self._allowance(0.0)
+        return not self.exact_is_cheap and self._kernel_pays(self._allowance(0.0))
+
+    def _kernel_pays(self, allowance: float) -> bool:
+        return sum(self._kernel_costs) <= max(allowance, _KERNEL_PASSES * self.costs.one_pass)
 
     def _allowance(self, work: float) -> float:
         return max(_FIRST_GRAM_PASSES * self.costs.one_pass, self._negligible, work)
@@ -106,7 +110,7 @@ class Selector:
             for coupled in ((True,) if single else (True, False))
             if (terms := self._terms(coupled, dtype.itemsize))[0] + terms[1] * fewest <= allowance
         ]
-        if not (affordable and (careful or self.exact_is_cheap)) and sum(self._kernel_costs) <= allowance:
+        if not (affordable and (careful or self.exact_is_cheap)) and self._kernel_pays(allowance):
             return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], exact=single, accurate=single)
         if not affordable:
             view, *border = problem.centred_border(curvature)
@@ -144,5 +148,5 @@ def draw_rows(problem: Objective, importance: Array, fraction: float) -> tuple[A
             break
         chances *= (wanted - np.count_nonzero(chances >= 1)) / max(chances.sum(where=chances < 1), 1e-30)
     chances *= problem.design.leverage(problem.centre)
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(chances), np.float32) < chances)
+    rows = np.flatnonzero(problem.design.uniforms < chances)
     return rows, np.minimum(chances[rows], 1.0)
