@@ -182,6 +182,15 @@ def ranks_of(pid):
     return [leaf for child in children for leaf in ranks_of(int(child))] or [pid]
 
 
+@pytest.mark.filterwarnings("ignore:.*missing-value code")
+def test_a_checkpoint_that_finished_on_an_unverified_gap_goes_on(tmp_path, monkeypatch):
+    X, y = np.append(np.arange(1.0, 8), 999999999)[:, None], [0, 0, 1, 0, 1, 1, 1, 1]
+    with monkeypatch.context() as patch:
+        patch.setattr("gramstep.solvers.newton.solver.Newton.verify", lambda *_: None)
+        assert gs.LogisticRegression().fit(X, y, checkpoint=tmp_path).coef_ < 1e-6
+    assert_allclose(gs.LogisticRegression().fit(X, y, checkpoint=tmp_path).coef_, 0.82207887, rtol=1e-4)
+
+
 STORED = {
     "auto": gs.LogisticRegression(),
     "sgd": gs.LogisticRegression(solver="sgd"),

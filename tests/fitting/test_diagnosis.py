@@ -29,6 +29,21 @@ def test_separation_names_its_column(rows, parameters):
     assert gs.LogisticRegression(C=np.inf, **parameters).fit(X, y).result_.converged
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_level_of_one_class_in_many_rows_is_named_under_sgd(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.standard_normal((60_000, 2)), rng.random(60_000) < 0.005])
+    y = (rng.random(60_000) < special.expit(X[:, 0])) | (X[:, 2] > 0)
+    with pytest.warns(ConvergenceWarning, match="separation: column 2 can fit"):
+        gs.LogisticRegression(C=np.inf, solver="sgd").fit(X, y)
+
+
+@pytest.mark.parametrize(("family", "target"), [("poisson", 0), ("binomial", 1)])
+def test_a_penalty_does_not_hold_the_intercept(family, target):
+    with pytest.warns(ConvergenceWarning, match="the intercept grows without bound"):
+        gs.GLMRegressor(family, alpha=1).fit(np.eye(3), np.full(3, target))
+
+
 def test_ranks_agree_on_separation():
     X, y = with_a_rare_flag(300)
 
@@ -39,8 +54,8 @@ def test_ranks_agree_on_separation():
         assert run_on_threads(3, fit) == [False] * 3
 
 
-@pytest.mark.parametrize("levels", [5, 4200, 9000])
-@pytest.mark.parametrize(("empty", "name"), [(3, "'zone=3'"), (0, r"'zone=0' \(the reference level\)")])
+@pytest.mark.parametrize("levels", [2, 4200, 9000])
+@pytest.mark.parametrize(("empty", "name"), [(1, "'zone=1'"), (0, r"'zone=0' \(the reference level\)")])
 def test_a_level_with_no_claims_is_named_at_any_width(levels, empty, name):
     zone = np.arange(3 * levels) // 3
     claims = (1 + np.arange(3 * levels) % 3 + zone % 2) * (zone != empty)

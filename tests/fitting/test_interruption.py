@@ -44,6 +44,12 @@ def test_ctrl_c_abandons_the_step_and_keeps_the_one_before(tmp_path, monkeypatch
     assert capsys.readouterr().err == "resuming from step 2\n"
 
 
+def test_a_signal_after_the_last_step_still_stops_the_program(tmp_path, monkeypatch):
+    monkeypatch.setattr("gramstep.fitting.fit.suspects", lambda *_: signal.raise_signal(signal.SIGTERM) or [])
+    with pytest.raises(SystemExit, match="143"):
+        fit(tmp_path)
+
+
 def test_a_second_fit_in_the_folder_is_refused_and_the_first_goes_on(tmp_path, monkeypatch):
     def intrude():
         with pytest.raises(ValueError, match=f"another fit is using the checkpoint folder {tmp_path}"):

@@ -86,6 +86,34 @@ def test_a_row_of_huge_cells_only_ties_their_coefficients(loss, l1_ratio):
     assert_within(case, case.fit(tol=1e-4), np.concatenate([[tied[0], -tied[0]], tied[1:]]))
 
 
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("cell", [1e16, 1e20, 1e30])
+def test_a_cell_too_large_to_centre_by(cell, l1_ratio):
+    case = make_case("logistic", 1000, 4, alpha=1e-3, l1_ratio=l1_ratio, plain=True)
+    best = coefficients(case.fit())
+    case.X[np.argmax(case.y), 0] = np.copysign(cell, best[0, 0])
+    assert_within(case, case.fit(), best)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_signal_in_the_difference_of_two_large_columns(sparse, l1_ratio):
+    case = make_case(
+        "logistic", 3000, 3000 if sparse else 900, sparse=sparse, density=0.005, alpha=1e-3, l1_ratio=l1_ratio
+    )
+    rng, beside = np.random.default_rng(0), (lambda parts: sp.hstack(parts, "csr")) if sparse else np.hstack
+    start, length = rng.uniform(0, 3e7, (3000, 1)), 240 + 60 * (2 * case.y[:, None] - 1) + rng.normal(0, 60, (3000, 1))
+    w = flat(replace(case, X=beside([case.X, length])).fit())
+    case = replace(case, X=beside([case.X, start, start + length]))
+    assert_within(case, case.fit(), np.append(w[:-2], [-w[-2], w[-2], w[-1]]))
+
+
+def test_a_warm_start_far_above_the_null_model_is_dropped():
+    case = make_case("poisson")
+    model = case.fit(warm_start=True, max_iter=30).fit(100 * case.X, case.y)
+    assert model.result_.converged
+
+
 def test_three_heavy_rows_among_many_columns():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, 700))

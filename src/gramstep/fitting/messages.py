@@ -37,11 +37,12 @@ class Messages:
         return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
 
     def _separating(self, columns: list[int]) -> list[str]:
-        """Where all of a category's levels move together, it is the reference level that moves against them."""
-        names = list(map(self._name, columns))
-        for category in self._schema.columns if self._schema else ():
+        """Where all of a category's levels move against the intercept, it is the reference level that moves."""
+        with_intercept = len(columns) > 1 and columns[-1] == len(self._columns) - 1
+        names = list(map(self._name, columns[: len(columns) - with_intercept]))
+        for category in self._schema.columns if self._schema and with_intercept else ():
             levels = set(map(repr, category.coefficient_names()))
-            if category.levels and category.reference and len(levels) > 1 and levels <= set(names):
+            if category.levels and category.reference and levels and levels <= set(names):
                 reference = f"{category.name}={category.levels[0] or '(missing)'}"
                 names = [f"{reference!r} (the reference level)", *(name for name in names if name not in levels)]
         return names
@@ -79,7 +80,9 @@ class Messages:
                 "ill-conditioned to tell apart, so only the fitted means can be used, not their coefficients. "
                 "Drop one, or add a penalty"
             )
-        if findings.separating:
+        if findings.separating == [len(self._columns) - 1]:
+            message = "separation: every target is 0, or every one is 1, so the intercept grows without bound. Check y"
+        elif findings.separating:
             message = (
                 f"separation: {self._listed(self._separating(findings.separating))} can fit some rows perfectly, "
                 "so with no penalty those coefficients grow without bound and their size means nothing. "

@@ -77,6 +77,9 @@ def solve(
 
         if checkpointer and found:
             state = checkpointer.restored(solver)
+            if state.finished and state.gap is not None:  # an earlier release may have stopped too soon
+                solver.verify(state, options.tol)
+                state.finished = state.gap <= options.tol
         else:
             state = solver.init(solver.problem.from_raw(start.coef), start.state) if start else solver.init(None)
         with checkpointer.keeping(solver, state, save) if checkpointer else nullcontext():
@@ -134,7 +137,8 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
     if not (exact or as_given or objective <= view.null_objective):
         fell_back, (coef, objective) = not objective <= _NOISE * view.null_objective, _shrunk(view, coef)
     if not (np.isfinite(objective) and np.isfinite(coef).all()):
-        raise DivergenceError(f'{plan.solver} diverged in its last step; lower the learning rate, or use "auto"')
+        advice = 'lower the learning rate, or use "auto"' if as_given else 'use solver="auto"'
+        raise DivergenceError(f"{plan.solver} diverged in its last step; {advice}")
     totals = history.totals()
     names = {preset: name for name, preset in PRESETS.items()}
     precision = names.get(options.precision, str(options.precision)) if options.precision else "auto"

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from gramstep.backends.protocols import Matrix
-from gramstep.core.arrays import Array, DType
+from gramstep.core.arrays import Array, DType, values_of
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
 from gramstep.core.protocols import Communicator
@@ -18,6 +18,10 @@ _SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small eno
 _PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
 _RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this
 _ORDINARY = 0.1  # the other columns' share of a probe: a row counts as long from ten times the usual length
+_LARGE_MEAN, _NEAR_ZERO = (
+    1e7,
+    1e-5,
+)  # such a mean, beside cells this share of it, comes from a huge one and would round them
 _LONG = 4  # a leverage that ordinary rows do not reach
 _LEAST_DEVIATION = 1e-6  # of a column, relative to its mean: below it, float32 data holds only rounding
 
@@ -103,7 +107,12 @@ class Design:
             ((sums,),) = summed(
                 self.comm, X.transposed(np.ones((1, X.shape[0])) if weight is None else weight[None, rows])
             )
-            return np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)
+            centre = np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)
+            for column in () if exactly else np.flatnonzero(np.abs(centre) > _LARGE_MEAN):
+                cells = values_of(X.select(columns=np.array([column]), dtype=np.dtype(np.float64)).to_host())
+                if any(self.comm.allgather((np.abs(cells) < _NEAR_ZERO * abs(centre[column])).any())):
+                    centre[column] = 0.0
+            return centre
 
         return self.kept("mean" if exactly else "sample mean", means)
 

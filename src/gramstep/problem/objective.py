@@ -26,6 +26,7 @@ from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
 
 _PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
+_BAD_START = 10  # times the null loss, which comes from a few rows: a start above it is compared with the null model
 _CENTRING_ERROR = 1e-13  # of a column's mean: a deviation below it is the rounding of the centre
 _OFF_CENTRE = 1e-4  # of a column's second moment: a variance below it has lost four digits to the distance of the mean
 _LEAST_CURVATURE = 1e-10  # of a row's slope, so that a quadratic model has a minimum where the loss is nearly linear
@@ -133,7 +134,11 @@ class Objective:
             return self
         far &= self.design.always_stored & self.varying(diagonal)[:, :-1].any(axis=0)
         centre = self.centre + far * sums / total
-        return replace(self, centre=centre, shift=centre - self.centre) if far.any() else self
+        return (
+            replace(self, centre=centre, shift=centre - self.centre + (0.0 if self.shift is None else self.shift))
+            if far.any()
+            else self
+        )
 
     def raw(self, coef: Array) -> Array:
         """The coefficients for X as given."""
@@ -186,6 +191,8 @@ class Objective:
 
     def relative(self, gap: float, objective: float) -> float:
         """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
+        if not np.isfinite(objective):
+            return np.inf
         least = max(objective - gap, objective / 10, 1e-300)
         return gap / (
             least if least >= _PERFECT_FIT * self.null_loss else max(least, _PERFECT_FIT * self.null_objective)
@@ -215,10 +222,12 @@ class Objective:
         return Point(coef, self.objective(float(loss_sum), coef), gradient, margins)
 
     def first_point(self, start: Array | None, lean: bool = False) -> Point:
-        """At `start`, unless it overflows or there is none."""
-        for coef in (start, self.null_model()):
-            if coef is not None and (point := self.evaluate(coef, lean)).finite:
-                return point
+        """At `start`, unless there is none or it is far worse than the null model."""
+        point = None if start is None else self.evaluate(start, lean)
+        if point is not None and point.finite and point.objective <= _BAD_START * self.null_loss:
+            return point
+        if points := [each for each in (point, self.evaluate(self.null_model(), lean)) if each and each.finite]:
+            return min(points, key=lambda each: each.objective)
         raise DivergenceError("the objective overflows at the start; rescale the largest columns, targets or offsets")
 
     def margins(self, point: Point) -> Buffer:
@@ -257,8 +266,7 @@ class Objective:
     def centred_border(self, curvature: Array) -> tuple[Self, Array, Array]:
         """`recentred`, and `hessian_border` there."""
         border = self.hessian_border(curvature)
-        view = self.recentred(*border)
-        return view, *(border if view is self else view.hessian_border(curvature))
+        return (self, *border) if (view := self.recentred(*border)) is self else view.centred_border(curvature)
 
     def hessian_border(self, curvature: Array) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""

@@ -18,6 +18,7 @@ class Costs:
     def __init__(self, problem: Objective) -> None:
         self._design = design = problem.design
         self._ranks, self._entries = problem.comm.size, design.stored / max(design.rows, 1)
+        self._outputs = problem.loss.outputs
         self.sparse = design.stored < design.rows * problem.width
         self.entry = _SPARSE_ENTRY if self.sparse else 1
         self.one_pass = design.rows * problem.loss.outputs * (self._entries * self.entry + _ROW_LOSS) + _CALL
@@ -26,6 +27,11 @@ class Costs:
         by_blas = size * (_GATHER_ENTRY + size * itemsize / _SYRK_BYTES)
         by_pairs = _SPARSE_PAIR * self._entries * (self._entries + _SPARSE_ENTRY)
         return _GATHER_ROW + (min(by_blas, by_pairs) if self.sparse else by_blas)
+
+    def newton_step(self, size: int) -> float:
+        """By the whole Hessian of so many columns."""
+        pairs = self._outputs * (self._outputs + 1) / 2
+        return self._design.rows * self.gram_row(size, 8) * pairs + self.factor(self._outputs * size, 8)
 
     def kernel(self) -> float:
         """Of X X'. Sparse rows cost by the pairs of entries in a column, which frequent columns hold most of."""

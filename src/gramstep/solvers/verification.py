@@ -21,6 +21,7 @@ from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
+from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.preconditioners import CANCELLATION, reciprocal
 
 NewtonStep: TypeAlias = Callable[[Objective, Point], tuple[Array, float]]
@@ -31,6 +32,8 @@ _COLLAPSE = 0.5  # of a row's curvature; that of an exponential tail falls to 1 
 _ROUNDS = 4  # rows that were hidden behind the ones left out may collapse in their turn
 _FEWEST_ROWS = 4  # of a sample, for its curvature in a column to say anything of the other rows'
 _SUBSAMPLE = 48  # one row in so many is tried before all of them
+_STIFF = 1e6  # curvature over penalty: an iteration may miss a direction that much flatter than its columns
+_STIFF_PASSES, _STIFFEST_BUDGET = 2, 100  # for their Gram matrix; negligible costs, if the penalty is as good as none
 _NO_CLASS = -1e30  # an offset that leaves a class out of a row's softmax
 
 
@@ -49,6 +52,30 @@ def verified_gap(problem: Objective, point: Point, tol: float, newton_step: Newt
         rest, loss = _without(rest, at, collapsing)
         at, left_out = rest.evaluate(point.coef), left_out + loss
     return problem.relative(point.objective, point.objective)
+
+
+def stiff_step(problem: Objective, point: Point, newton_step: NewtonStep) -> tuple[Array, float]:
+    """The step in the columns whose curvature is largest beside their penalty, and the relative gap that it shows.
+
+    Two of them can be nearly collinear, as a start and an end time are. Neither alone then gains anything, and a
+    method without a Gram matrix stops far from the optimum. The penalty keeps the other columns from doing that.
+    """
+    penalty, step, costs = problem.penalty, np.zeros_like(point.coef), Costs(problem)
+    damping = penalty.l2[:-1] + penalty.l1[:-1] ** 2 / max(point.objective, 1e-300)
+    stiffness = problem.typical_curvature * problem.rough_variances / np.maximum(damping, 1e-150)
+    columns = np.flatnonzero(stiffness > _STIFF)
+    columns = columns[np.argsort(-stiffness[columns], kind="stable")]
+    budget = max(
+        _STIFF_PASSES * costs.one_pass, NEGLIGIBLE_COST * (_STIFFEST_BUDGET if stiffness.max() > _STIFF**2 else 1)
+    )
+    while len(columns) > 1 and costs.newton_step(len(columns) + 1) > budget:
+        columns = columns[: len(columns) * 3 // 4]
+    if len(columns) < 2:
+        return step, 0.0
+    kept = np.append(np.sort(columns), problem.width)
+    at = Point(point.coef[:, kept], point.objective, point.gradient[:, kept], problem.margins(point))
+    step[:, kept], gain = newton_step(problem.restricted(kept[:-1]), at)
+    return step, problem.relative(min(gain / 2, point.objective), point.objective)
 
 
 def collapsing_rows(problem: Objective, point: Point, step: Array) -> Array | None:

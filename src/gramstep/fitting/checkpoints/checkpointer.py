@@ -1,17 +1,15 @@
 """When a fit writes a checkpoint, and how it takes one up again."""
 
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 from gramstep.core.collective import summed
-from gramstep.core.errors import InputError, Interrupted, InterruptedByKeyboard
+from gramstep.core.errors import InputError
 from gramstep.core.result import Plan
 from gramstep.core.settings import SGD
 from gramstep.fitting.checkpoints.files import CheckpointFiles
@@ -115,11 +113,7 @@ class Checkpointer:
         self._request.received -= received - set(STOPS)
         if flags.any():
             self._save(self._last)
-        for number in compress(STOPS, flags):
-            kind = InterruptedByKeyboard if number == signal.SIGINT else Interrupted
-            raise kind(
-                number, f"stopped after step {self._step}; run the same fit again to resume from {self._request.folder}"
-            )
+        self._request.stop_if_asked(flags, f"after step {self._step}")
 
     def write(self, solver: Solver[Any], state: State, plan: Plan, seed: int, history: list[Any]) -> None:
         coef, shared = solver.problem.raw(solver.solution(state)), None

@@ -59,7 +59,7 @@ RECORDS = (
         "NewtonState",
         NewtonState,
         f"{_STATE} point purchase:preconditioner direction moves gains spent:work "
-        "spent_at_purchase:work_at_build doubts",
+        "spent_at_purchase:work_at_build misses",
     ),
     Record("ProxNewtonState", ProxNewtonState, f"{_STATE} point decrement rent:iterative_cost"),
     Record("SgdState", SgdState, f"{_STATE} weights rate ceiling:loss_limit margin_scale overflows"),

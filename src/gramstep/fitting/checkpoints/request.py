@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
-from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.arrays import Array
+from gramstep.core.collective import same_error_everywhere, summed
+from gramstep.core.errors import InputError, Interrupted, InterruptedByKeyboard
 from gramstep.core.protocols import Communicator
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
@@ -45,6 +47,13 @@ class CheckpointRequest:
                 for number in SIGNALS:
                     stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
             yield
+            self.stop_if_asked(summed(comm, [number in self.received for number in STOPS])[0], "after the last step")
+
+    def stop_if_asked(self, flags: Array, when: str) -> None:
+        """`flags` say which of the signals any rank has had."""
+        for number in compress(STOPS, flags):
+            kind = InterruptedByKeyboard if number == signal.SIGINT else Interrupted
+            raise kind(number, f"stopped {when}; run the same fit again to resume from {self.folder}")
 
     def _lock(self, stack: ExitStack) -> None:
         from filelock import FileLock, Timeout

@@ -19,6 +19,7 @@ _CODES = np.array(
 )
 _APART = 0.9  # of a code's own size: the least distance to any other value of its column
 _QUICK_STEPS, _FEW_ENTRIES = 12, 1 << 24  # a search is a pass: a tenth of such a fit, or a few milliseconds
+_SAME_CODE = 9  # surveys tell reasons apart by the last digit, as in 997, 998 and 999
 _MOST_COLUMNS = 12  # that are looked into, since each costs a pass
 
 
@@ -69,7 +70,7 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
             continue
         cells = _cells(design.X, column)
         counted = np.ones(len(cells), bool) if weights is None else weights > 0
-        rows, others = np.flatnonzero((cells == value) & counted), cells[(cells != value) & counted]
+        rows, others = np.flatnonzero((cells == value) & counted), cells[(np.abs(cells - value) > _SAME_CODE) & counted]
         facts = _neighbours(others, value).any(), len(others), len(rows), int(rows[0]) if len(rows) else None
         near, rest, counts, firsts = zip(*comm.allgather(facts), strict=True)
         if sum(counts) and sum(rest) and not any(near):
@@ -98,4 +99,4 @@ def _cells(X: Matrix, column: int) -> Array:
 
 def _neighbours(cells: Array, value: float) -> Array:
     """Which cells make `value` look like one more number of its column."""
-    return (cells != value) & ((np.abs(cells - value) < _APART * abs(value)) | (np.abs(cells) > abs(value) * 2))
+    return (np.abs(cells - value) > _SAME_CODE) & (cells / value > 1 - _APART)

@@ -58,4 +58,5 @@ def _causes(problem: Objective, direction: Array) -> list[int]:
     sizes = np.sqrt(moments[2] * reciprocal(moments[1]))  # of the entries that matter: about 1 for a level's column
     effects = np.abs(direction[:, :-1]).max(axis=0) * sizes
     order = np.argsort(-effects, kind="stable")
-    return order[effects[order] > _CAUSE * effects.max()].tolist() or [problem.width]
+    moves_all = np.abs(problem.raw(direction)[:, -1]).max() > _CAUSE * effects.max()
+    return order[effects[order] > _CAUSE * effects.max()].tolist() + [problem.width] * bool(moves_all)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.fitting.diagnosis.aliasing import dependences, shortest
 from gramstep.fitting.diagnosis.separation import separating_columns
@@ -30,21 +31,31 @@ class Findings:
 
 def diagnosed(problem: Objective, solution: Solution, tol: float) -> tuple[Solution, Findings]:
     """Of equally good coefficients, an exact solver's become the shortest. A separated fit has not converged."""
+    mean, result = problem.totals.mean, solution.result
+    at_bound = (
+        problem.family.attains_bounds and len(mean) == 1 and mean[0] in ((0, 1) if problem.family.logistic else (0,))
+    )
+    if at_bound and problem.free_intercept:  # whatever the penalty
+        return replace(solution, result=replace(result, converged=False)), Findings([problem.width], [])
     if problem.penalty.has_l1 or problem.penalty.has_l2:
         return solution, Findings([], [])
-    view, result = problem.centred(), solution.result
+    view = problem.centred()
     coef = near = view.from_raw(solution.coef)
     if problem.design.rows > _SUBSAMPLE * _ROWS_AN_UNKNOWN * coef.size:
         some = view.on(*problem.design.subsample(_SUBSAMPLE))
         filled = some.totals.weight and some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
-        if filled and not dependences(some)[1] and not separating_columns(some, coef):
+        if filled and not dependences(some)[1] and not separating_columns(some, _polished(some, coef, _FREE_STEPS)):
             return solution, Findings([], [])
-    if problem.family.attains_bounds and (result.gap is None or (result.converged and result.gap > _NEAR)):
+    if result.gap is None or (result.converged and result.gap > _NEAR):
         steps = max(_FREE_STEPS * (Costs(view).one_pass < NEGLIGIBLE_COST), _STEPS_A_STEP * len(result.history))
-        near = solve(Newton(view), coef, Stopping(_NEAR, steps, verified=False))[0]
+        near = _polished(view, coef, steps)
     separating, (null_space, aliased) = separating_columns(view, near), dependences(view)
     if null_space.size and result.gap is not None:
         solution = replace(solution, coef=without_shared_part(problem, view.raw(shortest(view, coef, null_space, tol))))
     rows = int(summed(problem.comm, np.count_nonzero(problem.targets.weights))[0])
     findings = Findings(separating, aliased, rows if rows < np.count_nonzero(problem.design.counts) else None)
     return replace(solution, result=replace(result, converged=result.converged and not separating)), findings
+
+
+def _polished(problem: Objective, coef: Array, steps: int) -> Array:
+    return solve(Newton(problem), coef, Stopping(_NEAR, steps))[0] if problem.family.attains_bounds else coef

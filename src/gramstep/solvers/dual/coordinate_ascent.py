@@ -133,7 +133,7 @@ class DualCoordinateAscent(Solver[DualState]):
             table[pinned, DualTable.GAP] = 0.0
 
     def verify(self, state: DualState, tol: float) -> None:
-        if state.gap is None:
+        if state.gap is None or state.finished:
             self._measure(state)
 
     def solution(self, state: DualState) -> Array:

@@ -137,7 +137,7 @@ def factored_hessian(
     blocks = hessian_blocks(problem, curvature, rows, chances, dtype, coupled)
     diagonals = np.einsum("kjj->kj", blocks).reshape(outputs, -1).astype(float)
     own = np.einsum("kikj->kij", blocks.reshape(outputs, size, outputs, size)) if coupled else blocks
-    if problem.shift is None and (view := problem.recentred(diagonals, own[:, -1].astype(float))) is not problem:
+    if (view := problem.recentred(diagonals, own[:, -1].astype(float))) is not problem:
         return factored_hessian(view, curvature, rows, chances, dtype, coupled)
     if coupled and outputs > 1:
         # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.

@@ -19,9 +19,10 @@ from gramstep.problem.objective import Objective, Point
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State, Stopping, solve
 from gramstep.solvers.line_search import line_search
+from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.preconditioners import Cholesky
 from gramstep.solvers.newton.selection import Preconditioner, Selector
-from gramstep.solvers.verification import verified_gap
+from gramstep.solvers.verification import stiff_step, verified_gap
 
 _MEMORY = 12  # pairs that L-BFGS keeps; more seldom save a pass
 _SUBSAMPLE = 16, 48  # one row in so many is solved first: cheap beside a pass, and near the optimum of all
@@ -32,7 +33,7 @@ _WORSE_THAN_NULL = 1.2  # the null loss comes from a few rows, and may be that f
 _SLOW = 0.03  # of the predicted decrease: a step that leaves more would gain by a new preconditioner
 _AMORTISED = 0.9  # of its cost: the work in passes after which a preconditioner may be replaced
 _FAR_TOO_LONG = 1e-3  # a step cut to this share shows that the model has missed a row that owns the Hessian
-_CAREFUL = 2  # doubts, from which each step has the Hessian of all rows
+_CAREFUL = 2  # misses, from which each step has the Hessian of all rows
 _SLOWEST = 0.98  # the largest ratio of gains that is extrapolated as a geometric series
 _FAST = 0.25  # of the last gain: a decrement below it shows that convergence is superlinear
 _WINDOWS = 3, 10  # the fewest steps whose gains estimate a gap, under a Gram matrix and under the diagonal
@@ -50,7 +51,7 @@ class NewtonState(State):
     """What each step took off the objective."""
     work: float = 0.0
     work_at_build: float = 0.0
-    doubts: int = 0
+    misses: int = 0
     """How often the preconditioner has proved badly wrong."""
 
 
@@ -106,7 +107,7 @@ class Newton(Solver[NewtonState]):
     def step(self, state: NewtonState) -> NewtonState:
         before, predicted = state.point, -inner(state.point.gradient, state.direction)
         after = (
-            line_search(self.problem, before, state.direction, state.preconditioner.from_subsample, state.doubts > 0)
+            line_search(self.problem, before, state.direction, state.preconditioner.from_subsample, state.misses > 0)
             if predicted > 0
             else before
         )
@@ -120,10 +121,10 @@ class Newton(Solver[NewtonState]):
         missed = (
             scaled and not self._selector.exact_is_cheap and -inner(before.gradient, move) < _FAR_TOO_LONG * predicted
         )
-        stuck, state.doubts = not move.any(), state.doubts + missed
+        stuck, state.misses = not move.any(), state.misses + missed
         state.finished = stuck and not state.moves
         state.moves = [] if stuck else state.moves
-        fresh = self._selector.exact_is_cheap or state.doubts >= _CAREFUL or missed
+        fresh = self._selector.exact_is_cheap or state.misses >= _CAREFUL or missed
         if not fresh:
             state.direction = self._direction(state)
             slow = -inner(after.gradient, state.direction) > _SLOW * predicted
@@ -135,11 +136,12 @@ class Newton(Solver[NewtonState]):
 
     def verify(self, state: NewtonState, tol: float) -> None:
         problem, selector, built = self.problem, self._selector, state.preconditioner
-        careful = selector.exact_is_cheap or state.doubts >= _CAREFUL
+        careful, on_kernel = selector.exact_is_cheap or state.misses >= _CAREFUL, isinstance(built.matrix, Kernel)
 
         def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
-            is_current = rest is problem and careful and state.gap is not None and built.exact
-            matrix = built if is_current else Selector(rest).build(rest.curvature(point), state.work, careful=True)
+            matrix = built
+            if not (rest is problem and careful and state.gap is not None and built.exact):
+                matrix = Selector(rest).build(rest.curvature(point), state.work, careful or not on_kernel)
             step = -self._balanced(matrix.solve(rest, point.gradient))
             return step, abs(inner(point.gradient, step))
 
@@ -148,15 +150,20 @@ class Newton(Solver[NewtonState]):
             state.gap = min(state.gap or bound, bound)
             return
         singular = isinstance(built.matrix, Cholesky) and built.matrix.singular
-        by_steps = built.accurate and (careful or singular or state.gap is None)
-        gap = verified_gap(problem, state.point, tol, newton_step if by_steps else None)
-        claimed, state.gap = state.gap or 0.0, max(state.gap or 0.0, gap)
-        if claimed <= tol < gap and state.doubts < _CAREFUL:
-            state.doubts, state.finished, state.moves = state.doubts + 1, False, []
+        by_steps = built.accurate and (careful or singular or on_kernel or state.gap is None)
+        claimed, gap = state.gap or 0.0, verified_gap(problem, state.point, tol, newton_step if by_steps else None)
+        step, stiff = (
+            stiff_step(problem, state.point, newton_step) if not built.accurate and gap <= tol < bound else (None, 0.0)
+        )
+        state.gap = max(claimed, gap, stiff)
+        if claimed <= tol < state.gap and state.misses < _CAREFUL:
+            state.misses, state.finished, state.moves = state.misses + 1, False, []
             self._rebuild(state)
+        if step is not None and stiff > tol and not state.preconditioner.accurate:
+            state.direction = step
 
     def _rebuild(self, state: NewtonState) -> None:
-        built = self._selector.build(self.problem.curvature(state.point), state.work, careful=state.doubts >= _CAREFUL)
+        built = self._selector.build(self.problem.curvature(state.point), state.work, careful=state.misses >= _CAREFUL)
         state.preconditioner = built
         state.work = state.work_at_build = state.work + built.cost
         if built.accurate:

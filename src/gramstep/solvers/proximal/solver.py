@@ -6,7 +6,8 @@ Sources: Yuan, Ho and Lin, JMLR 2012 (newGLMNET); Massias, Gramfort and Salmon, 
 Cost of a step: two passes and two AllReduces of d words, plus the model (see `subproblems`).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -19,14 +20,14 @@ from gramstep.solvers.driver import Solver, State
 from gramstep.solvers.newton.preconditioners import reciprocal
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.proximal.subproblems import solve_model
-from gramstep.solvers.verification import verified_gap
+from gramstep.solvers.verification import stiff_step, verified_gap
 
 _FIRST_SET = 2048  # columns that may enter at once; most problems then need no second working set
 _FEW = 256  # up to this many columns, a copy without some would cost more than it saves
 _FORCING, _RTOL = 0.2, (1e-4, 0.1)  # a model is solved to this multiple of the root of the gap, within these limits
 _ATOL = 0.01  # of the gap that is wanted: gains below it cannot matter
 _COST_DECAY = 0.7  # the costs of iterating tend to rise, so their decaying sum is about the next one
-_DOUBTFUL_COST = 100 * NEGLIGIBLE_COST  # what a Gram matrix may cost once iterating has missed a gain
+_COST_AFTER_MISS = 100 * NEGLIGIBLE_COST  # what a Gram matrix may cost once iterating has missed a gain
 _SLOWEST = 0.9  # the largest ratio of decrements that is extrapolated as a geometric series
 _ARMIJO, _ROUNDING = 0.01, 1e-13  # the share of the predicted decrease that a step must achieve; the noise in F
 _BACKTRACKING = 0.4 ** np.arange(1, 100)  # a model of a nearly linear loss can overshoot by 1e30
@@ -64,18 +65,23 @@ class ProxNewton(Solver[ProxNewtonState]):
         return state
 
     def verify(self, state: ProxNewtonState, tol: float) -> None:
-        def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
-            step, decrement, remainder, _ = self._model_step(rest, point, state)
+        def newton_step(rest: Objective, point: Point, cost: float = state.iterative_cost) -> tuple[Array, float]:
+            step, decrement, remainder, _ = self._model_step(rest, point, replace(state, iterative_cost=cost))
             return step, abs(decrement) + remainder
 
         claimed, cheap = state.gap, Selector(self.problem).exact_is_cheap
-        by_steps = claimed is None or cheap or state.iterative_cost >= _DOUBTFUL_COST
+        by_steps = claimed is None or cheap or state.iterative_cost >= _COST_AFTER_MISS
         state.gap = max(
             state.gap or 0.0, verified_gap(self.problem, state.point, tol, newton_step if by_steps else None)
         )
+        if state.gap <= tol and not cheap:
+            step, gap = stiff_step(self.problem, state.point, partial(newton_step, cost=np.inf))
+            if gap > tol:
+                state.point = self._search(state.point, state.point.coef + step, 0.0)
+                state.objective, state.gap = state.point.objective, gap
         if claimed is not None and claimed <= tol < state.gap and not cheap:
-            state.finished = state.finished and state.iterative_cost >= _DOUBTFUL_COST
-            state.iterative_cost = max(2 * state.iterative_cost, _DOUBTFUL_COST)
+            state.finished = state.finished and state.iterative_cost >= _COST_AFTER_MISS
+            state.iterative_cost = max(2 * state.iterative_cost, _COST_AFTER_MISS)
 
     def _model_step(
         self, problem: Objective, point: Point, state: ProxNewtonState

@@ -41,10 +41,9 @@ def solve_model(
 
     `iterative_cost` is about what doing without a Gram matrix has cost a step.
     """
-    costs, outputs = Costs(problem), len(curvature)
+    costs = Costs(problem)
     local = problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
-    gram_cost = problem.design.rows * costs.gram_row(len(columns), 8) * outputs * (outputs + 1) / 2
-    gram_cost += 2 * costs.factor(len(model.start), 8)
+    gram_cost = costs.newton_step(len(columns)) + costs.factor(len(model.start), 8)
     limit = max(
         NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
     )
