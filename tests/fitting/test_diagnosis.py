@@ -38,6 +38,13 @@ def test_a_level_of_one_class_in_many_rows_is_named_under_sgd(seed):
         gs.LogisticRegression(C=np.inf, solver="sgd").fit(X, y)
 
 
+def test_softmax_separation_by_rows_that_a_sample_of_the_curvature_misses():
+    case = make_case("softmax", 100_000, 4)
+    flag = (case.y == 0) & (np.random.default_rng(0).random(100_000) < 0.02)
+    with pytest.warns(ConvergenceWarning, match="separation: column 4 can fit"):
+        gs.LogisticRegression(C=np.inf, solver="sgd").fit(np.column_stack([case.X, flag]), case.y)
+
+
 @pytest.mark.parametrize(("family", "target"), [("poisson", 0), ("binomial", 1)])
 def test_a_penalty_does_not_hold_the_intercept(family, target):
     with pytest.warns(ConvergenceWarning, match="the intercept grows without bound"):

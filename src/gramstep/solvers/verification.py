@@ -31,6 +31,7 @@ _LOOK_AHEAD = 1.5  # steps: one alone would leave a squared hinge's row exactly 
 _COLLAPSE = 0.5  # of a row's curvature; that of an exponential tail falls to 1 / e with each step
 _ROUNDS = 4  # rows that were hidden behind the ones left out may collapse in their turn
 _FEWEST_ROWS = 4  # of a sample, for its curvature in a column to say anything of the other rows'
+_WIDEST_SAMPLED = 1 << 15  # a sample lacks most of more columns, and only a ridge can then vouch for them
 _SUBSAMPLE = 48  # one row in so many is tried before all of them
 _STIFF = 1e6  # curvature over penalty: an iteration may miss a direction that much flatter than its columns
 _STIFF_PASSES, _STIFFEST_BUDGET = 2, 100  # for their Gram matrix; negligible costs, if the penalty is as good as none
@@ -135,6 +136,8 @@ def _by_coordinates(
 def _sampled_gains(problem: Objective, point: Point) -> Iterator[float]:
     """The same gain by the curvature of ever more rows, counting only what is stable and rests on several of them."""
     design = problem.design
+    if problem.width > _WIDEST_SAMPLED and not problem.penalty.l2[:-1].all():
+        return
     for larger in (False, True)[: 1 + (design.rows > _SUBSAMPLE * _FEWEST_ROWS * problem.width)]:
         some, rows = (
             design.subsample(_SUBSAMPLE) if larger else (Design.of(design.sample[0], design.comm), design.sample[1])

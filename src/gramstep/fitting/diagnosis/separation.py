@@ -12,7 +12,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.fitting.diagnosis.null_space import conjugate_gradients, null_part
 from gramstep.problem.objective import Objective, Point
-from gramstep.solvers.newton.preconditioners import reciprocal
+from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.verification import collapsing_rows
 
@@ -29,6 +29,10 @@ def separating_columns(problem: Objective, coef: Array) -> list[int]:
     point, weights = problem.evaluate(coef), problem.targets.weights
     curvature = problem.curvature(point)
     hessian = Selector(problem).build(curvature, 0.0)
+    if isinstance(hessian.matrix, Cholesky) and not hessian.exact and not hessian.matrix.scales[:, :-1].all():
+        hessian = Selector(problem).build(
+            curvature, 0.0, careful=True
+        )  # a sample misses the rows with little curvature
     if hessian.accurate:
         step = hessian.solve(problem, -point.gradient)
     else:
