@@ -27,7 +27,7 @@ from gramstep.solvers.proximal.solver import ProxNewton
 _FULL_RATE_ROUNDS = 10  # of ADMM, after which the rate of its local SGD falls as 1 / rounds
 _LOCAL_STEPS, _LOCAL_TOL = 200, 1e-15  # the most that a local solve of ADMM takes, and the least gap that it can show
 _NARROW = 20  # a Newton step on all rows costs at most this many passes
-_ROUNDING_GAP = 1e-26  # the coefficients then have thirteen digits, which is about what their sums keep
+_ROUNDING_GAP = 1e-28  # about epsilon squared
 _MIDDLING, _FURTHER, _DEFAULT_TOL = 10, 1e-5, 1e-8  # at this many negligible costs a step, go this far past that tol
 _LOG_LINK_WIDTH = 8  # columns a row before the dual wins under a log link, whose curvature varies widely
 _SPARSE_DIAGONAL, _DENSE_DIAGONAL = 100, 2  # up to these, dual ascent takes fewer passes than Newton's method

@@ -8,7 +8,8 @@ from support import BOUNDS_CHECKED, run
 
 def test_no_kernel_reads_or_writes_out_of_bounds():
     chosen = "((ragged or sgd_steps) and fp64) or lazy or reductions or dual or descent or classes or (fused and soft)"
-    uncached = "ignore:Cannot cache compiled function"  # only the optimiser removes some unused addresses
+    # Only the optimiser removes some unused addresses, which keep a kernel out of the cache.
+    uncached = "ignore::UserWarning:gramstep.backends.cpu.kernel_cache"
     options = ["-q", "-p", "no:cacheprovider", "-W", uncached, "-k", chosen]
     tests = Path(__file__).with_name("test_kernels.py")
     done = run(sys.executable, "-m", "pytest", *options, tests, env=BOUNDS_CHECKED, timeout=220)

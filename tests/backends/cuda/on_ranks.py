@@ -112,3 +112,4 @@ if __name__ == "__main__":
     globals()[sys.argv[1]](everyone)
     print(f"rank {everyone.rank} passed", flush=True)
     everyone.allgather(None)
+    del everyone  # or gloo's threads outlive the interpreter, which can abort the process
