@@ -22,7 +22,7 @@ _ALWAYS_FITS = 16 << 20
 def available_cores(comm: Communicator | None = None) -> int:
     """Our share of the cores that we may run on and of the cgroup's quota. OMP_NUM_THREADS overrides it."""
     mine = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-    here = _kernel_identity()
+    here = comm and comm.size > 1 and _kernel_identity()
     neighbours = [cores for host, cores in comm.allgather((here, mine)) if host == here] if comm else [mine]
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     if asked.isdigit() and int(asked):

@@ -67,9 +67,10 @@ class Family:
 
     def null_intercept(self, targets: Targets, mean: Array, allgather: Callable[[Any], list[Any]]) -> Array:
         """The best with no other coefficient, given the mean target. With an offset, softmax and hinges get a guess."""
-        margin, offset, weights = self.link.margin(mean), targets.offset, targets.weights
+        margin, offset = self.link.margin(mean), targets.offset
         if offset is None:
             return margin
+        weights = targets.weights
         if self.link is LOG:  # in closed form, and in logarithms, which no offset overflows
             own = [
                 _log_sum(weights * targets.y, (1 - self.power) * offset[0]),

@@ -152,6 +152,11 @@ class Objective:
         design = replace(self.design, X=self.X.select(columns=columns))
         return replace(self, design=design, penalty=self.penalty.take(columns), centre=self.centre[columns], shift=None)
 
+    def restricted_at(self, point: Point, kept: Array) -> tuple[Self, Point]:
+        """`restricted` to these columns, of which the intercept is the last, and the point as seen from there."""
+        at = Point(point.coef[:, kept], point.objective, point.gradient[:, kept], self.margins(point))
+        return self.restricted(kept[:-1]), at
+
     def on(self, design: Design, rows: Array | slice = slice(None)) -> Self:
         """On some of this rank's rows, which `design` holds."""
         targets = self.targets.take(rows)

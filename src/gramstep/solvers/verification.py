@@ -74,8 +74,7 @@ def stiff_step(problem: Objective, point: Point, newton_step: NewtonStep) -> tup
     if len(columns) < 2:
         return step, 0.0
     kept = np.append(np.sort(columns), problem.width)
-    at = Point(point.coef[:, kept], point.objective, point.gradient[:, kept], problem.margins(point))
-    step[:, kept], gain = newton_step(problem.restricted(kept[:-1]), at)
+    step[:, kept], gain = newton_step(*problem.restricted_at(point, kept))
     return step, problem.relative(min(gain / 2, point.objective), point.objective)
 
 

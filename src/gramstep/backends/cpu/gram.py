@@ -19,7 +19,7 @@ from gramstep.core.arrays import Array, DType, starts_of
 from gramstep.core.pool import in_parallel, pieces
 
 _SCATTER_COST = 16  # of one scattered multiply-add, in those of the BLAS
-_PIECE_PAIRS = 1 << 26  # of entries in one call: a fraction of a second
+_PIECE_PAIRS, _PIECE_PRODUCTS = 1 << 26, 1 << 32  # in one call, sparse and by the BLAS: a fraction of a second
 _PRIVATE_BYTES = 1 << 30  # for all threads' own copies of a Gram matrix
 _WORK_PER_CELL = 4  # below it, clearing and adding a thread's own copy costs more than the thread saves
 _BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 15  # at least both, so that a call of the BLAS outweighs its overhead
@@ -70,7 +70,8 @@ def column_gram(X: KernelRows, rows: Array, weights: Array, centre: Array, dtype
 
     def by_blas(start: int, stop: int) -> Array:
         total = np.zeros((size, size), dtype)
-        buffer = np.empty((min(stop - start, max(_BLOCK_ROWS, _BLOCK_ENTRIES // size)), size), dtype)
+        height = min(max(_BLOCK_ROWS, _BLOCK_ENTRIES // size), 1 + _PIECE_PRODUCTS // size**2)
+        buffer = np.empty((min(stop - start, height), size), dtype)
         for part in pieces(start, stop, len(buffer) or 1):
             syrk(_widened(X, rows[part], np.sqrt(weights[part]), centre, buffer), total, of_rows=False, keep=1.0)
         return total

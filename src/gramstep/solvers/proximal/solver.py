@@ -71,13 +71,17 @@ class ProxNewton(Solver[ProxNewtonState]):
 
         claimed, cheap = state.gap, Selector(self.problem).exact_is_cheap
         by_steps = claimed is None or cheap or state.iterative_cost >= _COST_AFTER_MISS
-        state.gap = max(
-            state.gap or 0.0, verified_gap(self.problem, state.point, tol, newton_step if by_steps else None)
-        )
+        problem, point, step = self.problem, state.point, np.zeros_like(state.point.coef)
+        # A weight at zero that the penalty holds there gains nothing, whatever its curvature.
+        movable = ((point.coef != 0) | (np.abs(point.gradient) > problem.penalty.l1))[:, :-1].any(axis=0)
+        narrowed = not by_steps and 0 < movable.sum() < problem.width / 2
+        kept = np.flatnonzero(np.append(movable | (not narrowed), True))
+        part, at = problem.restricted_at(point, kept) if narrowed else (problem, point)
+        state.gap = max(state.gap or 0.0, verified_gap(part, at, tol, newton_step if by_steps else None))
         if state.gap <= tol and not cheap:
-            step, gap = stiff_step(self.problem, state.point, partial(newton_step, cost=np.inf))
+            step[:, kept], gap = stiff_step(part, at, partial(newton_step, cost=np.inf))
             if gap > tol:
-                state.point = self._search(state.point, state.point.coef + step, 0.0)
+                state.point = self._search(point, point.coef + step, 0.0)
                 state.objective, state.gap = state.point.objective, gap
         if claimed is not None and claimed <= tol < state.gap and not cheap:
             state.finished = state.finished and state.iterative_cost >= _COST_AFTER_MISS
