@@ -14,6 +14,7 @@ from gramstep.core.protocols import Communicator
 
 T = TypeVar("T")
 
+SUBSAMPLE = 48  # one row in so many is cheap beside a pass; all who ask for the same share get the same copy
 _SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small enough to stay in the cache
 _PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
 _RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this

@@ -19,7 +19,7 @@ from gramstep.core.collective import summed
 from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
-from gramstep.problem.design import Design
+from gramstep.problem.design import SUBSAMPLE, Design
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.preconditioners import CANCELLATION, reciprocal
@@ -32,7 +32,6 @@ _COLLAPSE = 0.5  # of a row's curvature; that of an exponential tail falls to 1 
 _ROUNDS = 4  # rows that were hidden behind the ones left out may collapse in their turn
 _FEWEST_ROWS = 4  # of a sample, for its curvature in a column to say anything of the other rows'
 _WIDEST_SAMPLED = 1 << 15  # a sample lacks most of more columns, and only a ridge can then vouch for them
-_SUBSAMPLE = 48  # one row in so many is tried before all of them
 _STIFF = 1e6  # curvature over penalty: an iteration may miss a direction that much flatter than its columns
 _STIFF_PASSES, _STIFFEST_BUDGET = 2, 100  # for their Gram matrix; negligible costs, if the penalty is as good as none
 _NO_CLASS = -1e30  # an offset that leaves a class out of a row's softmax
@@ -96,17 +95,14 @@ def _without(problem: Objective, point: Point, collapsing: Array) -> tuple[Objec
     losses, weights, offset = problem.loss.terms(y, margins)[0], targets.weights.copy(), targets.offset
     constants, whole = constant(y) if constant else 0.0 * y, np.ones(len(rows), bool)
     if len(collapsing) > 1:  # a row may rule out one class and still be in doubt between the others
-        whole, offset = (
-            gone[y.astype(np.intp), np.arange(len(rows))],
-            np.where(collapsing, _NO_CLASS, 0.0 if offset is None else offset),
-        )
+        whole = gone[y.astype(np.intp), np.arange(len(rows))]
+        offset = np.where(collapsing, _NO_CLASS, 0.0 if offset is None else offset)
         losses -= np.where(whole, 0.0, problem.loss.terms(y, np.where(gone, _NO_CLASS, margins))[0])
     loss, lost = summed(problem.comm, weights[rows] @ np.abs(losses + constants), weights[rows] @ constants)
     weights[rows[whole]] = 0.0
     totals = replace(problem.totals, constant=problem.totals.constant - float(lost) / problem.totals.weight)
-    return replace(problem, targets=replace(targets, weight=weights, offset=offset), totals=totals), float(
-        loss
-    ) / totals.weight
+    rest = replace(problem, targets=replace(targets, weight=weights, offset=offset), totals=totals)
+    return rest, float(loss) / totals.weight
 
 
 def _coordinate_step(problem: Objective, point: Point) -> tuple[Array, float]:
@@ -137,9 +133,9 @@ def _sampled_gains(problem: Objective, point: Point) -> Iterator[float]:
     design = problem.design
     if problem.width > _WIDEST_SAMPLED and not problem.penalty.l2[:-1].all():
         return
-    for larger in (False, True)[: 1 + (design.rows > _SUBSAMPLE * _FEWEST_ROWS * problem.width)]:
+    for larger in (False, True)[: 1 + (design.rows > SUBSAMPLE * _FEWEST_ROWS * problem.width)]:
         some, rows = (
-            design.subsample(_SUBSAMPLE) if larger else (Design.of(design.sample[0], design.comm), design.sample[1])
+            design.subsample(SUBSAMPLE) if larger else (Design.of(design.sample[0], design.comm), design.sample[1])
         )
         totals = replace(problem.totals, weight=problem.totals.weight * some.rows / design.rows)
         sample = replace(problem, design=some, targets=problem.targets.take(rows), totals=totals)

@@ -9,12 +9,13 @@ from gramstep.core.collective import summed
 from gramstep.fitting.diagnosis.aliasing import dependences, shortest
 from gramstep.fitting.diagnosis.separation import separating_columns
 from gramstep.fitting.solve import Solution, without_shared_part
+from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
 from gramstep.solvers.driver import Stopping, solve
 from gramstep.solvers.newton.solver import Newton
 
-_SUBSAMPLE, _ROWS_AN_UNKNOWN = 48, 50  # one row in so many, if it leaves enough: what is regular there is so in all
+_ROWS_AN_UNKNOWN = 50  # of a subsample that is worth trying first: what is regular there is so in all rows
 _NEAR = 1e-6  # a gap at which the coefficients that have a limit no longer move a margin
 _FREE_STEPS, _STEPS_A_STEP = 60, 2  # towards that gap: where passes cost nothing, and else for each step of the fit
 
@@ -41,8 +42,8 @@ def diagnosed(problem: Objective, solution: Solution, tol: float) -> tuple[Solut
         return solution, Findings([], [])
     view = problem.centred()
     coef = near = view.from_raw(solution.coef)
-    if problem.design.rows > _SUBSAMPLE * _ROWS_AN_UNKNOWN * coef.size:
-        some = view.on(*problem.design.subsample(_SUBSAMPLE))
+    if problem.design.rows > SUBSAMPLE * _ROWS_AN_UNKNOWN * coef.size:
+        some = view.on(*problem.design.subsample(SUBSAMPLE))
         filled = some.totals.weight and some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
         if filled and not dependences(some)[1] and not separating_columns(some, _polished(some, coef, _FREE_STEPS)):
             return solution, Findings([], [])

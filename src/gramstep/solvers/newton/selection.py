@@ -97,12 +97,8 @@ class Selector:
 
     def build(self, curvature: Array, work: float, careful: bool = False) -> Preconditioner:
         """`work` is the cost of the solve so far. `careful` asks for every row and every digit that can be had."""
-        problem, rows, one_pass, single = (
-            self._problem,
-            self._problem.design.rows,
-            self.costs.one_pass,
-            self._outputs == 1,
-        )
+        problem, rows, one_pass = self._problem, self._problem.design.rows, self.costs.one_pass
+        single = self._outputs == 1
         dtype, fewest = np.dtype(np.float64) if careful else self._dtype(), min(rows, 2 * self._size)
         allowance = max(self._allowance(work), careful * _QR_BUDGET * NEGLIGIBLE_COST)
         affordable = [
@@ -123,14 +119,17 @@ class Selector:
         view, matrix = factored_hessian(problem, curvature, chosen, chances, dtype, coupled)
         taken, skipped = (rows, 0) if whole else summed(problem.comm, len(chosen), (chances < 1).any())
         if coupled and (careful or self.exact_is_cheap) and matrix.singular:
-            size = self._outputs * self._size
-            qr_rows = (_QR_BUDGET * NEGLIGIBLE_COST - _QR_FACTORS * self.costs.factor(size, 8)) / (
-                _QR * self._outputs * size**2
-            )
-            if qr_rows >= fewest:
-                root = hessian_root(view, curvature, *draw_rows(problem, importance, qr_rows / rows))
-                matrix = factor_of(root, np.tile(problem.penalty.l2, self._outputs), matrix.scales[0])
+            matrix = self._by_qr(view, curvature, importance, matrix, fewest)
         return Preconditioner(matrix, fixed + each * float(taken), coupled and not skipped, coupled, shift=view.shift)
+
+    def _by_qr(self, view: Objective, curvature: Array, importance: Array, factor: Cholesky, fewest: int) -> Cholesky:
+        """In place of a singular `factor`, if at least `fewest` rows are affordable."""
+        problem, size = self._problem, self._outputs * self._size
+        budget = _QR_BUDGET * NEGLIGIBLE_COST - _QR_FACTORS * self.costs.factor(size, 8)
+        if (rows := budget / (_QR * self._outputs * size**2)) < fewest:
+            return factor
+        root = hessian_root(view, curvature, *draw_rows(problem, importance, rows / problem.design.rows))
+        return factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
 
 
 def draw_rows(problem: Objective, importance: Array, fraction: float) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from scipy.linalg.blas import daxpy
 
 from gramstep.core.arrays import Array, inner
 from gramstep.objective.penalties import Penalty
+from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective, Point
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State, Stopping, solve
@@ -25,7 +26,7 @@ from gramstep.solvers.newton.selection import Preconditioner, Selector
 from gramstep.solvers.verification import stiff_step, verified_gap
 
 _MEMORY = 12  # pairs that L-BFGS keeps; more seldom save a pass
-_SUBSAMPLE = 16, 48  # one row in so many is solved first: cheap beside a pass, and near the optimum of all
+_SUBSAMPLE = 16, SUBSAMPLE  # one row in so many is solved first: cheap, and near the optimum of all
 _FEWEST_ROWS, _AMPLE_ROWS = 50, 3000  # of that subsample, for each unknown
 _ROUGHLY = Stopping(1e-3, max_iter=8, verified=False)  # a subsample's optimum is no nearer to the true one
 _UNEVEN = 10  # rows for each effective one: with weights less even, a subsample misses the rows that matter
