@@ -6,7 +6,7 @@ Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept l
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -105,15 +105,37 @@ class Matrix(Protocol):
 class CoordinateMatrix(Matrix, Protocol):
     """A matrix whose backend is also good at one row or one column at a time."""
 
-    def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
-        """Maximise the dual in each row of `order` in turn, updating `table` and `coef` in place.
+    def dual_epoch(
+        self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float = 1.0
+    ) -> None:
+        """Maximise the dual in each row of `order` in turn, on one thread, updating `table` and `coef` in place.
 
-        A change of c in a row's weighted dual moves `coef` by c * (inverse_ridge[0] * x, inverse_ridge[1]).
-        The columns of `table` are named by `DualTable`.
+        A change of c in a row's weighted dual moves `coef` by `safety` * c * (inverse_ridge[0] * x, inverse_ridge[1]).
+        The columns of `table` are named by `DualTable`. With several outputs, `coef` is laid out by `side_by_side`.
         """
 
     def by_columns(self, centre: Array) -> "Columns":
         """A transposed copy of (X - centre, 1)."""
+
+
+class CrossTables(NamedTuple):
+    """The Gram matrix of (X - centre, 1) for a table, without the zeros between the levels of one category."""
+
+    pairs: Any
+    """A SciPy CSR array: for each two levels of different categories, the weight of their rows. An upper triangle."""
+    with_numbers: Array
+    """The matrix's columns for the numbers and then the 1. For a level, the last is also its diagonal entry."""
+
+
+@runtime_checkable
+class LevelMatrix(Matrix, Protocol):
+    """A matrix that knows which of its columns are the levels of one category, of which a row has at most one."""
+
+    levels: Array
+    """For each category, the first column of its levels and the one after the last."""
+    number_columns: Array
+
+    def cross_tables(self, weights: Array, centre: Array) -> CrossTables: ...
 
 
 class Columns(Protocol):
@@ -129,9 +151,17 @@ class DualTable:
 
     DUAL is minus the slope of the loss at the margin TANGENT, where its curvature is CURVATURE. A unit of DUAL
     moves the row's own margin by DIAGONAL. GAP is about the weighted gap that the row had when it was last visited.
+
+    With several outputs, a row goes on from BLOCKS with the duals of all, then their tangents, then any offsets.
     """
 
-    TARGET, WEIGHT, OFFSET, DIAGONAL, DUAL, TANGENT, CURVATURE, GAP = range(8)
+    TARGET, WEIGHT, OFFSET, DIAGONAL, DUAL, TANGENT, CURVATURE, GAP, BLOCKS = range(9)
+
+    @classmethod
+    def of_outputs(cls, table: Array, column: int, outputs: int) -> Array:
+        """A view of the DUAL, TANGENT or OFFSET of each output, in the usual shape."""
+        first = column if outputs == 1 else cls.BLOCKS + outputs * (cls.DUAL, cls.TANGENT, cls.OFFSET).index(column)
+        return table[:, first : first + outputs].T
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+BLOCK_LANES = 8  # float64s in a cache line
+
 
 class Csr(NamedTuple):
     """Sparse rows with sorted, unique indices. SciPy's class cannot hold 2-byte floats."""
@@ -35,6 +37,20 @@ def starts_of(lengths: Array | Sequence[int]) -> Array:
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
+
+
+def aligned_zeros(shape: tuple[int, int], dtype: DType) -> Array:
+    """Starting on a cache line, if they are float64."""
+    memory = np.zeros(shape[0] * shape[1] + BLOCK_LANES, dtype)
+    start = -(memory.ctypes.data // memory.itemsize) % BLOCK_LANES
+    return memory[start : start + shape[0] * shape[1]].reshape(shape)
+
+
+def side_by_side(coef: Array) -> Array:
+    """A copy with a row for each column, padded to whole cache lines, in which its outputs' weights lie together."""
+    block = aligned_zeros((coef.shape[1], len(coef) + -len(coef) % BLOCK_LANES), coef.dtype)
+    block[:, : len(coef)] = coef.T
+    return block
 
 
 def inner(a: Array, b: Array) -> float:

@@ -25,21 +25,25 @@ if hasattr(os, "register_at_fork"):
 def in_parallel(task: Callable[[int, int], T], count: int, threads: int, work: float) -> list[T]:
     """Call `task(start, stop)` on even parts of range(count), and return the results in order.
 
-    The parts depend only on the arguments, so sums over them give the same bits on every run.
+    The parts depend only on the arguments, so sums over them give the same bits on every run. A task that
+    calls this again gets one part, since the threads are taken.
     """
-    parts = max(1, min(threads, count, int(work // _LEAST_WORK)))
-    edges = [count * part // parts for part in range(parts + 1)]
-    if parts == 1:
+    parts = min(threads, count, int(work // _LEAST_WORK))
+    if parts <= 1 or getattr(_worker, "abandoned", None) is not None:
         return [task(0, count)]
+    edges = [count * part // parts for part in range(parts + 1)]
     abandoned: list[bool] = []
 
     def run(part: int) -> T:
         _worker.abandoned = abandoned
-        return task(edges[part], edges[part + 1])
+        try:
+            return task(edges[part], edges[part + 1])
+        finally:
+            _worker.abandoned = None
 
     try:
         others = [_pool().submit(run, part) for part in range(1, parts)]
-        return [task(0, edges[1]), *(future.result() for future in others)]
+        return [run(0), *(future.result() for future in others)]
     finally:
         abandoned.append(True)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from gramstep.core.coded import Coded
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
@@ -19,8 +20,8 @@ from gramstep.data.readers.sources import Paths, partition_files
 from gramstep.data.request import Dataset
 from gramstep.data.schema import Schema
 
-_FORMAT = 1  # raise it when a reader or the encoding changes
-_SPARSE_PARTS = ("data", "indices", "indptr")
+_FORMAT = 2  # raise it when a reader or the encoding changes
+_SPARSE_PARTS, _CODED_PARTS = ("data", "indices", "indptr"), ("codes", "levels", "numbers", "number_columns")
 
 
 def cached_dataset(folder: Path, paths: Paths, how: object, comm: Communicator, read: Callable[[], Dataset]) -> Dataset:
@@ -43,7 +44,8 @@ def cached_dataset(folder: Path, paths: Paths, how: object, comm: Communicator, 
 
 def _store(dataset: Dataset, entry: Path) -> None:
     X = dataset.X
-    arrays = {part: getattr(X, part) for part in _SPARSE_PARTS} if sparse.issparse(X) else {"X": X}
+    parts = _CODED_PARTS if isinstance(X, Coded) else _SPARSE_PARTS if sparse.issparse(X) else ()
+    arrays = {part: getattr(X, part) for part in parts} or {"X": X}
     arrays |= {name: value for name in ("y", "weight", "exposure") if (value := getattr(dataset, name)) is not None}
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
@@ -64,7 +66,9 @@ def _mapped(entry: Path) -> Dataset | None:
     try:
         about = json.loads((entry / "about.json").read_text())
         arrays = {name: np.load(entry / f"{name}.npy", mmap_mode="r", allow_pickle=False) for name in about["arrays"]}
-        if "X" not in arrays:
+        if "codes" in arrays:
+            arrays["X"] = Coded(**{part: arrays.pop(part) for part in _CODED_PARTS}, width=about["shape"][1])
+        elif "X" not in arrays:
             arrays["X"] = sparse.csr_array(tuple(arrays.pop(part) for part in _SPARSE_PARTS), tuple(about["shape"]))
         return Dataset(schema=Schema.from_dict(about["schema"]), **arrays)
     except (OSError, ValueError, EOFError, KeyError, TypeError):

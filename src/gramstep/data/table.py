@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from unicodedata import normalize
 
 import numpy as np
@@ -14,6 +15,7 @@ from gramstep.core.errors import InputError, suggestion
 from gramstep.data import limits
 from gramstep.data.schema import BOOLEANS, MISSING
 
+_SEARCH_ROWS = 1 << 14  # at a time, enough to hide NumPy's overhead
 _LISTED_NAMES = 12  # about a line of a message
 
 
@@ -28,6 +30,7 @@ class Table:
     cells: pa.Table
     place: Callable[[int], str]
     header: tuple[str, ...]
+    _levels: dict[str, tuple[list[str], Array]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return self.cells.num_rows
@@ -72,22 +75,40 @@ class Table:
 
     def levels(self, name: str) -> tuple[list[str], Array]:
         """The levels that occur in the column, as text, and each row's position among them. A level may repeat."""
+        if name not in self._levels:
+            self._levels[name] = self._find_levels(name)
+        return self._levels[name]
+
+    def _find_levels(self, name: str) -> tuple[list[str], Array]:
         try:
             column = self.column(name)
             column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
-            coded = (column if pa.types.is_dictionary(column.type) else column.dictionary_encode()).combine_chunks()
-            levels = [*_canonical(coded.dictionary), MISSING]
+            coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+            coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
+            levels, indices = _canonical(coded.dictionary), coded.indices
         except pa.ArrowException as error:
             raise InputError(f"{self.name}, column {name!r}: cannot use its values ({error}); drop it") from None
-        codes = coded.indices.cast(pa.int32()).fill_null(len(levels) - 1).to_numpy()
-        used = np.zeros(len(levels), bool)
-        used[codes] = True
-        position = np.cumsum(used, dtype=np.int32) - 1
-        return [levels[code] for code in np.flatnonzero(used)], position[codes]
+        if indices.null_count:
+            levels, indices = [*levels, MISSING], indices.cast(pa.int32()).fill_null(len(levels))
+        codes = indices.to_numpy()
+        if (used := _occurring(codes, len(levels))).all():
+            return levels, codes
+        position = np.cumsum(used, dtype=np.min_scalar_type(-len(levels) - 1)) - 1
+        return list(compress(levels, used)), position[codes]
 
     def select(self, keep: Array) -> "Table":
         rows, place = np.flatnonzero(keep), self.place
         return replace(self, cells=self.cells.filter(keep), place=lambda row: place(int(rows[row])))
+
+
+def _occurring(codes: Array, count: int) -> Array:
+    """Which of so many codes occur. As a rule all do, and a small share of the rows shows it."""
+    used, stride = np.zeros(count, bool), max(_SEARCH_ROWS, count)
+    for start in range(0, len(codes), stride):
+        used[codes[start : start + stride].astype(np.intp)] = True
+        if used.all():
+            break
+    return used
 
 
 def _canonical(values: pa.Array) -> list[str]:
@@ -95,8 +116,10 @@ def _canonical(values: pa.Array) -> list[str]:
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
         return [MISSING if np.isnan(n) else np.format_float_positional(n + 0, trim="-") for n in numbers]
-    text = pc.utf8_trim_whitespace(values.cast(pa.large_string()).fill_null(MISSING))
-    text = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")
+    text = values.cast(pa.large_string()).fill_null(MISSING)
+    if pa.types.is_integer(values.type):
+        return text.to_numpy(zero_copy_only=False).tolist()
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^(-?\d+)\.0+$", r"\1")
     return [level if level.isascii() else normalize("NFC", level) for level in text.to_pylist()]
 
 

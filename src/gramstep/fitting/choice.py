@@ -1,5 +1,6 @@
 """Which solver `"auto"` means for a problem, and how each named one is built."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,26 @@ from gramstep.core.settings import ADMM, SGD
 from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.setup import sgd_solver
 from gramstep.objective.links import LOG
-from gramstep.problem.design import Design, stratified_rows
+from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, Stopping, drive, solve
 from gramstep.solvers.dual.admm import Admm
-from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualState
+from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualState, dual_move
 from gramstep.solvers.dual.multipliers import Multipliers
 from gramstep.solvers.handover import Handover
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.newton.solver import Newton
 from gramstep.solvers.proximal.solver import ProxNewton
+from gramstep.solvers.separately import Separately, one_class
 
 _FULL_RATE_ROUNDS = 10  # of ADMM, after which the rate of its local SGD falls as 1 / rounds
 _LOCAL_STEPS, _LOCAL_TOL = 200, 1e-15  # the most that a local solve of ADMM takes, and the least gap that it can show
 _NARROW = 20  # a Newton step on all rows costs at most this many passes
 _ROUNDING_GAP = 1e-28  # about epsilon squared
 _MIDDLING, _FURTHER, _DEFAULT_TOL = 10, 1e-5, 1e-8  # at this many negligible costs a step, go this far past that tol
-_LOG_LINK_WIDTH = 8  # columns a row before the dual wins under a log link, whose curvature varies widely
-_SPARSE_DIAGONAL, _DENSE_DIAGONAL = 100, 2  # up to these, dual ascent takes fewer passes than Newton's method
-_SAMPLE_ROWS = 512  # enough for a mean to within a few per cent
+_DUAL_WIDTH, _LOG_LINK_WIDTH = 2, 8  # columns a row from which the dual wins; a log link's curvature varies widely
+_SPARSE_MOVE, _DENSE_MOVE = 3, 2  # up to these, dual ascent takes fewer passes than Newton's method
 
 
 def refinement(problem: Objective, tol: float) -> float:
@@ -44,18 +45,18 @@ def refinement(problem: Objective, tol: float) -> float:
 
 def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     """A solver's name, and why."""
-    selector, columns, is_log = Selector(problem), f"{problem.width:,} columns", problem.family.link is LOG
+    if problem.loss.outputs > 1 and problem.loss.function:
+        name, reason = choose(one_class(problem, 0), warm)
+        return name, f"{reason}; all classes share each pass"
+    selector, columns = Selector(problem), f"{problem.width:,} columns"
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
-    if problem.loss.smooth and not problem.penalty.has_l1 and selector.prefers_kernel:
-        return "newton", f"{columns} and only {problem.design.rows:,} rows, so each step is solved on the rows' kernel"
-    if not narrow and _dual_obstacle(problem) is None and not (warm and problem.loss.smooth):
-        if not problem.loss.smooth:
-            return "dual-cd", f"the hinge and {columns} on one rank, where the dual has a step in closed form"
-        if problem.X.sparse and problem.width >= (_LOG_LINK_WIDTH if is_log else 1) * problem.design.rows:
-            return "dual-cd", f"{columns} on one rank, and fewer rows, so the dual is the smaller problem"
-        move = _dual_diagonal(problem)
-        if not is_log and move <= (_SPARSE_DIAGONAL if problem.X.sparse else _DENSE_DIAGONAL):
-            return "dual-cd", f"{columns} on one rank, and a ridge that lets a row move its margin by only {move:.2g}"
+    if problem.loss.smooth and not problem.penalty.has_l1:
+        if selector.prefers_kernel:
+            return "newton", f"{columns} and only {problem.design.rows:,} rows, so each step is solved on the rows' kernel"
+        if selector.prefers_elimination:
+            return "newton", f"{columns}, of which one category's levels are eliminated from each step"
+    if not (narrow or _dual_obstacle(problem) or (warm and problem.loss.smooth)) and (why := _why_dual(problem)):
+        return "dual-cd", f"{columns} on one rank, and {why}"
     if not problem.loss.smooth:
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
     if problem.penalty.has_l1:
@@ -65,12 +66,24 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     return "newton", f"a smooth objective with {columns}, preconditioned by the diagonal until a Gram matrix pays"
 
 
-def _dual_diagonal(problem: Objective) -> float:
-    """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
-    rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
-    norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
-    mean = float(np.mean(norms * problem.targets.take(rows).weights))
-    return mean * problem.typical_curvature / (ridge * problem.totals.weight)
+def _why_dual(problem: Objective) -> str | None:
+    """None if Newton's method is likely to be sooner."""
+    is_log, sparse = problem.family.link is LOG, problem.X.sparse
+    if not problem.loss.smooth:
+        return "the hinge, whose dual has a step in closed form"
+    if sparse and problem.width >= (_LOG_LINK_WIDTH if is_log else _DUAL_WIDTH) * problem.design.rows:
+        return "far fewer rows, so the dual is the smaller problem"
+    if is_log or (problem.loss.outputs > 1 and not sparse):  # dense softmax is quicker as matrix products
+        return None
+    move = dual_move(problem)
+    return f"a ridge that lets a row move its margin by only {move:.2g}" if move <= (_SPARSE_MOVE if sparse else _DENSE_MOVE) else None
+
+
+def solves_together(joint: Objective, options: Options, warm: bool) -> bool:
+    """Whether all classes against the rest go to dual ascent at once. Their duals must not outweigh X."""
+    if joint.loss.outputs * joint.design.rows > joint.design.stored or _dual_obstacle(joint):
+        return False
+    return (choose(joint, warm)[0] if options.solver == "auto" else options.solver) == "dual-cd"
 
 
 def _dual_obstacle(problem: Objective) -> str | None:
@@ -78,8 +91,8 @@ def _dual_obstacle(problem: Objective) -> str | None:
         return "runs on the CPU of one rank only"
     if problem.penalty.has_l1 or not problem.penalty.l2[:-1].all():
         return "needs an L2 penalty and no L1"
-    if problem.loss.outputs > 1 or problem.family.power > 2:
-        return "handles neither softmax nor a Tweedie power above 2"
+    if problem.family.power > 2:
+        return "cannot handle a Tweedie power above 2"
     return None
 
 
@@ -89,6 +102,12 @@ def _smooth_solver(problem: Objective, tol: float) -> Solver[Any]:
 
 def _primal_solver(problem: Objective, tol: float) -> Solver[Any]:
     return _smooth_solver(problem, tol) if problem.loss.smooth else Multipliers(problem, _smooth_solver)
+
+
+def _after_dual(problem: Objective, options: Options) -> Solver[Any]:
+    if problem.loss.outputs > 1 and problem.loss.function:
+        return Separately(problem, partial(_primal_solver, tol=options.tol), Stopping(options.tol, options.max_iter))
+    return _primal_solver(problem.centred(), options.tol)
 
 
 def build(name: str, problem: Objective, options: Options) -> Solver[Any]:
@@ -103,11 +122,7 @@ def build(name: str, problem: Objective, options: Options) -> Solver[Any]:
         raise InputError(f'the solver {name} {obstacle}; use solver="auto"')
     if name == "dual-cd":
         dual = DualCoordinateAscent(problem, options.tol, options.seed)
-        return (
-            dual
-            if options.solver != "auto"
-            else Handover(dual, DualState, lambda: _primal_solver(problem.centred(), options.tol))
-        )
+        return Handover(dual, DualState, partial(_after_dual, problem, options)) if options.solver == "auto" else dual
     view = problem.centred()
     if name == "admm":
         return _admm(view, options.settings if isinstance(options.settings, ADMM) else ADMM(), options)

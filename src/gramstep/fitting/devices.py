@@ -8,10 +8,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.backends.cpu import passes
+from gramstep.backends.cpu.coded import CodedMatrix
 from gramstep.backends.cpu.matrix import CpuMatrix
 from gramstep.backends.cpu.rows import Sparse, kernel_rows
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, Csr, DType, Rows
+from gramstep.core.coded import Coded
 from gramstep.core.errors import GramstepError, MissingExtraError
 from gramstep.core.pool import in_parallel
 from gramstep.core.precision import format_of
@@ -23,6 +25,8 @@ _BLOCK_ROWS, _BLOCK_ENTRIES = 64, 8192  # in blocks, a transposition stays in th
 
 
 def as_matrix(X: Any, device: str, threads: int) -> Matrix:
+    if isinstance(X, Coded):
+        return CodedMatrix(X, threads) if device == "cpu" else as_matrix(X.tocsr(), device, threads)
     if device == "cpu":
         return CpuMatrix(_kernel_input(X, threads), threads)
     _select_gpu()

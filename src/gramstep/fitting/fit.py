@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from gramstep.core.result import Result
 from gramstep.data.encoding.arrays import first_non_finite, refuse_non_finite
 from gramstep.fitting.checkpoints.checkpointer import Checkpointer
 from gramstep.fitting.checkpoints.request import CheckpointRequest
+from gramstep.fitting.choice import solves_together
 from gramstep.fitting.diagnosis.missing_codes import suspects
 from gramstep.fitting.diagnosis.unpenalised import diagnosed
 from gramstep.fitting.messages import Messages
-from gramstep.fitting.objectives import objective_of, target_sets
+from gramstep.fitting.objectives import objectives_of, target_sets
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.prepare import prepare
 from gramstep.fitting.shard import Shard
@@ -38,8 +40,9 @@ def fit(
     checkpoint: CheckpointRequest | None = None,
 ) -> Model:
     """The observer gets coefficients for all of the shard's columns."""
-    family, classes, all_targets = target_sets(specification, shard, comm)
-    starts = None if start is None else _warm_coefficients(start, specification, shard, classes)
+    sets = target_sets(specification, shard, comm)
+    starts = None if start is None else _warm_coefficients(start, specification, shard, sets.classes)
+    may_join = None if checkpoint else partial(solves_together, options=options, warm=start is not None)
 
     def observe(record: dict[str, Any], done: float | None, coefficients: Callable[[], Array]) -> None:
         if observer:
@@ -52,11 +55,8 @@ def fit(
     ):
         design, coefs, results = prepare(shard, specification, options, comm), [], []
         messages = Messages(shard.schema, design.columns)
-        for at, targets in enumerate(all_targets):
-            problem = objective_of(specification, design, family, targets)
-            first = (
-                None if starts is None else Start(starts[at : at + family.loss.outputs].take(design.columns, axis=1))
-            )
+        for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):
+            first = None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
             checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
             solution = solve(problem, options, first, observe, checkpointer)
             solution, findings = diagnosed(problem, solution, options.tol)
@@ -65,8 +65,8 @@ def fit(
             results.append(solution.result)
         messages.of_missing_codes(suspects(design, shard.weight, results[0]), comm.size)
     coef, steps = design.widened(np.vstack(coefs)), max(len(result.history) for result in results)
-    fitted = classes, shard.schema, shard.offset is not None, _merged(results), steps
-    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
+    fitted = sets.classes, shard.schema, shard.offset is not None, _merged(results), steps
+    return Model(sets.family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
 
 
 def _warm_coefficients(start: Model, specification: Specification, shard: Shard, classes: Array | None) -> Array:

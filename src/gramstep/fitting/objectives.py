@@ -1,6 +1,8 @@
 """The objectives that a specification asks for: one, or one for each class against the rest."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,13 +20,19 @@ from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective, Totals
 
 
-def target_sets(
-    specification: Specification, shard: Shard, comm: Communicator
-) -> tuple[Family, Array | None, Iterable[Targets]]:
-    """The family, the classes if there are any, and the targets of each objective."""
+class TargetSets(NamedTuple):
+    family: Family
+    classes: Array | None
+    each: Iterable[Targets]
+    """Of each objective."""
+    together: Targets | None = None
+    """Of all classes against the rest, if their rows have the same weights."""
+
+
+def target_sets(specification: Specification, shard: Shard, comm: Communicator) -> TargetSets:
     if not specification.classifies:
         family = family_named(specification.family, power=specification.power)
-        return family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))]
+        return TargetSets(family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))])
     with same_error_everywhere(comm):
         own = own_classes(shard.y)
     classes = agreed_classes(own, comm)
@@ -33,19 +41,29 @@ def target_sets(
     offset = per_output(shard.offset, 1 if len(classes) == 2 else len(classes))
 
     def weighted(y: Array, factors: Array | None) -> Array | None:
-        return (
-            shard.weight
-            if factors is None
-            else factors[y.astype(np.intp)] * (1.0 if shard.weight is None else shard.weight)
-        )
+        if factors is None:
+            return shard.weight
+        return factors[y.astype(np.intp)] * (1.0 if shard.weight is None else shard.weight)
 
     def against_the_rest(code: int) -> Targets:
         y, own_factors = (codes == code).astype(np.float64), None if factors is None else np.array([1, factors[code]])
         return Targets(y, weighted(y, own_factors), None if offset is None else offset[code : code + 1])
 
     if len(classes) == 2 or family.loss.outputs > 1:
-        return family, classes, [Targets(codes, weighted(codes, factors), offset)]
-    return family, classes, map(against_the_rest, range(len(classes)))
+        return TargetSets(family, classes, [Targets(codes, weighted(codes, factors), offset)])
+    together = Targets(codes, shard.weight, offset) if factors is None else None
+    return TargetSets(family, classes, map(against_the_rest, range(len(classes))), together)
+
+
+def objectives_of(
+    specification: Specification, design: Design, sets: TargetSets, may_join: Callable[[Objective], bool] | None
+) -> Iterable[Objective]:
+    """All classes against the rest are one objective if `may_join` says so of it."""
+    if may_join and sets.together is not None and sets.classes is not None:
+        family = replace(sets.family, loss=replace(sets.family.loss, outputs=len(sets.classes)))
+        if may_join(joint := objective_of(specification, design, family, sets.together)):
+            return [joint]
+    return (objective_of(specification, design, sets.family, targets) for targets in sets.each)
 
 
 def objective_of(specification: Specification, design: Design, family: Family, targets: Targets) -> Objective:

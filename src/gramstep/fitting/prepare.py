@@ -29,6 +29,7 @@ _LOST_VARIANCE, _CONSTANT = (
 def prepare(shard: Shard, specification: Specification, options: Options, comm: Communicator) -> Design:
     """SGD rounds its own copy, after centring it if it may."""
     X, settings, precision = shard.X, options.settings, options.precision
+    X = X.compressed() if isinstance(settings, SGD) and X.sparse else X
     X, used = (X, None) if isinstance(settings, SGD) and not X.sparse else _trimmed(X, comm)
     columns = np.append(np.arange(X.shape[1]) if used is None else used, shard.X.shape[1])
     if precision and FORMATS[precision.data].itemsize < X.dtype.itemsize:

@@ -35,9 +35,8 @@ def encode_shard(
     comm: Communicator,
 ) -> Shard:
     """`rows` are X, y, the weights and the offset as the user gave them. `settings` must be the same on every rank."""
-    X, schema = learn_columns(
-        rows[0], comm, reference_levels=specification.fit_intercept and not specification.penalised
-    )
+    reference_levels = specification.fit_intercept and not specification.penalised
+    X, schema = learn_columns(rows[0], comm, reference_levels=reference_levels, threads=options.threads)
     with same_error_everywhere(comm):
         X, (y, weight, offset) = as_matrix(X, options.device, options.threads), map(arrays.on_host, rows[1:])
         y = arrays.as_vector(y, X.shape[0], settings["estimator"])
@@ -82,7 +81,7 @@ def _agreed(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard
     if (dtype := dtypes.pop() if len(dtypes) == 1 else np.dtype(np.float64)) != X.dtype:
         X = X.select(dtype=dtype)
     if any(form.sparse for form in filled):
-        X = X.compressed()
+        X = X if X.sparse else X.compressed()
     elif X.sparse:
         X = X.like(np.empty(X.shape, dtype))  # this rank has no rows
     if weight is None and any(form.weight is not None for form in forms):

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
+from gramstep.core.coded import Coded
 from gramstep.core.pool import in_parallel
 from gramstep.data.encoding.arrays import check_index
 
@@ -13,7 +14,12 @@ _BLOCK_ENTRIES = 1 << 18  # SciPy widens a block's values before it multiplies t
 
 
 def products(X: Any, coef: Array, threads: int) -> Array:
-    """Shape (outputs, rows). X is an array or a CSR matrix."""
+    """Shape (outputs, rows). X is an array, a CSR matrix or `Coded`."""
+    if isinstance(X, Coded):
+        out, padded = coef[:, X.number_columns] @ X.numbers, np.column_stack([coef, np.zeros(len(coef))])
+        for codes in X.codes:
+            out += padded.take(codes, axis=1)
+        return out
     out, entries = np.empty((len(coef), X.shape[0])), X.nnz if sp.issparse(X) else X.size
 
     def dense(start: int, stop: int) -> None:

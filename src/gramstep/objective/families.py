@@ -43,10 +43,10 @@ class Family:
 
     def typical_curvature(self, mean: Array) -> float:
         """The curvature at the null model. The hinge has none, and gets that of a kink spread over one unit."""
+        if self.loss.hinged:
+            return 2.0 if self.loss.function is losses.squared_hinge else 1.0
         if self.loss.outputs > 1:
             return float(max((mean * (1 - mean)).max(), 1e-12))
-        if self.loss.hinged:
-            return 2.0 if self == SQUARED_HINGE else 1.0
         return float(max(self.loss.terms(mean, self.link.margin(mean)[None])[2].item(), 1e-300))
 
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:

@@ -22,7 +22,11 @@ LossFunction: TypeAlias = Callable[[Any, Any, Any], Terms]
 
 @dataclass(frozen=True)
 class Loss:
-    """What a kernel needs of a family. Softmax alone has no `function` and several outputs; its targets are codes."""
+    """What a kernel needs of a family. With several outputs, targets are the codes of classes.
+
+    Softmax has no `function`. A loss that has one applies it to each class against the rest, and only dual
+    coordinate ascent solves those together.
+    """
 
     function: LossFunction | None
     parameter: float = 0.0
@@ -36,14 +40,18 @@ class Loss:
     def hinged(self) -> bool:
         return self.function in (hinge, squared_hinge, smoothed_hinge)
 
+    def signs(self, y: Array) -> Array:
+        """For each output, 1 in the rows of its class and -1 in the others."""
+        return 2.0 * (y[None] if self.outputs == 1 else np.arange(self.outputs)[:, None] == y) - 1
+
     @np.errstate(over="ignore", invalid="ignore")
     def terms(self, y: Array, margins: Array) -> tuple[Array, Array, Array]:
         """Value, slope and curvature of each row. Under softmax, curvature p stands for diag(p) - p p'."""
+        truth = y if self.outputs == 1 else np.arange(self.outputs)[:, None] == y
         if self.function is not None:
-            value, slope, curvature = self.function(y, margins, self.parameter)
-            return value[0], slope, curvature
+            value, slope, curvature = self.function(np.asarray(truth, float), margins, self.parameter)
+            return value.sum(axis=0), slope, curvature
         logs = special.log_softmax(margins, axis=0)
-        truth = np.arange(self.outputs)[:, None] == y
         return -logs[y.astype(np.intp), np.arange(len(y))], np.exp(logs) - truth, np.exp(logs)
 
 

@@ -24,10 +24,19 @@ def own_curvature(curvature: Array) -> Array:
     """The diagonal of each row's Hessian."""
     if len(curvature) == 1:
         return curvature
-    others = np.zeros_like(curvature)  # summed from both sides: the total less a near-certain class is all rounding
-    others[1:] += np.cumsum(curvature[:-1], axis=0)
-    others[:-1] += np.cumsum(curvature[:0:-1], axis=0)[::-1]
-    return curvature * (others / np.maximum(curvature.sum(axis=0), 1e-300))
+    totals = np.maximum(curvature.sum(axis=0), 1e-300)
+    likely, others = curvature > totals / 2, totals - curvature
+    np.copyto(others, curvature.sum(axis=0, where=~likely), where=likely)  # the difference would be all rounding
+    others /= totals
+    return np.multiply(others, curvature, out=others)
+
+
+def summed_hessian(curvature: Array) -> Array:
+    """Of all the rows. Each line of it sums to zero, which gives its diagonal without cancellation."""
+    coupling = softmax_coupling(curvature)
+    pairs = coupling @ coupling.T
+    np.fill_diagonal(pairs, 0.0)
+    return np.diag(pairs.sum(axis=1)) - pairs
 
 
 def curvature_roots(curvature: Array) -> Array:

@@ -136,6 +136,10 @@ class Design:
 
         return self.kept("leverage", estimate, centre)
 
+    def known_norms(self) -> Array | None:
+        """`squared_norms`, if a solve has needed them."""
+        return vars(self).get("squared_norms")
+
     def seen_rows(self) -> list[Matrix]:
         """The sample, the last subsample and the long rows, as far as solves have needed them."""
         seen = [self.sample[0], *([self._kept["subsample"][1].X] if "subsample" in self._kept else [])]

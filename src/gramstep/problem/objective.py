@@ -217,6 +217,10 @@ class Objective:
         products /= self.totals.weight
         return products
 
+    def means(self, products: Array) -> Array:
+        """Over all ranks and in this view, of what `Matrix.transposed` gave."""
+        return self._in_view(summed(self.comm, products)[0])
+
     @np.errstate(over="ignore", invalid="ignore")
     def evaluate(self, coef: Array, lean: bool = False) -> Point:
         """`lean` says that the margins will probably not be wanted."""
@@ -265,8 +269,8 @@ class Objective:
         return np.maximum(curvature, np.multiply(np.abs(slope, out=slope), _LEAST_CURVATURE, out=slope), out=curvature)
 
     def hessian_times(self, curvature: Array, step: Array) -> Array:
-        (products,) = summed(self.comm, self.X.transposed(apply_curvature(curvature, self.X.margins(self.raw(step)))))
-        return self._in_view(products) + self.penalty.l2 * step
+        products = self.X.transposed(apply_curvature(curvature, self.X.margins(self.raw(step))))
+        return self.means(products) + self.penalty.l2 * step
 
     def centred_border(self, curvature: Array) -> tuple[Self, Array, Array]:
         """`recentred`, and `hessian_border` there."""

@@ -28,17 +28,30 @@ class Costs:
         by_pairs = _SPARSE_PAIR * self._entries * (self._entries + _SPARSE_ENTRY)
         return _GATHER_ROW + (min(by_blas, by_pairs) if self.sparse else by_blas)
 
+    def hessian(self, size: int, coupled: bool, itemsize: int = 8) -> tuple[float, float]:
+        """Of factoring it for so many columns, and of adding a row. Unless `coupled`, each output has its own."""
+        outputs, row = self._outputs, self.gram_row(size, itemsize)
+        if coupled:
+            return self.factor(outputs * size, itemsize), row * outputs * (outputs + 1) / 2
+        return outputs * self.factor(size, itemsize), row * outputs
+
     def newton_step(self, size: int) -> float:
         """By the whole Hessian of so many columns."""
-        pairs = self._outputs * (self._outputs + 1) / 2
-        return self._design.rows * self.gram_row(size, 8) * pairs + self.factor(self._outputs * size, 8)
+        fixed, each_row = self.hessian(size, coupled=True)
+        return fixed + self._design.rows * each_row
+
+    def dense_product(self, multiplications: float) -> float:
+        return multiplications * 8 / _SYRK_BYTES
+
+    def sparse_product(self, multiplications: float) -> float:
+        return multiplications * _SPARSE_PRODUCT
 
     def kernel(self) -> float:
         """Of X X'. Sparse rows cost by the pairs of entries in a column, which frequent columns hold most of."""
         design = self._design
         if self.sparse:
-            return _SPARSE_PRODUCT * float(design.counts @ design.counts)
-        return design.rows**2 * design.X.shape[1] * 8 / _SYRK_BYTES
+            return self.sparse_product(float(design.counts @ design.counts))
+        return self.dense_product(design.rows**2 * design.X.shape[1])
 
     def factor(self, size: int, itemsize: int) -> float:
         """Every rank factors the same matrix, so this part does not shrink with their number."""

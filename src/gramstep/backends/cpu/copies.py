@@ -26,6 +26,15 @@ def _gather_span(X: Dense, rows: Array, left: int, centre: Array, scale: Array, 
 
 
 @kernel
+def widen(X: Dense, start: int, out: Array) -> None:
+    """As many rows as `out` has, in its type."""
+    for i in range(len(out)):
+        line, source = out[i], (start + i) * X.stride
+        for j in range(X.width):
+            line[j] = read(X.values, source + j, out)
+
+
+@kernel
 def _gather_columns(X: Dense, rows: Array, columns: Array, centre: Array, scale: Array, out: Array) -> None:
     width = len(columns)
     for i in range(len(rows)):

@@ -10,7 +10,7 @@ from numba.core.ccallback import CFunc
 from numba.core.sigutils import normalize_signature
 
 from gramstep.backends.cpu.intrinsics import call
-from gramstep.backends.cpu.jit import OPTIONS, inlined, keep_on_disk, routine
+from gramstep.backends.cpu.jit import OPTIONS, inlined, keep_on_disk, kernel, routine
 from gramstep.backends.cpu.rows import read_only
 from gramstep.core.arrays import Array
 from gramstep.objective.losses import Loss, LossFunction, rebind
@@ -40,7 +40,7 @@ def _polynomial(series: tuple[float, ...], x: float) -> float:
 
 
 @inlined
-def _exp(x: float) -> float:
+def exp(x: float) -> float:
     """libm's is a call, which stops a loop from vectorising. This one is within two units in the last place."""
     shifted = x * (1 / _LN2_HIGH) + _ROUNDER
     k = shifted - _ROUNDER
@@ -68,6 +68,19 @@ def _scalar_block(count: int, outputs: int, stride: int, y: Any, scratch: Any, p
     return 0.0
 
 
+def _against_the_rest_block(count: int, outputs: int, stride: int, y: Any, scratch: Any, parameter: float) -> float:
+    planes = carray(scratch, (4, outputs, stride))
+    total = planes[VALUE, 0]
+    for i in range(count):
+        total[i] = 0.0
+    for k in range(outputs):
+        margin, slope, curvature = planes[MARGIN, k], planes[SLOPE, k], planes[CURVATURE, k]
+        for i in range(count):
+            value, slope[i], curvature[i] = loss_function(1.0 * (y[i] == k), margin[i], parameter)
+            total[i] += value
+    return 0.0
+
+
 def _softmax_block(count: int, outputs: int, stride: int, y: Any, scratch: Any, parameter: float) -> float:
     planes = carray(scratch, (4, outputs, stride))
     margin, slope, probability = planes[MARGIN], planes[SLOPE], planes[CURVATURE]
@@ -79,7 +92,7 @@ def _softmax_block(count: int, outputs: int, stride: int, y: Any, scratch: Any, 
             top[i] = max(top[i], margin[k, i])
     for k in range(outputs):
         for i in range(count):
-            probability[k, i] = _exp(margin[k, i] - top[i])
+            probability[k, i] = exp(margin[k, i] - top[i])
             total[i] += probability[k, i]
     for k in range(outputs):
         for i in range(count):
@@ -98,7 +111,7 @@ _BLOCK = types.float64(types.intp, types.intp, types.intp, DOUBLES, DOUBLES, typ
 def compiled(template: Any, signature: Any, scalar: LossFunction | None) -> CFunc:
     """`template` as a C function in which the global `loss_function` is `scalar`."""
     if scalar is not None:
-        native = inlined(rebind(scalar, "cpu", exp=_exp, log1p=_log1p, where=_where))
+        native = inlined(rebind(scalar, "cpu", exp=exp, log1p=_log1p, where=_where))
         template = rebind(template, scalar.__name__, loss_function=native)
     function = CFunc(template, normalize_signature(signature), locals={}, options=OPTIONS | {"_nrt": True})
     keep_on_disk(function, template).compile()
@@ -116,7 +129,8 @@ class KernelLoss(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, targets: Targets) -> "KernelLoss":
-        function = compiled(_softmax_block if loss.function is None else _scalar_block, _BLOCK, loss.function)
+        block = _scalar_block if loss.outputs == 1 else _against_the_rest_block if loss.function else _softmax_block
+        function = compiled(block, _BLOCK, loss.function)
         weight = np.empty(0) if targets.weight is None else targets.weight
         offset = np.empty((0, 0)) if targets.offset is None else targets.offset
         return cls(function.address, float(loss.parameter), read_only(targets.y), read_only(weight), read_only(offset))
@@ -153,3 +167,8 @@ def evaluate_loss(loss: KernelLoss, start: int, count: int, scratch: Array) -> f
             for i in range(count):
                 terms[i] = terms[i] * weight[i] if weight[i] else 0.0  # a row of weight 0 may overflow
     return block_sum(scratch[VALUE, 0], count)
+
+
+@kernel
+def block_loss(loss: KernelLoss, start: int, count: int, scratch: Array) -> float:
+    return evaluate_loss(loss, start, count, scratch)

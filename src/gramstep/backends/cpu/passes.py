@@ -1,13 +1,14 @@
 """Kernels that stream rows once. Each takes a range of rows, so that threads can share a matrix."""
 
-from numba import int64, uint64
+from numba import uint64
 
-from gramstep.backends.cpu.copies import AHEAD
 from gramstep.backends.cpu.intrinsics import LANES, add_to, fma, last_lanes, load, prefetch, read, splat, times, totals
 from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.backends.cpu.losses import CURVATURE, MARGIN, SLOPE, KernelLoss, block_sum, evaluate_loss
-from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
+from gramstep.backends.cpu.rows import CACHED_WEIGHTS, ENTRIES_AHEAD, Dense, KernelRows, Sparse, block_axpy, block_dot
 from gramstep.core.arrays import Array
+
+_STREAM_AHEAD = 1024  # entries: a page or more, across whose edge the hardware does not prefetch
 
 
 @inlined
@@ -52,31 +53,21 @@ def interleaved_gradient(
     row: Array,
 ) -> float:
     """`gradient` for several outputs. A column's weights lie together in whole vectors, so an entry is read once."""
-    total, (outputs, block), stride = 0.0, scratch.shape[1:], len(row)
+    total, (outputs, block) = 0.0, scratch.shape[1:]
     for first in range(start, stop, block):
         count = min(block, stop - first)
         for i in range(count):
-            begin, end = X.span(first + i)
-            for k in range(stride):
-                row[k] = coef[X.width, k]
-            for entry in range(begin, end):
-                x, at = splat(read(X.values, entry, row), row), int64(X.column(entry, begin)) * stride
-                prefetch(coef, int64(X.column(min(entry + AHEAD, end - 1), begin)) * stride)
-                prefetch(out, at)
-                for k in range(0, stride, LANES):
-                    add_to(row, k, times(x, load(coef, at + k, row)))
+            X.fetch_weights(min(first + i + 1, stop - 1), coef, len(row))
+            block_dot(X, first + i, coef, row)
             for k in range(outputs):
                 scratch[MARGIN, k, i] = row[k]
         total += evaluate_loss(loss, first, count, scratch)
         for i in range(count):
-            begin, end = X.span(first + i)
+            X.fetch_weights(min(first + i + 1, stop - 1), out, len(row))
             for k in range(outputs):
                 row[k] = scratch[SLOPE, k, i]
                 out[X.width, k] += row[k]
-            for entry in range(begin, end):
-                x, at = splat(read(X.values, entry, row), row), int64(X.column(entry, begin)) * stride
-                for k in range(0, stride, LANES):
-                    add_to(out, at + k, times(x, load(row, k, row)))
+            block_axpy(X, first + i, row, out)
         _keep_margins(scratch, first, count, margins)
     return total
 
@@ -118,8 +109,10 @@ def moments(X: KernelRows, start: int, stop: int, weights: Array, centre: Array,
     """`out` has a row for each column, so that its three sums share a cache line."""
     for row in range(start, stop):
         first, last = X.span(row)
-        weight = weights[uint64(row)]
+        weight, streaming = weights[uint64(row)], X.streams(last, CACHED_WEIGHTS // 3)
         for entry in range(first, last):
+            if streaming:
+                prefetch(out, uint64(3) * X.column(entry + ENTRIES_AHEAD, first) + uint64(1))
             j = X.column(entry, first)
             centred = read(X.values, entry, centre) - centre[j]
             square = weight * centred * centred
@@ -154,6 +147,7 @@ def squared_norms(X: KernelRows, start: int, stop: int, out: Array) -> None:
         first, last = X.span(row)
         squares, rest, whole = splat(0.0, out), 0.0, last - (last - first) % LANES
         for entry in range(first, whole, LANES):
+            prefetch(X.values, entry + _STREAM_AHEAD)
             x = load(X.values, entry, out)
             squares = fma(x, x, squares)
         for entry in range(whole, last):

@@ -1,10 +1,10 @@
-"""Dense and sparse rows behind the same few methods, so that each kernel is written once."""
+"""Dense, sparse and coded rows behind the same few methods, so that each kernel is written once."""
 
 import functools
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numba import types, uint64
+from numba import int64, types, uint64
 from numba.extending import overload_method
 from numpy.lib.stride_tricks import as_strided
 
@@ -22,9 +22,11 @@ from gramstep.backends.cpu.intrinsics import (
     times,
     totals,
 )
-from gramstep.backends.cpu.jit import OPTIONS, inlined
+from gramstep.backends.cpu.jit import OPTIONS, inlined, routine
 from gramstep.core.arrays import Array, Csr, Rows
 
+CACHED_WEIGHTS = 1 << 17  # 1 MiB of float64; more overflow the second-level cache, and are prefetched
+ENTRIES_AHEAD = 64  # between the prefetch of a weight and its use
 _FETCH_ENTRIES = 128  # of a row out of sequence; the hardware's prefetcher follows on from there
 
 
@@ -120,6 +122,13 @@ class Dense(NamedTuple):
             ends = fma(load(x, p + end, w), a, ends)
         add_to(w, end, last_lanes(ends, (width - 1) % LANES + 1))
 
+    def streams(self, last: int, cached: int) -> bool:
+        return False
+
+    def distance(self, row: int, later: int) -> int:
+        """The `ahead` for one row out of sequence, given a row that will soon follow."""
+        return later - row
+
     def fetch(self, row: int) -> None:
         """Prefetch the start of a row that is out of sequence."""
         for j in range(0, min(self.width, _FETCH_ENTRIES), per_line(self.values)):
@@ -128,8 +137,8 @@ class Dense(NamedTuple):
     def fetch_span(self, row: int) -> None:
         """Prefetch what `fetch` will read."""
 
-    def fetch_weights(self, row: int, w: Array) -> None:
-        """Prefetch the scattered weights of a row that has itself been fetched."""
+    def fetch_weights(self, row: int, w: Array, lanes: int) -> None:
+        """Prefetch the scattered weights, so many for each column, of a row that has itself been fetched."""
 
 
 class Sparse(NamedTuple):
@@ -148,7 +157,11 @@ class Sparse(NamedTuple):
         for row in range(start, stop):
             first, last = self.span(row)
             even = odd = 0.0  # two chains hide the latency of the additions
+            streaming = ahead > 1 and self.streams(last, CACHED_WEIGHTS)
             for p in range(first, last - 1, 2):
+                if streaming:
+                    prefetch(w, self.column(p + ENTRIES_AHEAD, first))
+                    prefetch(w, self.column(p + ENTRIES_AHEAD + 1, first))
                 even += read(self.values, p, out) * w[self.column(p, first)]
                 odd += read(self.values, p + 1, out) * w[self.column(p + 1, first)]
             if (last - first) & 1:
@@ -158,9 +171,18 @@ class Sparse(NamedTuple):
     def axpys(self, start: int, stop: int, factors: Array, w: Array, ahead: int) -> None:
         for row in range(start, stop):
             first, last = self.span(row)
-            factor = read(factors, row - start, w)
+            factor, streaming = read(factors, row - start, w), ahead > 1 and self.streams(last, CACHED_WEIGHTS)
             for p in range(first, last):
+                if streaming:
+                    prefetch(w, self.column(p + ENTRIES_AHEAD, first))
                 w[self.column(p, first)] += factor * read(self.values, p, w)
+
+    def streams(self, last: int, cached: int) -> bool:
+        """Whether a pass that has come to this entry should prefetch the weights of those `ENTRIES_AHEAD`."""
+        return self.width > cached and last + ENTRIES_AHEAD < len(self.indices)
+
+    def distance(self, row: int, later: int) -> int:
+        return 0
 
     def fetch(self, row: int) -> None:
         first, last = self.span(row)
@@ -171,13 +193,78 @@ class Sparse(NamedTuple):
     def fetch_span(self, row: int) -> None:
         prefetch(self.indptr, row)
 
-    def fetch_weights(self, row: int, w: Array) -> None:
+    def fetch_weights(self, row: int, w: Array, lanes: int) -> None:
         first, last = self.span(row)
-        for entry in range(first, last):
-            prefetch(w, self.column(entry, first))
+        for lane in range(0, lanes if self.width * lanes > CACHED_WEIGHTS else 0, per_line(w)):
+            for entry in range(first, last):
+                prefetch(w, int64(self.column(entry, first)) * lanes + lane)
+
+
+class Codes(NamedTuple):
+    """`Coded` rows. The cells whose level has no column share one more, the last of `width`."""
+
+    codes: Array
+    numbers: Array
+    number_columns: Array
+    width: int
+
+    def dots(self, start: int, stop: int, w: Array, out: Array, ahead: int) -> None:
+        for i in range(stop - start):
+            out[i] = 0.0
+        for category in range(len(self.codes)):
+            codes = self.codes[category, start:]
+            for i in range(stop - start):
+                out[i] += w[codes[i]]
+        for j in range(len(self.numbers)):
+            numbers, weight = self.numbers[j, start:], w[self.number_columns[j]]
+            for i in range(stop - start):
+                out[i] += weight * numbers[i]
+
+    def axpys(self, start: int, stop: int, factors: Array, w: Array, ahead: int) -> None:
+        codes, numbers, count = self.codes, self.numbers, stop - start
+        for i in range(count):  # by rows, so that an addition to a common level need not wait for the last one
+            factor = factors[i]
+            for category in range(len(codes)):
+                w[codes[category, uint64(start + i)]] += factor
+        for j in range(len(numbers)):
+            line, sums, rest = numbers[j, start:], splat(0.0, w), 0.0
+            for i in range(0, count - count % LANES, LANES):
+                prefetch(line, count + i)
+                sums = fma(load(line, i, w), load(factors, i, w), sums)
+            for i in range(count - count % LANES, count):
+                rest += line[i] * factors[i]
+            w[self.number_columns[j]] += rest + totals(sums, sums, sums, sums)[0]
 
 
 KernelRows: TypeAlias = Dense | Sparse
+
+
+@routine
+def block_dot(X: KernelRows, row: int, w: Array, out: Array) -> None:
+    """out = (row, 1) w, where `w` has a row of whole vectors for each column."""
+    first, last = X.span(row)
+    lanes = w.shape[1]
+    for lane in range(0, lanes, LANES):
+        even, odd = load(w, X.width * lanes + lane, w), splat(0.0, w)
+        for p in range(first, last):
+            x = splat(read(X.values, p, w), w)
+            even, odd = odd, fma(x, load(w, int64(X.column(p, first)) * lanes + lane, w), even)
+        for k in range(LANES):
+            out[lane + k] = 0.0
+        add_to(out, lane, fma(even, splat(1.0, w), odd))
+
+
+@routine
+def block_axpy(X: KernelRows, row: int, factors: Array, w: Array) -> None:
+    """w += row' factors, for the same `w` but its last row."""
+    first, last = X.span(row)
+    lanes = w.shape[1]
+    for lane in range(0, lanes, LANES):
+        factor, moves = load(factors, lane, w), False
+        for k in range(LANES):
+            moves |= factors[lane + k] != 0.0
+        for p in range(first, last if moves else first):
+            add_to(w, int64(X.column(p, first)) * lanes + lane, times(splat(read(X.values, p, w), w), factor))
 
 
 def read_only(array: Array) -> Array:
@@ -202,8 +289,8 @@ def _expose(name: str, inline: bool) -> None:
     @overload_method(types.BaseNamedTuple, name, jit_options=OPTIONS | {"forceinline": inline})
     @functools.wraps(getattr(Dense, name))
     def choose(self: Any, *_: Any, **__: Any) -> Any:
-        return getattr(self.instance_class, name) if self.instance_class in (Dense, Sparse) else None
+        return getattr(self.instance_class, name, None) if self.instance_class in (Dense, Sparse, Codes) else None
 
 
-for _name in ("span", "column", "fetch", "fetch_span", "fetch_weights", "dots", "axpys"):
+for _name in ("span", "column", "streams", "distance", "fetch", "fetch_span", "fetch_weights", "dots", "axpys"):
     _expose(_name, inline=_name not in ("dots", "axpys"))

@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
@@ -61,6 +62,8 @@ class Codec:
                 return {"tensor": name}
             case np.ndarray():
                 return {"array": ["U" if value.dtype.kind == "U" else value.dtype.name, self.encode(value.tolist())]}
+            case csr_array():
+                return {"csr": self.encode([value.data, value.indices, value.indptr, value.shape])}
             case np.random.RandomState() | np.random.Generator():
                 return None  # its state has moved on since the fit
             case _ if record := self._by_kind.get(type(value)):
@@ -82,6 +85,10 @@ class Codec:
                 return dict(self.decode(content))
             case "tensor" if self._tensors is not None:
                 return self._tensors[content].copy()
+            case "csr":
+                *parts, shape = self.decode(content)
+                (matrix := csr_array(tuple(parts), shape)).check_format()
+                return matrix
             case "array":
                 dtype = np.dtype(content[0])
                 if not 0 <= dtype.itemsize <= 16:  # no number is wider, and a wider type could exhaust memory

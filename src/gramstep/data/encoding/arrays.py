@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array, Csr
+from gramstep.core.coded import Coded
 from gramstep.core.errors import InputError, MissingExtraError
 from gramstep.core.precision import format_of
 from gramstep.objective.families import Family
@@ -19,7 +20,9 @@ _SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
 
 
 def as_numeric(X: Any) -> Any:
-    """An array or a CSR matrix. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
+    """An array, CSR or codes. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
+    if isinstance(X, Coded):
+        return X
     X = on_host(X)
     plain = type(X) in (np.ndarray, np.memmap) or sp.issparse(X)
     if not (plain and X.ndim == 2 and X.shape[1] and format_of(X.dtype)):
@@ -76,6 +79,7 @@ def as_tensor(values: Any) -> Any:
 
 def first_non_finite(X: Any) -> tuple[int, int, float] | None:
     """Row, column and value."""
+    X = X.tocsr() if isinstance(X, Coded) else X
     is_sparse = isinstance(X, Csr) or sp.issparse(X)
     values = X.data[: X.indptr[-1], None] if is_sparse else X
     step = 1 + _SEARCH_ENTRIES // values.shape[1]

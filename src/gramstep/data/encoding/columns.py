@@ -1,9 +1,10 @@
-"""From tables to a matrix. A category becomes one sparse column per level, or a bucket of a hashed block."""
+"""From tables to a matrix. A category has a column for each level, or a bucket of a hashed block."""
 
 import re
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from gramstep.core.arrays import Array, starts_of
+from gramstep.core.coded import Coded, row_major
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
+from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
 from gramstep.data.request import Request
@@ -20,8 +23,7 @@ from gramstep.data.schema import MISSING, Column, Schema
 from gramstep.data.table import Table, listing
 
 _FILL_IT = "fill it in, or let `gramstep train --impute` use the column's mean"
-# A block of rows stays in cache while its columns are written one by one, and is long enough to hide NumPy's overhead.
-_BLOCK_ROWS, _BLOCK_ENTRIES = 1024, 1 << 16
+_NUMBER, _DIGITS = re.compile(r"\d+"), 20  # 64 bits have 20 digits
 _LISTED_LEVELS = 5  # in a warning, which comes once for each column
 
 
@@ -48,7 +50,7 @@ def learn_encoding(
             if True not in kinds[name]:
                 seen[name] = _sum_and_count(filled, name) if impute else None
             elif hash_bits is None:
-                seen[name] = _within_limit(name, {level for table in filled for level in table.levels(name)[0]})
+                seen[name] = _distinct(name, (table.levels(name)[0] for table in filled))
     everyone = comm.allgather(seen)
 
     def agree(name: str) -> Column:
@@ -56,8 +58,8 @@ def learn_encoding(
             return Column(name, hashed=True)
         parts: list[Any] = [theirs[name] for theirs in everyone]
         if True in kinds[name]:
-            levels = sorted(_within_limit(name, set().union(*parts)), key=_natural_order)
-            return Column(name, tuple(levels), reference=reference_levels)
+            levels = parts[0] if len(parts) == 1 else _distinct(name, parts)
+            return Column(name, _in_natural_order(levels), reference=reference_levels)
         if not impute:
             return Column(name)
         total, count = np.sum(parts, axis=0)
@@ -81,65 +83,95 @@ def _sum_and_count(tables: Sequence[Table], name: str) -> Array:
     return np.array([sum(numbers.sum() for numbers in present), sum(map(len, present))])
 
 
-def _within_limit(name: str, levels: set[str]) -> set[str]:
+def _distinct(name: str, parts: Iterable[list[str]]) -> list[str]:
+    """In the order given, since that is often sorted already."""
+    levels = list(dict.fromkeys(chain.from_iterable(parts)))
     if len(levels) > limits.LEVELS:
         raise InputError(f"column {name!r} has over {limits.LEVELS:,} levels; drop it, or hash it with --hash-bits")
     return levels
 
 
-def _natural_order(level: str) -> tuple[bool, str, str]:
+def _in_natural_order(levels: Collection[str]) -> tuple[str, ...]:
     """B2 before B10, and the missing level last, so that it is not the reference."""
-    return level == MISSING, re.sub(r"\d+", lambda digits: digits[0].zfill(20), level), level  # 64 bits have 20 digits
+
+    def padded(digits: re.Match[str]) -> str:
+        return digits[0].zfill(_DIGITS)
+
+    named = sorted(filter(None, levels))
+    named.sort(key=lambda level: level.zfill(_DIGITS) if level.isdecimal() else _NUMBER.sub(padded, level))
+    return (*named, *[MISSING] * (MISSING in levels))
 
 
-def encode(tables: Sequence[Table], schema: Schema) -> Array | csr_array:
-    """The tables' rows, with columns matched by name: dense if all are numbers, and otherwise sparse."""
+def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array | Coded | csr_array:
+    """The tables' rows, with columns matched by name: dense if all are numbers, and CSR if any is hashed."""
     starts = starts_of([len(table) for table in tables])
-    shape = int(starts[-1]), len(schema.columns)
-    is_dense = all(column.is_number for column in schema.columns)
-    is_single = tables and all(t.column(c.name).type == pa.float32() for t in tables for c in schema.columns)
-    index_type = np.int32 if max(shape[0] * shape[1], schema.width) < 2**31 else np.int64
-    # Each row has one entry for each column. Those of reference and unseen levels are zeros, dropped at the end.
-    values = np.empty(shape, np.float32 if is_dense and is_single else np.float64)
-    indices = np.empty((0, 0) if is_dense else shape, index_type)
+    parts = [(table, slice(start, stop)) for table, (start, stop) in zip(tables, pairwise(starts), strict=True)]
+    if all(column.is_number for column in schema.columns):
+        is_single = tables and all(t.column(c.name).type == pa.float32() for t in tables for c in schema.columns)
+        X = np.empty((starts[-1], len(schema.columns)), np.float32 if is_single else np.float64)
+        for table, rows in parts:
+            row_major([_numbers(table, column) for column in schema.columns], len(table), X.dtype.type, X[rows])
+        return X
+    coded = _coded(parts, int(starts[-1]), schema, threads)
+    if not schema.buckets:
+        return coded
+    hashed = coded.tocsr()
+    hashed.sum_duplicates()
+    return hashed
+
+
+def _coded(parts: list[tuple[Table, slice]], height: int, schema: Schema, threads: int) -> Coded:
     firsts = starts_of([column.width for column in schema.columns])
-    unseen: dict[str, Counter[str]] = defaultdict(Counter)
-    for table, start in zip(tables, starts, strict=False):
-        entries = [_entries(table, column, schema.buckets, unseen[column.name]) for column in schema.columns]
-        block = max(_BLOCK_ROWS, _BLOCK_ENTRIES // max(shape[1], 1))
-        for low in range(0, len(table), block):
-            rows, into = slice(low, low + block), slice(start + low, start + min(low + block, len(table)))
-            for at, (column, cells) in enumerate(zip(schema.columns, entries, strict=True)):
-                values[into, at] = cells[rows] if column.is_number else cells[rows] >= 0
-                if not is_dense:
-                    offsets = 0 if column.is_number else np.maximum(cells[rows], 0)
-                    indices[into, at] = firsts[-1 if column.hashed else at] + offsets
+    is_number = np.array([column.is_number for column in schema.columns])
+    levels = np.column_stack([firsts[:-1], firsts[1:]])
+    levels[[column.hashed for column in schema.columns]] = firsts[-1], schema.width
+    codes, numbers = np.empty(((~is_number).sum(), height), np.uint32), np.empty((is_number.sum(), height))
+    lines = {True: iter(numbers), False: iter(codes)}
+    jobs = [(column, next(lines[column.is_number]), at) for column, at in zip(schema.columns, levels[:, 0], strict=True)]
+    unseen: dict[str, Counter[str]] = {column.name: Counter() for column in schema.columns}
+
+    def fill(start: int, stop: int) -> None:
+        for column, line, first in jobs[start:stop]:
+            for table, rows in parts:
+                if column.is_number:
+                    line[rows] = _numbers(table, column)
+                else:
+                    places, cells = _places(table, column, schema.buckets, unseen[column.name])
+                    _look_up(np.where(places < 0, schema.width, first + places).astype(np.uint32), cells, line[rows])
+
+    in_parallel(fill, len(jobs), threads, len(jobs) * height)
     _warn_of_unseen(unseen)
-    if is_dense:
-        return values
-    indptr = np.arange(shape[0] + 1, dtype=index_type) * shape[1]
-    X = csr_array((values.ravel(), indices.ravel(), indptr), shape=(shape[0], schema.width))
-    X.eliminate_zeros()
-    X.sum_duplicates()
-    return X
+    return Coded(codes, levels[~is_number], numbers, firsts[:-1][is_number], schema.width)
 
 
-def _entries(table: Table, column: Column, buckets: int, unseen: Counter[str]) -> Array:
-    """For each row its number, or the position of its level's coefficient (negative where there is none)."""
-    if column.is_number:
-        return table.finite_numbers(column.name, _FILL_IT, column.fill)
+def _numbers(table: Table, column: Column) -> Array:
+    return table.finite_numbers(column.name, _FILL_IT, column.fill)
+
+
+def _places(table: Table, column: Column, buckets: int, unseen: Counter[str]) -> tuple[Array, Array]:
+    """For each of the table's levels, the position of its coefficient or a negative one; and each row's level."""
     levels, codes = table.levels(column.name)
     if column.levels is None:
         from sklearn.utils import murmurhash3_32
 
         keys = (f"{column.name}={level}" for level in levels)
-        return np.array([murmurhash3_32(key, positive=True) % buckets for key in keys], np.int32)[codes]
-    known = {level: position - column.reference for position, level in enumerate(column.levels)}
+        return np.array([murmurhash3_32(key, positive=True) % buckets for key in keys], np.int64), codes
+    if tuple(levels) == column.levels:
+        return np.arange(len(levels)) - column.reference, codes
+    known = dict(zip(column.levels, count(-column.reference)))
     if unknown := [code for code, level in enumerate(levels) if level not in known]:
         counts = np.bincount(codes)
         for code in unknown:
             unseen[levels[code]] += int(counts[code])
-    return np.array([known.get(level, -1) for level in levels], np.int32)[codes]
+    return np.array([known.get(level, -1) for level in levels], np.int64), codes
+
+
+def _look_up(columns: Array, codes: Array, out: Array) -> None:
+    """out = columns[codes]. Where they keep their order, as a sorted category's do, that is a quicker addition."""
+    if len(columns) and (np.diff(columns) == 1).all():
+        np.add(codes, columns[0], out=out, dtype=out.dtype, casting="unsafe")
+    else:
+        np.take(columns, codes, out=out, mode="clip")
 
 
 def _warn_of_unseen(unseen: dict[str, Counter[str]]) -> None:

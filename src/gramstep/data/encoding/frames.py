@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
-def learn_columns(X: Any, comm: Communicator, *, reference_levels: bool) -> tuple[Any, Schema | None]:
+def learn_columns(X: Any, comm: Communicator, *, reference_levels: bool, threads: int = 1) -> tuple[Any, Schema | None]:
     """X as numbers, and the encoding that the ranks agreed on. Only frames are changed."""
     with same_error_everywhere(comm):
         table = _as_table(X) if _is_frame(X) and not _is_plain_matrix(X) else None
@@ -32,7 +32,7 @@ def learn_columns(X: Any, comm: Communicator, *, reference_levels: bool) -> tupl
 
     schema = learn_encoding([table], headers[0], Request(), comm, reference_levels)
     with same_error_everywhere(comm):
-        return encode([table], schema), schema
+        return encode([table], schema, threads), schema
 
 
 def apply_columns(X: Any, schema: Schema | None) -> Any:

@@ -12,7 +12,9 @@ from gramstep.solvers.dual.admm import AdmmState
 from gramstep.solvers.dual.coordinate_ascent import DualState
 from gramstep.solvers.dual.multipliers import MultiplierState
 from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.newton.elimination import Elimination
 from gramstep.solvers.newton.kernel import Kernel
+from gramstep.solvers.newton.kronecker import Kronecker
 from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
 from gramstep.solvers.newton.selection import Preconditioner
 from gramstep.solvers.newton.solver import NewtonState
@@ -46,6 +48,8 @@ RECORDS = (
     ),
     Record("Cholesky", Cholesky, "factors scales"),
     Record("Kernel", Kernel, "factors roots border inverse_schur"),
+    Record("Elimination", Elimination, "first inverse rest dense sparse factor schur"),
+    Record("Kronecker", Kronecker, "classes columns inverse means"),
     Record("Diagonal", Diagonal, "inverse means"),
     Record("Agenda", RowSchedule, "active urgency:priority owed:carry"),
     Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramstep.backends.cpu.coded import CodedMatrix
 from gramstep.backends.cpu.intrinsics import read
 from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.backends.cpu.rows import KernelRows, kernel_rows
@@ -62,7 +63,8 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
     """
     comm, quick = design.comm, result.plan.solver == "newton" and len(result.history) <= _QUICK_STEPS
     everywhere = design.stored <= _FEW_ENTRIES or (design.X.backend == "cpu" and not quick)
-    mine = [pair for X in ([design.X] if everywhere else design.seen_rows()) for pair in _codes_in(X)]
+    too_short = (norms := design.known_norms()) is not None and norms.max(initial=0.0) < _SMALLEST**2
+    mine = [pair for X in ([design.X] if everywhere else design.seen_rows()) if not too_short for pair in _codes_in(X)]
     codes = {column: value for theirs in comm.allgather(mine) for column, value in theirs}
     found = []
     for column, value in sorted(codes.items(), key=lambda pair: -abs(pair[1]))[:_MOST_COLUMNS]:
@@ -80,6 +82,9 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
 
 
 def _codes_in(X: Matrix) -> list[tuple[int, float]]:
+    if isinstance(X, CodedMatrix):
+        numbers = zip(X.number_columns.tolist(), X.coded.numbers, strict=True)
+        return [(column, code) for column, line in numbers for _, code in _codes_in(X.like(_large(line)[:, None]))]
     rows = kernel_rows(X.to_host())
     with np.errstate(over="ignore"):
         codes = _CODES.astype(X.dtype).astype(np.float64)
@@ -89,6 +94,11 @@ def _codes_in(X: Matrix) -> list[tuple[int, float]]:
         return [(int(column), float(found[column])) for column in np.flatnonzero(found != 0)]
 
     return [pair for part in in_parallel(search, X.shape[0], X.threads, X.stored) for pair in part]
+
+
+def _large(cells: Array) -> Array:
+    may_hold_one = cells.max(initial=0.0) >= _SMALLEST or cells.min(initial=0.0) <= -_SMALLEST
+    return cells if may_hold_one else cells[:0]
 
 
 def _cells(X: Matrix, column: int) -> Array:

@@ -3,7 +3,9 @@
 A few epochs suffice where no row alone can move its own margin far, as with wide sparse data. A free intercept is
 a multiplier for the constraint that the duals sum to zero: within an epoch a proximal term holds it near its value.
 
-Sources: Hsieh et al., ICML 2008; Shalev-Shwartz and Zhang, JMLR 2013.
+With several outputs a row's duals move together, so each entry of X is read once for all classes.
+
+Sources: Hsieh et al., ICML 2008; Yu, Huang and Lin, Machine Learning 2011; Shalev-Shwartz and Zhang, JMLR 2013.
 Cost of a step: one pass, and another to measure the duality gap once it may be small enough.
 """
 
@@ -11,15 +13,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import log_softmax
 
 from gramstep.backends.protocols import CoordinateMatrix, DualTable
-from gramstep.core.arrays import Array
+from gramstep.core.arrays import Array, aligned_zeros, side_by_side
+from gramstep.core.caching import cached
 from gramstep.core.errors import DivergenceError
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
+from gramstep.problem.design import stratified_rows
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
 from gramstep.solvers.dual.gap import dual_point, duality_gap
 from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.dual.splitting import Splitting
 
 _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about an epoch's visits
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
@@ -28,15 +35,18 @@ _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
+_SAMPLE_ROWS = 512  # enough for a mean to within a few per cent
+_SOFTMAX_CURVATURE = 0.25  # of a row in doubt between two classes, however many there are
 _TABLE_BLOCK = 4096  # rows of the table that stay in the cache while their columns are filled
 
 
 @dataclass(kw_only=True, eq=False)
 class DualState(State):
     coef: Array
+    """With several outputs, as `side_by_side` lays them out."""
     table: Array
     schedule: RowSchedule
-    proximal_centre: float
+    proximal_centre: Array
     last_estimate: float = np.inf
     least_gaps: list[float] = field(default_factory=list)
     """The least gap by the end of each period so far."""
@@ -50,6 +60,7 @@ class DualCoordinateAscent(Solver[DualState]):
         self._scaled, self._scale = problem, _ = _with_even_ridge(problem)
         assert isinstance(problem.X, CoordinateMatrix)
         self._X, self._run = problem.X, _RUN if problem.X.stored > _CACHED_ENTRIES else 1
+        self._outputs, self._rows = problem.loss.outputs, np.count_nonzero(problem.targets.weights)
         typical = float(problem.targets.total(problem.design.squared_norms)) / problem.totals.weight
         if not np.isfinite(typical):
             raise DivergenceError("the squared length of a row overflows; rescale the largest columns")
@@ -61,45 +72,84 @@ class DualCoordinateAscent(Solver[DualState]):
             or problem.design.squared_norms.max() * problem.targets.weights.max() > _DRIFT_DIAGONAL * ridge
         )
 
+    @cached
+    def _splitting(self) -> Splitting:
+        return Splitting(self._scaled, dual_move(self._scaled))
+
+    def _by_output(self, coef: Array) -> Array:
+        """A view of a state's weights in the usual shape."""
+        return coef if self._outputs == 1 else coef.T[: self._outputs]
+
     def init(self, start: Array | None, earlier: State | None = None) -> DualState:
-        problem, targets, weights = self._scaled, self.problem.targets, self.problem.targets.weights
-        offset = 0.0 if targets.offset is None else targets.offset[0]
-        diagonal = weights * (self._inverse_ridge[0] * problem.design.squared_norms + self._inverse_ridge[1])
-        duals: tuple[Any, ...] = (0.0, np.inf, 0.0)
-        coef, centre = np.zeros((1, problem.width + 1)), (problem.null_model() if start is None else start)[0, -1]
+        problem, table = self._scaled, self._new_table()
+        coef, centre = np.zeros((self._outputs, problem.width + 1)), problem.null_model() if start is None else start
         if start is not None:
-            margins = problem.first_point(start / self._scale).margins
-            _, slope, curvature = problem.loss.terms(targets.y, margins)
-            duals = -slope[0], margins[0], curvature[0]
-            same_targets = isinstance(earlier, DualState) and np.array_equal(
-                earlier.table[:, DualTable.TARGET], targets.y
-            )
-            if isinstance(earlier, DualState) and same_targets and not problem.loss.smooth:
-                # At the hinge's kink, a margin does not tell the dual.
-                duals = np.clip(earlier.table[:, DualTable.DUAL], -1, 1), 2 * targets.y - 1, 0.0
-            coef = self._X.transposed(duals[0][None] * weights) * np.repeat(self._inverse_ridge, [problem.width, 1])
-        coef[0, -1] += centre * problem.free_intercept
-        table, schedule = (
-            _table(targets.y, weights, offset, diagonal, *duals, 0.0),
-            RowSchedule(np.flatnonzero(weights)),
-        )
+            duals = self._take_duals(table, start / self._scale, earlier) * problem.targets.weights
+            coef = self._X.transposed(duals) * np.repeat(self._inverse_ridge, [problem.width, 1])
+        coef[:, -1] += centre[:, -1] * problem.free_intercept
         return DualState(
-            objective=problem.null_loss, gap=None, coef=coef, table=table, schedule=schedule, proximal_centre=centre
+            objective=problem.null_loss,
+            gap=None,
+            coef=coef if self._outputs == 1 else side_by_side(coef),
+            table=table,
+            schedule=RowSchedule(np.flatnonzero(problem.targets.weights)),
+            proximal_centre=centre[:, -1].copy(),
         )
+
+    def _new_table(self) -> Array:
+        """Filled a block at a time, so that each cache line is fetched once."""
+        problem, targets, outputs = self._scaled, self.problem.targets, self._outputs
+        blocks = 0 if outputs == 1 else 2 + (targets.offset is not None)
+        table, norms = aligned_zeros((len(targets.y), DualTable.BLOCKS + blocks * outputs), np.dtype(float)), problem.design.squared_norms
+
+        def fill(start: int, stop: int) -> None:
+            for rows in pieces(start, stop, _TABLE_BLOCK):
+                block, weights = table[rows], 1.0 if targets.weight is None else targets.weight[rows]
+                block[:, DualTable.TARGET], block[:, DualTable.WEIGHT] = targets.y[rows], weights
+                block[:, DualTable.DIAGONAL] = weights * (self._inverse_ridge[0] * norms[rows] + self._inverse_ridge[1])
+                DualTable.of_outputs(block, DualTable.TANGENT, outputs)[:] = np.inf
+                if targets.offset is not None:
+                    DualTable.of_outputs(block, DualTable.OFFSET, outputs)[:] = targets.offset[:, rows]
+
+        in_parallel(fill, len(table), self._X.threads, table.size)
+        return table
+
+    def _take_duals(self, table: Array, start: Array, earlier: State | None) -> Array:
+        """Set the table's duals to those of these coefficients, and return them."""
+        problem, y = self._scaled, self.problem.targets.y
+        duals, tangents = (DualTable.of_outputs(table, at, self._outputs) for at in (DualTable.DUAL, DualTable.TANGENT))
+        margins = problem.first_point(start).margins
+        _, slope, curvature = problem.loss.terms(y, margins)
+        duals[:], table[:, DualTable.CURVATURE] = -slope, curvature[0]
+        tangents[:] = margins if problem.loss.function else log_softmax(margins, axis=0)
+        same_targets = isinstance(earlier, DualState) and np.array_equal(earlier.table[:, DualTable.TARGET], y)
+        if isinstance(earlier, DualState) and same_targets and not problem.loss.smooth:
+            # At the hinge's kink, a margin does not tell the dual.
+            duals[:] = DualTable.of_outputs(earlier.table, DualTable.DUAL, self._outputs).clip(-1, 1)
+            tangents[:] = problem.loss.signs(y)
+        return duals
 
     def step(self, state: DualState) -> DualState:
         problem, rng = self._scaled, np.random.default_rng([self._seed, state.steps])
-        rows, visits, gaps = np.count_nonzero(problem.targets.weights), 0, state.table[:, DualTable.GAP]
-        everything = len(state.schedule.active) == rows
+        visits, gaps, intercept = 0, state.table[:, DualTable.GAP], self._by_output(state.coef)[:, -1]
+        everything = len(state.schedule.active) == self._rows
+
+        def epoch(order: Array, coef: Array, safety: float) -> None:
+            self._X.dual_epoch(problem.loss, order, state.table, self._inverse_ridge, coef, safety)
+
         for _ in range(_MOST_SWEEPS):
             if problem.free_intercept:  # centre the proximal term where the intercept now is
-                move = state.coef[0, -1] - state.proximal_centre
-                state.proximal_centre += move
-                state.coef[0, -1] += move
+                state.proximal_centre, intercept[:] = intercept.copy(), 2 * intercept - state.proximal_centre
             order = state.schedule.sweep(gaps, rng, self._run)
-            self._X.dual_epoch(problem.loss, order, state.table, self._inverse_ridge, state.coef)
-            if (visits := visits + len(order)) >= _STEP_VISITS * rows:
+            if state.schedule.even:
+                self._splitting.sweep(epoch, order, state.coef)
+            else:
+                epoch(order, state.coef, 1.0)
+            if (visits := visits + len(order)) >= _STEP_VISITS * self._rows:
                 break
+        if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
+            coef = np.ascontiguousarray(self._by_output(state.coef))
+            state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
         # The estimate is of the gap during the epoch; by its end the gap has fallen further.
         estimate = problem.relative(gaps.sum() / problem.totals.weight, state.objective)
         forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
@@ -117,19 +167,22 @@ class DualCoordinateAscent(Solver[DualState]):
         return state.least_gaps[-1] > before / _PROGRESS or state.steps >= self.step_limit
 
     def _measure(self, state: DualState) -> None:
-        problem, table = self._scaled, state.table
-        targets, weights = problem.targets, problem.targets.weights
-        margins = self._X.margins(state.coef) + (0.0 if targets.offset is None else targets.offset)
-        duals, tangents = table[:, DualTable.DUAL].copy(), np.where(weights > 0, table[:, DualTable.TANGENT], 0.0)
+        problem, table, coef = self._scaled, state.table, np.ascontiguousarray(self._by_output(state.coef))
+        targets, margins = problem.targets, self._X.margins(coef)
+        if targets.offset is not None:
+            margins += targets.offset
+        duals, tangents = (DualTable.of_outputs(table, at, self._outputs).copy() for at in (DualTable.DUAL, DualTable.TANGENT))
+        if self._rows < len(table):
+            tangents[:, targets.weights == 0] = 0.0
         loss, point = self._X.derivatives(problem.loss, targets, margins)[0], dual_point(problem, duals, tangents)
-        state.objective = problem.objective(loss, state.coef)
+        state.objective = problem.objective(loss, coef)
         rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
-        state.gap = duality_gap(problem, state.coef, margins[0], loss, point, self._tol, rounding_matters)
+        state.gap = duality_gap(problem, coef, margins, loss, point, self._tol, rounding_matters)
         if problem.loss.hinged:
-            shortfalls = 1 - (2 * targets.y - 1) * margins[0]
+            shortfalls = 1 - problem.loss.signs(targets.y) * margins
             band = min(_BAND[0] * np.sqrt(state.gap) + _BAND[1], _BAND[2])
-            pinned = (shortfalls < -band) & (duals == 0) | (shortfalls > band) & (np.abs(duals) == 1)
-            state.schedule.active = np.flatnonzero((weights > 0) & ~pinned)
+            pinned = ((shortfalls < -band) & (duals == 0) | (shortfalls > band) & (np.abs(duals) == 1)).all(axis=0)
+            state.schedule.active = np.flatnonzero((targets.weights > 0) & ~pinned)
             table[pinned, DualTable.GAP] = 0.0
 
     def verify(self, state: DualState, tol: float) -> None:
@@ -137,7 +190,7 @@ class DualCoordinateAscent(Solver[DualState]):
             self._measure(state)
 
     def solution(self, state: DualState) -> Array:
-        return state.coef * self._scale
+        return np.multiply(self._by_output(state.coef), self._scale, order="C")
 
     def details(self, state: DualState) -> dict[str, Any]:
         return {"objective": None} if state.gap is None else {}
@@ -153,10 +206,10 @@ def _with_even_ridge(problem: Objective) -> tuple[Objective, Array | float]:
     return replace(problem, design=design, penalty=replace(problem.penalty, l2=ridge * scale**2)), scale
 
 
-def _table(*columns: Array | float) -> Array:
-    """Filled a block at a time, so that each cache line is fetched once."""
-    whole = np.broadcast_arrays(*columns)
-    table = np.empty((len(whole[0]), len(whole)))
-    for start in range(0, len(table), _TABLE_BLOCK):
-        table[start : start + _TABLE_BLOCK].T[:] = [column[start : start + _TABLE_BLOCK] for column in whole]
-    return table
+def dual_move(problem: Objective) -> float:
+    """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
+    rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
+    norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
+    mean = float(np.mean(norms * problem.targets.take(rows).weights))
+    curvature = problem.typical_curvature if problem.loss.function else _SOFTMAX_CURVATURE
+    return mean * curvature / (ridge * problem.totals.weight)

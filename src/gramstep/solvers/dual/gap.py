@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramstep.core.arrays import Array
+from gramstep.core.arrays import Array, inner
+from gramstep.objective.softmax import summed_hessian
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import reciprocal
 
 _SHIFTS, _GROWTH = 40, 4  # tries at a shift of the tangents that turns the sum's sign, each this much longer
+_BALANCED = 1e-15  # of the total weight: a sum of duals below it is rounding
 
 
 class DualPoint(NamedTuple):
-    """The tangents sum to `height - duals @ margins`. `moved` bounds how far X' duals is from the solver's own."""
+    """The tangents sum to `height - inner(duals, margins)`. `moved` bounds how far X' duals is from the solver's own."""
 
     duals: Array
     height: float
@@ -24,22 +26,43 @@ class DualPoint(NamedTuple):
 
 
 def dual_point(problem: Objective, duals: Array, tangents: Array) -> DualPoint:
-    """A feasible one. Where the sum is off, it is mixed with that of tangents shifted until it is off the other way."""
-    X, weighted = problem.X, problem.targets.weights * duals
-    loss, _, curvature = X.derivatives(problem.loss, problem.targets, tangents[None])
-    own, imbalance = DualPoint(weighted, loss + weighted @ tangents, 0.0), weighted.sum()
-    if not (problem.free_intercept and imbalance):
+    """A feasible one."""
+    weighted = duals if problem.targets.weight is None else problem.targets.weight * duals
+    loss, _, curvature = problem.X.derivatives(problem.loss, problem.targets, tangents)
+    own = DualPoint(weighted, loss + inner(weighted, tangents), 0.0)
+    if not (problem.free_intercept and weighted.sum(axis=1).any()):
         return own
+    feasible = (_mixed if len(duals) == 1 else _shifted)(problem, own, tangents, curvature)
+    if feasible is None:
+        return own._replace(height=-np.inf)
+    change = np.abs(feasible.duals - weighted)
+    return feasible._replace(moved=np.sqrt(change @ problem.design.squared_norms @ change.sum(axis=1)))
+
+
+def _mixed(problem: Objective, own: DualPoint, tangents: Array, curvature: Array) -> DualPoint | None:
+    """With the duals of tangents that are shifted until their sum is off the other way."""
+    imbalance = own.duals.sum()
     shift = np.clip(2 * imbalance / (curvature.sum() or 1e-300), -1, 1)
     for _ in range(_SHIFTS):
-        loss, (slopes,), _ = X.derivatives(problem.loss, problem.targets, tangents[None] + shift)
+        loss, slopes, _ = problem.X.derivatives(problem.loss, problem.targets, tangents + shift)
         if (opposite := slopes.sum()) * imbalance >= 0:
-            share = imbalance / (imbalance + opposite)
-            change, height = -share * (slopes + weighted), loss - slopes @ tangents - opposite * shift
-            moved = np.sqrt(np.abs(change) @ problem.design.squared_norms * np.abs(change).sum())
-            return DualPoint(weighted + change, own.height + share * (height - own.height), moved)
+            share, height = imbalance / (imbalance + opposite), loss - inner(slopes, tangents) - opposite * shift
+            return DualPoint(own.duals - share * (slopes + own.duals), own.height + share * (height - own.height), 0.0)
         shift *= _GROWTH
-    return own._replace(height=-np.inf)
+    return None
+
+
+def _shifted(problem: Objective, own: DualPoint, tangents: Array, curvature: Array) -> DualPoint | None:
+    """Under softmax, by Newton's method on a shift of each class's tangents."""
+    imbalance = own.duals.sum(axis=1)
+    for _ in range(_SHIFTS):
+        shift = np.linalg.lstsq(summed_hessian(curvature), imbalance)[0]
+        tangents = tangents + (shift / max(1.0, np.abs(shift).max()))[:, None]
+        loss, slopes, curvature = problem.X.derivatives(problem.loss, problem.targets, tangents)
+        imbalance = -slopes.sum(axis=1)
+        if np.abs(imbalance).max() <= _BALANCED * problem.totals.weight:
+            return DualPoint(-slopes, loss - inner(slopes, tangents), 0.0)
+    return None
 
 
 def duality_gap(
@@ -47,10 +70,10 @@ def duality_gap(
 ) -> float:
     """Relative. Unless `recompute`, `coef` is taken to be what the solver's duals give, which may save a pass."""
     weight, ridge, objective = problem.totals.weight, problem.penalty.l2, problem.objective(loss, coef)
-    above = max(loss - point.height + point.duals @ margins, 0.0) / weight
+    above = max(loss - point.height + inner(point.duals, margins), 0.0) / weight
     gap = above + (point.moved / weight) ** 2 / (2 * ridge[:-1].min())
     if problem.relative(above, objective) <= tol and (recompute or problem.relative(gap, objective) > tol):
-        gradient = ridge * coef - problem.X.transposed(point.duals[None]) / weight
+        gradient = ridge * coef - problem.X.transposed(point.duals) / weight
         gradient[:, -1] *= problem.fit_intercept
         gap = above + np.sum(gradient**2 * reciprocal(ridge)) / 2
     return problem.relative(gap if gap < objective else objective, objective)

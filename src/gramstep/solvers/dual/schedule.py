@@ -25,10 +25,15 @@ class RowSchedule:
     carry: Array = field(default_factory=lambda: np.empty(0))
     """The fraction of a visit that each row carries over to the next sweep."""
 
+    @property
+    def even(self) -> bool:
+        """Whether a sweep visits each active row once."""
+        return not len(self.priority)
+
     def sweep(self, gaps: Array, rng: np.random.Generator, run: int) -> Array:
         """The rows in order, given the gap that each had at its last visit."""
         active = self.active
-        if not len(self.priority):
+        if self.even:
             some = np.abs(gaps[active[:: len(active) // _SAMPLE + 1]])
             if not np.sqrt(some).sum() ** 2 < _UNEVEN * len(some) * some.sum():
                 return _shuffled(rng, active, run)

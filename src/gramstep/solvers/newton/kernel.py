@@ -14,12 +14,14 @@ import scipy.sparse as sp
 
 from gramstep.core.arrays import Array, Csr
 from gramstep.core.collective import summed
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
 
 _BLOCK_WORK = 1 << 33  # multiply-adds at a time: a fraction of a second, and a small copy of X
-_BLOCK_ENTRIES = 1 << 22
+_BLOCK_ENTRIES, _BLOCK_COLUMNS = 1 << 22, 1024  # the most for a message, and enough for the BLAS
+_WIDTH_A_THREAD = 4  # columns a row, so that the threads' own sums are small beside X
 
 
 @dataclass(eq=False)
@@ -67,14 +69,20 @@ def _kernel(problem: Objective, scale: Array) -> Array:
     """Each rank forms its own rows of it, so that all of them end with the same bits."""
     X, comm, rows = problem.X, problem.comm, problem.design.rows
     density = max(problem.design.stored, 1) / (rows * problem.width)
-    block = 1 + int(min(_BLOCK_WORK / (rows * density) ** 2, _BLOCK_ENTRIES / (rows * density)))
-    own = np.zeros((X.shape[0], rows))
-    for start in range(0, problem.width, block):
-        columns = np.arange(start, min(start + block, problem.width))
-        part: Any = X.select(None, columns, problem.centre, scale, np.dtype(np.float64)).to_host()
-        if isinstance(part, Csr):
-            part = sp.csr_array(part[:3], part.shape)
-            own += (part @ sp.vstack(comm.allgather(part)).T).toarray()
-        else:
-            own += part @ (part if comm.size == 1 else np.vstack(comm.allgather(part))).T
-    return np.vstack(comm.allgather(own))
+    entries = _BLOCK_ENTRIES if comm.size > 1 or X.sparse else min(_BLOCK_ENTRIES, _BLOCK_COLUMNS * rows)
+    block = 1 + int(min(_BLOCK_WORK / (rows * density) ** 2, entries / (rows * density)))
+
+    def of_columns(start: int, stop: int) -> Array:
+        own = np.zeros((X.shape[0], rows))
+        for some in pieces(start, stop, block):
+            part: Any = X.select(None, np.arange(some.start, some.stop), problem.centre, scale, np.dtype(float)).to_host()
+            if isinstance(part, Csr):
+                part = sp.csr_array(part[:3], part.shape)
+                own += (part @ sp.vstack(comm.allgather(part)).T).toarray()
+            else:
+                own += part @ (part if comm.size == 1 else np.vstack(comm.allgather(part))).T
+        return own
+
+    threads = 1 if comm.size > 1 or X.sparse else min(X.threads, problem.width // (_WIDTH_A_THREAD * rows))
+    first, *others = in_parallel(of_columns, problem.width, threads, rows * problem.design.stored)
+    return np.vstack(comm.allgather(sum(others, first)))

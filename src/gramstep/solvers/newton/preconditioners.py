@@ -109,7 +109,7 @@ def hessian_blocks(
 ) -> Array:
     """Lower triangles from these rows, ridge included: one for each output, or if `coupled` one for all."""
     outputs, size = len(curvature), problem.width + 1
-    curvature = curvature[:, rows]
+    curvature = curvature.take(rows, axis=1)
     weightings = list(own_curvature(curvature) / chances)
     pairs = [(k, j) for k in range(outputs) for j in range(k)] if coupled else []
     coupling = softmax_coupling(curvature)

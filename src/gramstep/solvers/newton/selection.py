@@ -5,35 +5,38 @@ stays within a small factor of the best choice for data of any shape.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from gramstep.backends.protocols import LevelMatrix
 from gramstep.core.arrays import Array, DType
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
-from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
+from gramstep.solvers.newton.elimination import Elimination, Partition
 from gramstep.solvers.newton.kernel import Kernel
-from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored_hessian
+from gramstep.solvers.newton.kronecker import Kronecker
+from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored_hessian, reciprocal
 from gramstep.solvers.newton.square_root import factor_of, hessian_root
 
 _FIRST_GRAM_PASSES = 12  # that a first Gram matrix may cost, since the diagonal seldom needs fewer
-_KERNEL_PASSES = 60  # that the kernel may cost: with more columns than rows, the diagonal needs about as many
+_EXACT_PASSES = 60  # that the kernel or an elimination may cost: on such data, the diagonal needs about as many
 _ROWS_A_COLUMN = 200  # a sample of m rows leaves about columns / m of the gap after a step, so more gain little
 _SINGLE_FROM, _SINGLE_ERROR = 256, 1e-5  # the columns from which float32 pays, and its error in a long sum
+_EIGENVECTORS, _CLASS_SUMS = 30, 2  # what the Kronecker product costs besides its rows, in factors and in passes
+_KRONECKER_ROWS = 8  # times the fewest: the error of the product itself then outweighs that of the sample
+_CERTAIN = 1e-15  # of a row's weight: the trace of a row that is sure of its class is lost in rounding below it
 _FEWEST_DRAWN = 64  # rows: fewer are taken whole
-_QR, _QR_FACTORS, _QR_BUDGET = (
-    0.4,
-    40,
-    100,
-)  # its cost: for each entry of a row's outer product, in factors, and at most
+_QR, _QR_FACTORS = 0.4, 40  # its cost: for each entry of a row's outer product, and in Cholesky factors
+_QR_BUDGET = 100  # negligible costs
 _CAPPING_ROUNDS = 8  # each finds heavy rows a thousand times lighter than the last
 
 
 @dataclass(eq=False)
 class Preconditioner:
-    matrix: Diagonal | Cholesky | Kernel
+    matrix: Diagonal | Cholesky | Kernel | Elimination | Kronecker
     cost: float
     exact: bool
     """It is the Hessian itself at the point where it was made."""
@@ -51,12 +54,25 @@ class Preconditioner:
         return step if self.shift is None else shifted_coef(step, self.shift, -1.0)
 
 
+class _Gram(NamedTuple):
+    """The costs of a factored Gram matrix: one for all outputs if `coupled`, and otherwise one for each."""
+
+    coupled: bool
+    fixed: float
+    each_row: float
+    fewest_rows: int
+
+    @property
+    def least(self) -> float:
+        return self.fixed + self.each_row * self.fewest_rows
+
+
 class Selector:
     def __init__(self, problem: Objective, negligible: float = NEGLIGIBLE_COST) -> None:
         self._problem, self.costs = problem, Costs(problem)
         self._size, self._outputs = problem.width + 1, problem.loss.outputs
-        fixed, each = self._terms(coupled=True)
-        self.exact_cost = fixed + each * problem.design.rows
+        self._whole = self._gram_costs(coupled=True)
+        self.exact_cost = self._whole.fixed + self._whole.each_row * problem.design.rows
         self._negligible, self.exact_is_cheap = negligible, self.exact_cost <= negligible
 
     def _dtype(self) -> DType:
@@ -67,15 +83,17 @@ class Selector:
         hidden = _SINGLE_ERROR * problem.typical_curvature * problem.rough_variances <= problem.penalty.l2[:-1]
         return np.dtype(np.float32 if hidden.all() else np.float64)
 
-    def _terms(self, coupled: bool, itemsize: int = 8) -> tuple[float, float]:
-        """The fixed cost of a factored Gram matrix, and that of each row."""
-        outputs, size = self._outputs, self._size
-        if size**2 * (outputs**2 if coupled else outputs) > LARGEST_GRAM**2:
-            return np.inf, np.inf
-        row = self.costs.gram_row(size, itemsize)
-        if coupled:
-            return self.costs.factor(outputs * size, itemsize), row * outputs * (outputs + 1) / 2
-        return outputs * self.costs.factor(size, itemsize), row * outputs
+    def _gram_costs(self, coupled: bool, itemsize: int = 8) -> _Gram:
+        if self._size**2 * (self._outputs**2 if coupled else self._outputs) > LARGEST_GRAM**2:
+            return _Gram(coupled, np.inf, np.inf, 1)
+        fewest = min(self._problem.design.rows, 2 * self._size * self._outputs)  # a row informs few of the classes
+        return _Gram(coupled, *self.costs.hessian(self._size, coupled, itemsize), fewest)
+
+    def _kronecker_costs(self) -> _Gram:
+        size, costs = self._size, self.costs
+        fixed = _EIGENVECTORS * (costs.factor(size, 8) + costs.factor(self._outputs, 8)) + _CLASS_SUMS * costs.one_pass
+        fewest = min(self._problem.design.rows, 2 * (size + self._outputs))
+        return _Gram(False, fixed if size <= LARGEST_GRAM // 2 else np.inf, costs.gram_row(size, 8), fewest)
 
     @cached
     def _kernel_costs(self) -> tuple[float, float]:
@@ -85,51 +103,88 @@ class Selector:
             return np.inf, np.inf
         return self.costs.kernel(), self._outputs * self.costs.factor(rows, 8)
 
+    @cached
+    def _elimination_cost(self) -> float:
+        """Where it is below that of merely factoring the whole Hessian."""
+        problem, X = self._problem, self._problem.X
+        if self.exact_is_cheap or self._outputs > 1 or not (isinstance(X, LevelMatrix) and len(X.levels)):
+            return np.inf
+        cost = Partition.of(X, problem.design.rows).cost(problem, self.costs)
+        return cost if cost < self._whole.fixed else np.inf
+
     @property
     def prefers_kernel(self) -> bool:
-        return not self.exact_is_cheap and self._kernel_pays(self._allowance(0.0))
+        return not self.exact_is_cheap and self._pays(sum(self._kernel_costs), self._allowance(0.0))
 
-    def _kernel_pays(self, allowance: float) -> bool:
-        return sum(self._kernel_costs) <= max(allowance, _KERNEL_PASSES * self.costs.one_pass)
+    @property
+    def prefers_elimination(self) -> bool:
+        return self._pays(self._elimination_cost, self._allowance(0.0))
+
+    def _pays(self, cost: float, allowance: float) -> bool:
+        """Whether the exact Hessian is worth this much."""
+        return cost <= max(allowance, _EXACT_PASSES * self.costs.one_pass)
 
     def _allowance(self, work: float) -> float:
         return max(_FIRST_GRAM_PASSES * self.costs.one_pass, self._negligible, work)
 
     def build(self, curvature: Array, work: float, careful: bool = False) -> Preconditioner:
         """`work` is the cost of the solve so far. `careful` asks for every row and every digit that can be had."""
-        problem, rows, one_pass = self._problem, self._problem.design.rows, self.costs.one_pass
-        single = self._outputs == 1
-        dtype, fewest = np.dtype(np.float64) if careful else self._dtype(), min(rows, 2 * self._size)
+        problem, single = self._problem, self._outputs == 1
+        dtype = np.dtype(np.float64) if careful else self._dtype()
         allowance = max(self._allowance(work), careful * _QR_BUDGET * NEGLIGIBLE_COST)
-        affordable = [
-            (coupled, *terms)
-            for coupled in ((True,) if single else (True, False))
-            if (terms := self._terms(coupled, dtype.itemsize))[0] + terms[1] * fewest <= allowance
-        ]
-        if not (affordable and (careful or self.exact_is_cheap)) and self._kernel_pays(allowance):
-            return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], exact=single, accurate=single)
-        if not affordable:
-            view, *border = problem.centred_border(curvature)
-            return Preconditioner(Diagonal.of(view, *border), 2 * one_pass, False, False, shift=view.shift)
-        coupled, fixed, each = affordable[0]
-        most = rows if self.exact_is_cheap else _ROWS_A_COLUMN * self._size * (1 + work / one_pass)
-        wanted = max(fewest, min(most, max(max(one_pass, self._negligible, work / 2) - fixed, fixed) / each))
-        whole, importance = careful or 2 * wanted > rows, own_curvature(curvature).sum(axis=0)
-        chosen, chances = draw_rows(problem, importance, 1.0 if whole else wanted / rows)
-        view, matrix = factored_hessian(problem, curvature, chosen, chances, dtype, coupled)
-        taken, skipped = (rows, 0) if whole else summed(problem.comm, len(chosen), (chances < 1).any())
-        if coupled and (careful or self.exact_is_cheap) and matrix.singular:
-            matrix = self._by_qr(view, curvature, importance, matrix, fewest)
-        return Preconditioner(matrix, fixed + each * float(taken), coupled and not skipped, coupled, shift=view.shift)
+        grams = (self._gram_costs(coupled, dtype.itemsize) for coupled in ((True,) if single else (True, False)))
+        gram = next((each for each in grams if each.least <= allowance), None)
+        if not (gram and (careful or self.exact_is_cheap)):
+            if self._pays(sum(self._kernel_costs), allowance):
+                return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], single, single)
+            if self._pays(self._elimination_cost, allowance):
+                view, eliminated = Elimination.at(problem, curvature)
+                return Preconditioner(eliminated, self._elimination_cost, True, True, shift=view.shift)
+        if gram:
+            return self._from_gram(gram, curvature, work, careful, dtype)
+        if not single and (shared := self._kronecker_costs()).least <= allowance:
+            share = min(1.0, _KRONECKER_ROWS * shared.fewest_rows / problem.design.rows)
+            view, kronecker = Kronecker.at(problem, curvature, *draw_rows(problem, _importance(curvature), share))
+            cost = shared.fixed + shared.each_row * share * problem.design.rows
+            return Preconditioner(kronecker, cost, False, False, shift=view.shift)
+        view, *border = problem.centred_border(curvature)
+        return Preconditioner(Diagonal.of(view, *border), 2 * self.costs.one_pass, False, False, shift=view.shift)
 
-    def _by_qr(self, view: Objective, curvature: Array, importance: Array, factor: Cholesky, fewest: int) -> Cholesky:
-        """In place of a singular `factor`, if at least `fewest` rows are affordable."""
+    def _share(self, gram: _Gram, work: float) -> float:
+        """Of the rows, that are worth drawing: about as many as cost a pass, or half the work so far."""
+        rows, one_pass = self._problem.design.rows, self.costs.one_pass
+        most = rows if self.exact_is_cheap else _ROWS_A_COLUMN * self._size * (1 + work / one_pass)
+        budget = max(max(one_pass, self._negligible, work / 2) - gram.fixed, gram.fixed)
+        wanted = max(gram.fewest_rows, min(most, budget / gram.each_row))
+        return 1.0 if 2 * wanted > rows else wanted / rows
+
+    def _from_gram(self, gram: _Gram, curvature: Array, work: float, careful: bool, dtype: DType) -> Preconditioner:
+        problem, importance = self._problem, _importance(curvature)
+        share = 1.0 if careful else self._share(gram, work)
+        rows, chances = draw_rows(problem, importance, share)
+        view, matrix = factored_hessian(problem, curvature, rows, chances, dtype, gram.coupled)
+        taken, skipped = (problem.design.rows, 0) if share == 1 else summed(problem.comm, len(rows), (chances < 1).any())
+        if gram.coupled and (careful or self.exact_is_cheap) and matrix.singular:
+            matrix = self._by_qr(view, curvature, importance, matrix)
+        cost = gram.fixed + gram.each_row * float(taken)
+        return Preconditioner(matrix, cost, gram.coupled and not skipped, gram.coupled, shift=view.shift)
+
+    def _by_qr(self, view: Objective, curvature: Array, importance: Array, factor: Cholesky) -> Cholesky:
+        """In place of a singular `factor`, if enough rows are affordable."""
         problem, size = self._problem, self._outputs * self._size
         budget = _QR_BUDGET * NEGLIGIBLE_COST - _QR_FACTORS * self.costs.factor(size, 8)
-        if (rows := budget / (_QR * self._outputs * size**2)) < fewest:
+        if (rows := budget / (_QR * self._outputs * size**2)) < self._whole.fewest_rows:
             return factor
         root = hessian_root(view, curvature, *draw_rows(problem, importance, rows / problem.design.rows))
         return factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
+
+
+def _importance(curvature: Array) -> Array:
+    """The trace of each row's Hessian."""
+    if len(curvature) == 1:
+        return curvature[0]
+    totals = curvature.sum(axis=0)
+    return np.maximum(totals - np.einsum("ki,ki->i", curvature, curvature) * reciprocal(totals), _CERTAIN * totals)
 
 
 def draw_rows(problem: Objective, importance: Array, fraction: float) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from gramstep.core.arrays import Array, inner
+from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective, Point
@@ -107,33 +108,40 @@ class Newton(Solver[NewtonState]):
 
     def step(self, state: NewtonState) -> NewtonState:
         before, predicted = state.point, -inner(state.point.gradient, state.direction)
-        after = (
-            line_search(self.problem, before, state.direction, state.preconditioner.from_subsample, state.misses > 0)
-            if predicted > 0
-            else before
-        )
-        move, change = after.coef - before.coef, after.gradient - before.gradient
-        state.point, state.objective = after, after.objective
-        state.gains = [*state.gains, max(-inner(before.gradient + after.gradient, move) / 2, 0.0)]
+        if predicted > 0:
+            lean = state.preconditioner.from_subsample
+            state.point = line_search(self.problem, before, state.direction, lean, may_lengthen=state.misses > 0)
+        missed = self._learn(state, before, predicted)
+        fresh = self._selector.exact_is_cheap or state.misses >= _CAREFUL or missed
+        if self.problem.family is GAUSSIAN and state.preconditioner.exact and not (missed or state.misses):
+            fresh, state.moves = True, []  # its Hessian is the same everywhere
+            state.direction = self._direction(state)
+        elif fresh or (fresh := self._is_stale(state, predicted)):
+            self._rebuild(state)
+        state.objective = state.point.objective
+        state.gap = self.problem.relative(self._gap(state, fresh), state.objective)
+        return state
+
+    def _learn(self, state: NewtonState, before: Point, predicted: float) -> bool:
+        """Record the step from there. Returns whether the preconditioner proved badly wrong."""
+        move, change = state.point.coef - before.coef, state.point.gradient - before.gradient
+        descent, product = -inner(before.gradient, move), inner(move, change)
+        state.gains = [*state.gains, max(descent - product / 2, 0.0)]
         state.work += self._selector.costs.one_pass
-        if (product := inner(move, change)) > 0:
+        if product > 0:
             state.moves = [*state.moves[1 - _MEMORY :], (move * product**-0.5, change * product**-0.5)]
         scaled = state.preconditioner.accurate or len(state.gains) > 1  # a first step on the diagonal has no scale
-        missed = (
-            scaled and not self._selector.exact_is_cheap and -inner(before.gradient, move) < _FAR_TOO_LONG * predicted
-        )
+        missed = scaled and not self._selector.exact_is_cheap and descent < _FAR_TOO_LONG * predicted
         stuck, state.misses = not move.any(), state.misses + missed
         state.finished = stuck and not state.moves
         state.moves = [] if stuck else state.moves
-        fresh = self._selector.exact_is_cheap or state.misses >= _CAREFUL or missed
-        if not fresh:
-            state.direction = self._direction(state)
-            slow = -inner(after.gradient, state.direction) > _SLOW * predicted
-            fresh = slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost
-        if fresh:
-            self._rebuild(state)
-        state.gap = self.problem.relative(self._gap(state, fresh), state.objective)
-        return state
+        return missed
+
+    def _is_stale(self, state: NewtonState, predicted: float) -> bool:
+        """Find the next direction with the preconditioner as it is, and say whether a new one would pay."""
+        state.direction = self._direction(state)
+        slow = -inner(state.point.gradient, state.direction) > _SLOW * predicted
+        return slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost
 
     def verify(self, state: NewtonState, tol: float) -> None:
         problem, selector, built = self.problem, self._selector, state.preconditioner

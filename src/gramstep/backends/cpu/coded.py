@@ -1,0 +1,197 @@
+"""The CPU's `Matrix` of a table's rows. A pass looks up each cell's level, and a Gram matrix is cross-tabulations.
+
+What works on one row or one column at a time uses a CSR copy.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import scipy.sparse as sp
+from numba import uint64
+
+from gramstep.backends.cpu import descent
+from gramstep.backends.cpu.blas import syrk
+from gramstep.backends.cpu.copies import SPARSE_WORK
+from gramstep.backends.cpu.jit import kernel
+from gramstep.backends.cpu.losses import KernelLoss
+from gramstep.backends.cpu.matrix import CpuMatrix
+from gramstep.backends.cpu.rows import Codes, read_only
+from gramstep.backends.cpu.threaded import ThreadedMatrix
+from gramstep.backends.protocols import Columns, CoordinateMatrix, CrossTables, LevelMatrix, Quadratic, Stepper, StepRule
+from gramstep.core.arrays import Array, Csr, DType, Rows
+from gramstep.core.coded import Coded
+from gramstep.core.pool import in_parallel, pieces
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
+
+_BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 16  # of numbers, at least both, so that a call outweighs its overhead
+
+
+@kernel
+def _tabulate(
+    X: Codes, rows: Array, weights: Array, centre: Array, block: Array, by_level: Array, pairs: Array
+) -> None:
+    """With u = (numbers - centre, 1): `block` gets root(weight) * u, and each of a row's levels weight * u.
+
+    `pairs`, unless it is empty, gets the weight for each two of its levels.
+    """
+    for j in range(len(X.numbers)):
+        line, middle = X.numbers[j], centre[X.number_columns[j]]
+        for i in range(len(rows)):
+            block[i, j] = line[uint64(rows[i])] - middle
+    for i in range(len(rows)):
+        row, weight, u = uint64(rows[i]), weights[i], block[i]
+        u[len(X.numbers)] = 1.0
+        for a in range(len(X.codes)):
+            level = X.codes[a, row]
+            for j in range(len(u)):
+                by_level[level, j] += weight * u[j]
+            for b in range(a if len(pairs) else 0):
+                pairs[level, X.codes[b, row]] += weight
+        root = np.sqrt(weight)
+        for j in range(len(u)):
+            u[j] *= root
+
+
+class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
+    sparse, dtype = True, Coded.dtype
+
+    def __init__(self, rows: Coded, threads: int = 1) -> None:
+        self.coded, self.shape, self.levels = rows, rows.shape, rows.levels
+        self.number_columns, self.stored = rows.number_columns, rows.codes.size + rows.numbers.size
+        X = Codes(read_only(rows.codes), read_only(rows.numbers), read_only(rows.number_columns), rows.width + 1)
+        super().__init__(X, rows.shape[0], 0, SPARSE_WORK * rows.codes.size + rows.numbers.size, threads)
+
+    def fused_pass(
+        self, kernel_loss: KernelLoss, coef: Array, start: int, stop: int, margins: Array
+    ) -> tuple[float, Array]:
+        total, gradient = super().fused_pass(kernel_loss, _padded(coef), start, stop, margins)
+        return total, _unpadded(gradient)
+
+    def margins(self, coef: Array) -> Array:
+        return super().margins(_padded(coef))
+
+    def transposed(self, values: Array) -> Array:
+        return _unpadded(super().transposed(values))
+
+    def _tables(self, rows: Array, weights: Array, centre: Array, size: int) -> tuple[Array, Array]:
+        """`CrossTables.with_numbers`, and the pairs of levels in a square of this size."""
+        X, columns = self.kernel_rows, np.append(self.number_columns, self.shape[1])
+        height = max(_BLOCK_ROWS, _BLOCK_ENTRIES // len(columns))
+
+        def part(start: int, stop: int) -> tuple[Array, Array, Array]:
+            by_level, among = np.zeros((X.width, len(columns))), np.zeros((len(columns), len(columns)))
+            pairs, buffer = np.zeros((size, size)), np.empty((min(height, stop - start), len(columns)))
+            for some in pieces(start, stop, height):
+                block = buffer[: some.stop - some.start]
+                _tabulate(X, rows[some], weights[some], centre, block, by_level, pairs)
+                syrk(block, among, of_rows=False, keep=1.0)
+            return by_level, among, pairs
+
+        work = len(rows) * SPARSE_WORK * (len(X.codes) + len(columns)) ** 2
+        parts = in_parallel(part, len(rows), min(self.threads, work // (SPARSE_WORK * size**2 + 1)), work)
+        by_level, among, pairs = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
+        by_level[columns] = among + np.tril(among, -1).T
+        return by_level, pairs
+
+    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+        with_numbers, gram = self._tables(rows, weights, centre, self.shape[1] + 1)
+        np.fill_diagonal(gram, with_numbers[:, -1])
+        columns = np.append(self.number_columns, self.shape[1])
+        gram[columns], gram[:, columns] = with_numbers.T, with_numbers
+        return np.tril(gram).astype(dtype, copy=False)
+
+    def cross_tables(self, weights: Array, centre: Array) -> CrossTables:
+        (height, width), codes = self.shape, self.coded.codes
+        with_numbers, pairs = self._tables(np.arange(height), weights, centre, 0)[0], sp.csr_array((width + 1,) * 2)
+        for a, b in combinations(range(len(codes)), 2):
+            pairs += _cross_table(codes[a], codes[b], weights, width + 1)
+        pairs.resize(width, width)
+        return CrossTables(pairs, with_numbers)
+
+    def moments(self, weights: Array, centre: Array) -> Array:
+        out = np.tile(self.transposed(weights[None])[0, :-1], (3, 1))
+        for column, line in zip(self.number_columns, self.coded.numbers, strict=True):
+            centred = line - centre[column]
+            out[0, column] = weights @ centred
+            out[1, column] = weights @ np.square(centred, out=centred)
+            out[2, column] = (weights * centred) @ centred
+        return out
+
+    def squared_norms(self) -> Array:
+        numbers = self.coded.numbers
+        return np.einsum("ji,ji->i", numbers, numbers) + np.count_nonzero(self.coded.codes < self.shape[1], axis=0)
+
+    def column_counts(self) -> Array:
+        counts = self.transposed(np.ones((1, self.shape[0])))[0, :-1].astype(np.int64)
+        counts[self.number_columns] = self.shape[0]
+        return counts
+
+    def always_stored(self) -> Array:
+        """A level never counts, since it has no value to centre."""
+        return np.isin(np.arange(self.shape[1]), self.number_columns)
+
+    def gather(  # type: ignore[override]
+        self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType
+    ) -> "CodedMatrix | CpuMatrix":
+        whole = self.coded
+        if len(rows) != self.shape[0] or (np.diff(rows) != 1).any():
+            whole = replace(whole, codes=whole.codes.take(rows, axis=1), numbers=whole.numbers.take(rows, axis=1))
+        if dtype != self.dtype or centre.any() or (scale != 1).any():
+            return _as_csr(whole, True, self.threads).select(None, columns, centre, scale, dtype)
+        return CodedMatrix(whole if len(columns) == whole.width else _with_columns(whole, columns), self.threads)
+
+    @cached_property
+    def _csr(self) -> CpuMatrix:
+        return _as_csr(self.coded, True, self.threads)
+
+    def compressed(self) -> CpuMatrix:  # type: ignore[override]
+        return _as_csr(self.coded, False, self.threads)
+
+    def to_host(self) -> Rows:
+        return _as_csr(self.coded, True, self.threads).to_host()
+
+    def like(self, rows: Rows) -> CpuMatrix:  # type: ignore[override]
+        return CpuMatrix(rows, self.threads)
+
+    def descend_gram(self, model: Quadratic, hessian: Array, sweeps: int) -> Array:
+        return descent.descend_gram(model, hessian, sweeps)
+
+    def stepper(self, targets: Targets, rule: StepRule) -> Stepper:
+        return self._csr.stepper(targets, rule)
+
+    def by_columns(self, centre: Array) -> Columns:
+        return _as_csr(self.coded, True, self.threads).by_columns(centre)
+
+    def dual_epoch(
+        self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float = 1.0
+    ) -> None:
+        self._csr.dual_epoch(loss, order, table, inverse_ridge, coef, safety)
+
+
+def _padded(coef: Array) -> Array:
+    """With a zero before the intercept, for the cells whose level has no column."""
+    return np.concatenate([coef[:, :-1], np.zeros((len(coef), 1)), coef[:, -1:]], axis=1)
+
+
+def _unpadded(sums: Array) -> Array:
+    return np.concatenate([sums[:, :-2], sums[:, -1:]], axis=1)
+
+
+def _as_csr(rows: Coded, keep_zeros: bool, threads: int) -> CpuMatrix:
+    X = rows.tocsr(keep_zeros)
+    return CpuMatrix(Csr(X.data, X.indices, X.indptr.astype(np.int64), rows.width), threads)
+
+
+def _with_columns(rows: Coded, columns: Array) -> Coded:
+    places = np.full(rows.width + 1, len(columns), np.uint32)
+    places[columns] = np.arange(len(columns))
+    levels, numbered = np.searchsorted(columns, rows.levels), places[rows.number_columns].astype(np.int64)
+    categories, numbers = levels[:, 0] < levels[:, 1], numbered < len(columns)
+    return Coded(places[rows.codes[categories]], levels[categories], rows.numbers[numbers], numbered[numbers], len(columns))
+
+
+def _cross_table(first: Array, second: Array, weights: Array, size: int) -> sp.csr_array:
+    return sp.csr_array((weights, (first.view(np.int32), second.view(np.int32))), (size, size))

@@ -1,0 +1,107 @@
+"""The passes that every kind of rows has. Each is split among threads, whose parts are added in a fixed order."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gramstep.backends.cpu import passes, products
+from gramstep.backends.cpu.losses import KernelLoss, scratch_for
+from gramstep.backends.cpu.rows import Dense, Sparse
+from gramstep.backends.protocols import Matrix
+from gramstep.core.arrays import Array, aligned_zeros, side_by_side
+from gramstep.core.pool import in_parallel
+from gramstep.core.protocols import Buffer
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
+
+T = TypeVar("T")
+
+_BLOCK_BYTES = 16 << 10  # a block is read twice, and should still be in the first-level cache
+_LOSS_WORK = 24  # the cost of a row's loss, in dense entries
+_LEAST_BLOCK, _MOST_BLOCK = 8, 128  # rows: whole vectors of losses, whose scratch also stays in that cache
+_CHEAP_MARGINS = 1 << 20  # more come from fresh pages, which can take as long as the pass
+
+
+class ThreadedMatrix(Matrix):
+    backend = "cpu"
+
+    def __init__(self, X: Any, rows: int, row_bytes: float, work: float, threads: int) -> None:
+        """X has `dots` and `axpys`. `work` is the cost of reading it, in dense entries."""
+        self.kernel_rows, self.threads, self._work = X, threads, work + rows * _LOSS_WORK
+        self._block = min(_MOST_BLOCK, _LEAST_BLOCK * max(1, int(_BLOCK_BYTES / max(row_bytes, 1)) // _LEAST_BLOCK))
+
+    def _over_rows(self, task: Callable[[int, int], T], outputs: int = 1) -> list[T]:
+        return in_parallel(task, self.shape[0], self.threads, self._work * outputs)
+
+    def _summed(
+        self, shape: tuple[int, ...], add: Callable[[int, int, Array], object], dtype: type = float, outputs: int = 1
+    ) -> Array:
+        def part(start: int, stop: int) -> Array:
+            out: Array = np.zeros(shape, dtype)
+            add(start, stop, out)
+            return out
+
+        return _total(self._over_rows(part, outputs))
+
+    def _kernels(self, outputs: int) -> Any:
+        return products if isinstance(self.kernel_rows, Dense) and outputs >= products.FEWEST_OUTPUTS else passes
+
+    def fused_pass(
+        self, kernel_loss: KernelLoss, coef: Array, start: int, stop: int, margins: Array
+    ) -> tuple[float, Array]:
+        """The loss and gradient of these rows, in the type of `coef`."""
+        X, outputs = self.kernel_rows, len(coef)
+        if interleaved := isinstance(X, Sparse) and outputs > 1:
+            coef = side_by_side(coef)
+
+        def part(first: int, last: int) -> tuple[float, Array]:
+            out, rows = aligned_zeros(coef.shape, coef.dtype), (start + first, start + last)
+            if self._kernels(outputs) is products:
+                return products.gradient(X, *rows, kernel_loss, coef, margins, out), out
+            arguments = *rows, kernel_loss, coef, scratch_for(outputs, self._block), margins, out
+            if interleaved:
+                return passes.interleaved_gradient(X, *arguments, np.empty_like(coef[0])), out
+            return passes.gradient(X, *arguments), out
+
+        work = self._work * outputs * (stop - start) / max(1, self.shape[0])
+        losses, gradients = zip(*in_parallel(part, stop - start, self.threads, work), strict=True)
+        gradient = _total(list(gradients))
+        return sum(losses), gradient[:, :outputs].T.copy() if interleaved else gradient
+
+    def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
+        rows, kernel_loss = self.shape[0], KernelLoss.of(loss, targets)
+        margins = np.empty((0 if lean and rows * len(coef) > _CHEAP_MARGINS else len(coef), rows))
+        total, gradient = self.fused_pass(kernel_loss, np.ascontiguousarray(coef), 0, rows, margins)
+        return total, gradient, margins if len(margins) else None
+
+    def derivatives(self, loss: Loss, targets: Targets, margins: Array) -> tuple[float, Array, Array]:
+        kernel_loss = KernelLoss.of(loss, Targets(targets.y, targets.weight))
+        slope, curvature = np.empty_like(margins), np.empty_like(margins)
+
+        def part(start: int, stop: int) -> float:
+            scratch = scratch_for(len(margins), _MOST_BLOCK)
+            return passes.derivatives(start, stop, kernel_loss, margins, scratch, slope, curvature)
+
+        return sum(in_parallel(part, self.shape[0], self.threads, margins.size * _LOSS_WORK)), slope, curvature
+
+    def margins(self, coef: Array) -> Array:
+        out, coef = np.empty((len(coef), self.shape[0])), np.ascontiguousarray(coef)
+        kernel = self._kernels(len(coef)).margins
+        self._over_rows(lambda a, b: kernel(self.kernel_rows, a, b, self._block, coef, out), len(coef))
+        out += coef[:, -1:]
+        return out
+
+    def transposed(self, values: Array) -> Array:
+        X, block, values, outputs = self.kernel_rows, self._block, np.ascontiguousarray(values), len(values)
+        kernel = self._kernels(outputs).transposed
+        out = self._summed((outputs, X.width + 1), lambda a, b, out: kernel(X, a, b, block, values, out), float, outputs)
+        out[:, -1] = values.sum(axis=1)
+        return out
+
+
+def _total(parts: list[Array]) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        for part in parts[1:]:
+            parts[0] += part
+    return parts[0]

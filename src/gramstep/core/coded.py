@@ -1,0 +1,53 @@
+"""A table's rows with its categories as codes, so that no cell of a category stores a value."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from gramstep.core.arrays import Array
+
+# A block of rows stays in cache while its columns are written one by one, and is long enough to hide NumPy's overhead.
+_BLOCK_ROWS, _BLOCK_ENTRIES = 1024, 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Stored by column, as a frame is. Each code is the column of its cell's level, or `width` if that has none."""
+
+    codes: Array
+    """uint32, of shape (categories, rows)."""
+    levels: Array
+    """For each category, the first column of its levels and the one after the last."""
+    numbers: Array
+    """float64, of shape (len(number_columns), rows)."""
+    number_columns: Array
+    width: int
+
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.codes.shape[1], self.width
+
+    def tocsr(self, keep_zeros: bool = False) -> sp.csr_array:
+        """`keep_zeros` stores those of the numbers."""
+        rows, order = self.shape[0], np.argsort(np.append(self.levels[:, 0], self.number_columns), kind="stable")
+        index_type = np.int32 if max(rows * len(order), self.width) < 2**31 else np.int64
+        cells = [*self.codes, *(np.broadcast_to(column, rows) for column in self.number_columns)]
+        indices = row_major([cells[at] for at in order], rows, index_type)
+        cells = [*[np.broadcast_to(1.0, rows)] * len(self.codes), *self.numbers]
+        values = row_major([cells[at] for at in order], rows, np.float64)
+        stored = (indices < self.width) & (keep_zeros or values != 0)
+        indptr = np.zeros(rows + 1, index_type)
+        np.cumsum(stored.sum(axis=1), out=indptr[1:])
+        return sp.csr_array((values[stored], indices[stored], indptr), self.shape)
+
+
+def row_major(columns: list[Array], rows: int, dtype: type, out: Array | None = None) -> Array:
+    out = np.empty((rows, len(columns)), dtype) if out is None else out
+    block = max(_BLOCK_ROWS, _BLOCK_ENTRIES // max(len(columns), 1))
+    for start in range(0, rows, block):
+        for at, column in enumerate(columns):
+            out[start : start + block, at] = column[start : start + block]
+    return out
