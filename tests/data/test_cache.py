@@ -25,7 +25,7 @@ def test_the_cache_is_mapped_until_the_file_changes(text, tmp_path, monkeypatch)
     first = train()
     assert_array_equal(train(), first)
     assert len(reads) == 1
-    next((tmp_path / "cache").glob("*/data.npy")).write_bytes(b"\x93NUMPY")
+    next((tmp_path / "cache").glob("*/codes.npy" if "," in text else "*/data.npy")).write_bytes(b"\x93NUMPY")
     assert_array_equal(train(), first)
     (tmp_path / "rows").write_text(text + text.splitlines()[-1])
     assert not np.array_equal(train(), first)

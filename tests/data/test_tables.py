@@ -45,7 +45,7 @@ def read_for(trained, path, **request):
 
 
 def dense(X):
-    return (X.toarray() if sparse.issparse(X) else X).tolist()
+    return (X if isinstance(X, np.ndarray) else X.toarray()).tolist()
 
 
 SAVED_FORMS = {
@@ -207,7 +207,7 @@ def test_binary_formats_folders_and_standard_input(write, tmp_path, monkeypatch)
     X, y = np.array(MATRIX), np.array([1, 0, 1, 0])
     np.save(tmp_path / "one.npy", np.column_stack([y, X]))
     np.savez_compressed(tmp_path / "two.npz", X=X, y=y)
-    rows = sparse.csr_array(X)
+    rows = sparse.csr_array(dense(X))
     parts = {"data": rows.data, "indices": rows.indices, "indptr": rows.indptr, "shape": rows.shape, "format": "csr"}
     np.savez(tmp_path / "three.npz", y=y, **parts)
     for name, target in (("one.npy", "1"), ("two.npz", None), ("three.npz", None)):
@@ -233,7 +233,7 @@ def test_ranks_share_the_rows_and_agree_on_the_encoding(tmp_path, form, ranks):
     parts = run_on_threads(ranks, lambda comm: read(path, comm, classes=True, impute=True))
     assert whole.X.shape == (30, 4)
     assert {part.schema for part in parts} == {whole.schema}
-    assert dense(sparse.vstack([part.X for part in parts])) == dense(whole.X)
+    assert dense(sparse.vstack([part.X.tocsr() for part in parts])) == dense(whole.X)
     assert np.concatenate([part.y for part in parts]).tolist() == frame.y.tolist()
 
 

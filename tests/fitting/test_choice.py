@@ -21,7 +21,7 @@ def test_auto_says_what_it_picked_and_why():
 
 
 @pytest.mark.parametrize(
-    ("solver", "loss", "l1_ratio"), [("newton", "logistic", 1), ("newton", "hinge", 0), ("dual-cd", "softmax", 0)]
+    ("solver", "loss", "l1_ratio"), [("newton", "logistic", 1), ("newton", "hinge", 0), ("dual-cd", "softmax", 1)]
 )
 def test_a_solver_that_cannot_do_the_job_says_so(solver, loss, l1_ratio):
     with pytest.raises(ValueError, match=f'the solver {solver} .*use solver="auto"'):

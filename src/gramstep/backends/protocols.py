@@ -4,6 +4,7 @@ Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept l
 (outputs, rows). There is one output, except under softmax, which has one per class.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
@@ -101,19 +102,24 @@ class Matrix(Protocol):
     def stepper(self, targets: Targets, rule: "StepRule") -> "Stepper": ...
 
 
-@runtime_checkable
-class CoordinateMatrix(Matrix, Protocol):
+class CoordinateMatrix(Matrix):
     """A matrix whose backend is also good at one row or one column at a time."""
 
+    @abstractmethod
     def dual_epoch(
-        self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float = 1.0
+        self, loss: Loss, order: Array, table: Array, steps: "DualSteps", coef: Array, safety: float = 1.0
     ) -> None:
         """Maximise the dual in each row of `order` in turn, on one thread, updating `table` and `coef` in place.
 
-        A change of c in a row's weighted dual moves `coef` by `safety` * c * (inverse_ridge[0] * x, inverse_ridge[1]).
+        The weights move `safety` times as far as `steps` says.
         The columns of `table` are named by `DualTable`. With several outputs, `coef` is laid out by `side_by_side`.
         """
 
+    @abstractmethod
+    def weighted_norms(self, factors: Array) -> Array:
+        """Of each row: sum(factors * x**2)."""
+
+    @abstractmethod
     def by_columns(self, centre: Array) -> "Columns":
         """A transposed copy of (X - centre, 1)."""
 
@@ -127,23 +133,34 @@ class CrossTables(NamedTuple):
     """The matrix's columns for the numbers and then the 1. For a level, the last is also its diagonal entry."""
 
 
-@runtime_checkable
-class LevelMatrix(Matrix, Protocol):
+class LevelMatrix(Matrix):
     """A matrix that knows which of its columns are the levels of one category, of which a row has at most one."""
 
     levels: Array
     """For each category, the first column of its levels and the one after the last."""
     number_columns: Array
 
+    @abstractmethod
     def cross_tables(self, weights: Array, centre: Array) -> CrossTables: ...
 
 
 class Columns(Protocol):
+    def moments(self, columns: Array, weights: Array) -> Array:
+        """Of these columns: the weighted sums of their entries, and of their squares."""
+
     def descend(self, model: "Quadratic", columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         """The minimiser of `model`, and about how many entries were read to find it.
 
         Its H is that of these columns under `curvature`, less means means'.
         """
+
+
+class DualSteps(NamedTuple):
+    """A unit of a row's weighted dual moves the weights by (columns * factors * x, intercept). No factors mean ones."""
+
+    columns: float
+    factors: Array
+    intercept: float
 
 
 class DualTable:

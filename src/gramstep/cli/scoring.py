@@ -14,10 +14,12 @@ from gramstep.core.collective import summed
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.dataset import read_dataset
+from gramstep.data.encoding.arrays import as_numeric
 from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
 from gramstep.model.file import load
+from gramstep.model.margins import products
 from gramstep.model.model import Model, class_codes, log_probabilities
 from gramstep.objective.families import Family
 from gramstep.objective.links import LOG
@@ -50,7 +52,7 @@ def read_held_out(path: str, request: Request, training: Dataset, comm: Communic
 
 def margins_of(coef: Array, X: Any) -> Array:
     """Of coefficients that are not yet a model. The intercept is last."""
-    return (X @ coef[:, :-1].T + coef[:, -1]).T
+    return products(as_numeric(X), coef[:, :-1], 1) + coef[:, -1:]
 
 
 def headline(family: Family, classifies: bool, y: Array, margins: Array, data: Dataset) -> tuple[str, float]:

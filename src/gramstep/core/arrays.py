@@ -10,6 +10,7 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 BLOCK_LANES = 8  # float64s in a cache line
+_DOUBLE = np.dtype(np.float64)
 
 
 class Csr(NamedTuple):
@@ -39,16 +40,21 @@ def starts_of(lengths: Array | Sequence[int]) -> Array:
     return starts
 
 
-def aligned_zeros(shape: tuple[int, int], dtype: DType) -> Array:
+def aligned_zeros(shape: tuple[int, int], dtype: DType = _DOUBLE) -> Array:
     """Starting on a cache line, if they are float64."""
     memory = np.zeros(shape[0] * shape[1] + BLOCK_LANES, dtype)
     start = -(memory.ctypes.data // memory.itemsize) % BLOCK_LANES
     return memory[start : start + shape[0] * shape[1]].reshape(shape)
 
 
+def block_of_zeros(columns: int, outputs: int, dtype: DType = _DOUBLE) -> Array:
+    """A row for each column, padded to whole cache lines, in which its outputs' weights lie together."""
+    return aligned_zeros((columns, outputs + -outputs % BLOCK_LANES), dtype)
+
+
 def side_by_side(coef: Array) -> Array:
-    """A copy with a row for each column, padded to whole cache lines, in which its outputs' weights lie together."""
-    block = aligned_zeros((coef.shape[1], len(coef) + -len(coef) % BLOCK_LANES), coef.dtype)
+    """As `block_of_zeros` lays them out."""
+    block = block_of_zeros(coef.shape[1], len(coef), coef.dtype)
     block[:, : len(coef)] = coef.T
     return block
 

@@ -1,5 +1,6 @@
 """What this process may use of its host: cores and memory."""
 
+import functools
 import math
 import os
 import socket
@@ -28,7 +29,7 @@ def available_cores(comm: Communicator | None = None) -> int:
     if asked.isdigit() and int(asked):
         return int(asked)
     users = Counter(core for cores in neighbours for core in cores)
-    return max(1, int(min(sum(1 / users[core] for core in mine), cpu_quota() / len(neighbours)) + 1e-9))
+    return max(1, int(min(sum(1 / users[core] for core in mine), _known_quota(CGROUPS) / len(neighbours)) + 1e-9))
 
 
 def thread_count(n_jobs: int | None, comm: Communicator | None = None) -> int:
@@ -44,6 +45,12 @@ def cpu_quota() -> float:
         for group in _cgroups("cpu")
     )
     return min((int(words[0]) / int(words[1]) for words in limits if words and words[0].isdigit()), default=math.inf)
+
+
+@functools.cache
+def _known_quota(cgroups: Path) -> float:
+    """Reading it takes as long as a step of a small fit."""
+    return cpu_quota()
 
 
 def available_memory() -> float:

@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from gramstep.backends.protocols import CoordinateMatrix
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array
@@ -18,7 +16,8 @@ from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, Stopping, drive, solve
 from gramstep.solvers.dual.admm import Admm
-from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualState, dual_move
+from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualState
+from gramstep.solvers.dual.damping import dual_move
 from gramstep.solvers.dual.multipliers import Multipliers
 from gramstep.solvers.handover import Handover
 from gramstep.solvers.newton.selection import Selector
@@ -29,15 +28,17 @@ from gramstep.solvers.separately import Separately, one_class
 _FULL_RATE_ROUNDS = 10  # of ADMM, after which the rate of its local SGD falls as 1 / rounds
 _LOCAL_STEPS, _LOCAL_TOL = 200, 1e-15  # the most that a local solve of ADMM takes, and the least gap that it can show
 _NARROW = 20  # a Newton step on all rows costs at most this many passes
+_STEPS_A_SOLVE = 10  # Newton steps, in one step on the hinge
 _ROUNDING_GAP = 1e-28  # about epsilon squared
 _MIDDLING, _FURTHER, _DEFAULT_TOL = 10, 1e-5, 1e-8  # at this many negligible costs a step, go this far past that tol
 _DUAL_WIDTH, _LOG_LINK_WIDTH = 2, 8  # columns a row from which the dual wins; a log link's curvature varies widely
-_SPARSE_MOVE, _DENSE_MOVE = 3, 2  # up to these, dual ascent takes fewer passes than Newton's method
+_HINGE_ROWS, _HINGE_MOVE = 10_000, 20  # with few columns, the hinge's dual wins on more rows and a shorter move
+_SPARSE_MOVE, _DENSE_MOVE = 100, 2  # up to these, dual ascent takes fewer passes than Newton's method
 
 
 def refinement(problem: Objective, tol: float) -> float:
     """The gap worth going on to where steps cost next to nothing. A gap of 1e-8 fixes only about four digits."""
-    cost = Selector(problem).exact_cost
+    cost = Selector(problem).exact_cost * (1 if problem.loss.smooth else _STEPS_A_SOLVE)
     if cost <= NEGLIGIBLE_COST:
         return _ROUNDING_GAP
     return _FURTHER * tol if tol <= _DEFAULT_TOL and cost <= _MIDDLING * NEGLIGIBLE_COST else tol
@@ -52,10 +53,13 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
     if problem.loss.smooth and not problem.penalty.has_l1:
         if selector.prefers_kernel:
-            return "newton", f"{columns} and only {problem.design.rows:,} rows, so each step is solved on the rows' kernel"
+            return (
+                "newton",
+                f"{columns} and only {problem.design.rows:,} rows, so each step is solved on the rows' kernel",
+            )
         if selector.prefers_elimination:
             return "newton", f"{columns}, of which one category's levels are eliminated from each step"
-    if not (narrow or _dual_obstacle(problem) or (warm and problem.loss.smooth)) and (why := _why_dual(problem)):
+    if not (_dual_obstacle(problem) or (warm and problem.loss.smooth)) and (why := _why_dual(problem, narrow)):
         return "dual-cd", f"{columns} on one rank, and {why}"
     if not problem.loss.smooth:
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
@@ -66,17 +70,24 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     return "newton", f"a smooth objective with {columns}, preconditioned by the diagonal until a Gram matrix pays"
 
 
-def _why_dual(problem: Objective) -> str | None:
+def _why_dual(problem: Objective, narrow: bool) -> str | None:
     """None if Newton's method is likely to be sooner."""
     is_log, sparse = problem.family.link is LOG, problem.X.sparse
     if not problem.loss.smooth:
-        return "the hinge, whose dual has a step in closed form"
+        worth_shrinking = sparse and problem.design.rows >= _HINGE_ROWS and dual_move(problem) <= _HINGE_MOVE
+        return "the hinge, whose dual has a step in closed form" if worth_shrinking or not narrow else None
+    if narrow:
+        return None
     if sparse and problem.width >= (_LOG_LINK_WIDTH if is_log else _DUAL_WIDTH) * problem.design.rows:
         return "far fewer rows, so the dual is the smaller problem"
     if is_log or (problem.loss.outputs > 1 and not sparse):  # dense softmax is quicker as matrix products
         return None
     move = dual_move(problem)
-    return f"a ridge that lets a row move its margin by only {move:.2g}" if move <= (_SPARSE_MOVE if sparse else _DENSE_MOVE) else None
+    return (
+        f"a ridge that lets a row move its margin by only {move:.2g}"
+        if move <= (_SPARSE_MOVE if sparse else _DENSE_MOVE)
+        else None
+    )
 
 
 def solves_together(joint: Objective, options: Options, warm: bool) -> bool:

@@ -56,7 +56,9 @@ def fit(
         design, coefs, results = prepare(shard, specification, options, comm), [], []
         messages = Messages(shard.schema, design.columns)
         for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):
-            first = None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
+            first = (
+                None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
+            )
             checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
             solution = solve(problem, options, first, observe, checkpointer)
             solution, findings = diagnosed(problem, solution, options.tol)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramstep.backends.protocols import Matrix
+from gramstep.backends.protocols import LevelMatrix, Matrix
 from gramstep.core.arrays import Array, Csr, values_of
 from gramstep.core.collective import summed
 from gramstep.core.precision import FORMATS
@@ -13,10 +13,7 @@ from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.shard import Shard
 from gramstep.problem.design import Design, stratified_rows
 
-_SPARSE_ENOUGH, _WORTH_COMPRESSING = (
-    0.1,
-    1e6,
-)  # the share of non-zeros below which CSR is quicker, from this many entries
+_SPARSE_ENOUGH, _WORTH_COMPRESSING = 0.1, 1e6  # CSR is quicker below this share of non-zeros, from so many entries
 _DENSITY_ROWS, _DENSITY_ENTRIES = 64, 8192  # enough to tell that share
 _WORTH_TRIMMING, _ENTRIES_A_COLUMN = 256, 8  # with more columns and fewer entries, work on vectors outweighs the passes
 _ROUNDING_ROWS = 512  # enough to compare two variances
@@ -44,7 +41,8 @@ def _trimmed(X: Matrix, comm: Communicator) -> tuple[Matrix, Array | None]:
     """A smaller copy where one is much quicker, and the columns that it keeps if not all."""
     rows, width = X.shape
     wanted = _DENSITY_ROWS + _DENSITY_ENTRIES // width
-    sample = np.empty(0) if X.sparse else values_of(X.select(stratified_rows(rows, wanted)).to_host())
+    stores_zeros = (isinstance(X, LevelMatrix) or not X.sparse) and X.stored * comm.size > _WORTH_COMPRESSING
+    sample = values_of(X.select(stratified_rows(rows, wanted)).to_host()) if stores_zeros else np.empty(0)
     stored, sampled, nonzeros = summed(comm, X.stored, sample.size, np.count_nonzero(sample))
     if stored > _WORTH_COMPRESSING and nonzeros < _SPARSE_ENOUGH * sampled:
         return X.compressed(), None

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from gramstep.core.arrays import Array
 from gramstep.problem.objective import Objective
 
@@ -50,6 +52,10 @@ class Solver(ABC, Generic[S]):
 
     def verify(self, state: S, tol: float) -> None:
         """Before any stop: make the gap one that can be defended. A solver that can mend it clears `finished`."""
+
+    def resumes(self, state: S, coef: Array) -> bool:
+        """Whether a stored state still stands for these raw coefficients. A later release may centre otherwise."""
+        return np.allclose(self.problem.raw(self.solution(state)), coef, rtol=1e-12, atol=0)
 
     def details(self, state: S) -> dict[str, Any]:
         """What the history should hold besides the objective and the gap."""

@@ -1,6 +1,7 @@
 """Each Numba kernel against its twin in the reference backend."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,12 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import LOSSES, loss_named, make_case
 
 from gramstep.backends.cpu import stepper as cpu_stepper
+from gramstep.backends.cpu.coded import CodedMatrix
 from gramstep.backends.cpu.matrix import CpuMatrix
-from gramstep.backends.protocols import DualTable, Quadratic, StepRule
+from gramstep.backends.protocols import DualSteps, DualTable, Quadratic, StepRule
 from gramstep.backends.reference.matrix import ReferenceMatrix
-from gramstep.core.arrays import Csr
+from gramstep.core.arrays import Csr, side_by_side
+from gramstep.core.coded import Coded
 from gramstep.core.precision import FORMATS, PRESETS
-from gramstep.objective.losses import Loss
 from gramstep.objective.softmax import own_curvature
 from gramstep.objective.targets import Targets
 
@@ -64,14 +66,6 @@ def test_the_fused_pass(name, sparse):
     coef = np.random.default_rng(0).normal(0, 0.3, (case.outputs, 14))
     agree(pair, lambda X: X.gradient(loss, targets, coef))
     agree(pair, lambda X: X.derivatives(loss, targets, X.margins(coef)))
-
-
-@pytest.mark.parametrize("classes", [8, 11])
-def test_sparse_softmax_with_a_whole_and_a_ragged_vector_of_classes(classes):
-    rng, X = np.random.default_rng(0), make_case("logistic", 4000, 50, sparse=True).X
-    targets = Targets(rng.integers(classes, size=4000) * 1.0, rng.random(4000), rng.normal(size=(classes, 4000)))
-    coef = rng.normal(0, 0.3, (classes, 51))
-    agree(twins(X, threads=2), lambda X: X.gradient(Loss(None, outputs=classes), targets, coef), 1e-11)
 
 
 @FORMS
@@ -159,20 +153,87 @@ def test_lazy_decay_and_thresholds_equal_eager_ones(decay, cache_bytes, sparse, 
 
 
 @FORMS
-@pytest.mark.parametrize("name", ["gaussian", "hinge", "logistic"])
-def test_dual_epochs(name, sparse):
-    case = make_case(name, 30, 9, sparse=sparse)
-    inverse_ridge = np.array([0.1, 0.05])
+@pytest.mark.parametrize(
+    "factors", [np.empty(0), np.linspace(0.1, 1, 9).astype(FORMATS["bf16"])], ids=["even", "damped"]
+)
+@pytest.mark.parametrize(
+    ("name", "outputs"),
+    [
+        ("gaussian", 1),
+        ("hinge", 1),
+        ("squared_hinge", 1),
+        ("logistic", 1),
+        ("hinge", 3),
+        ("squared_hinge", 11),
+        ("softmax", 11),
+    ],
+)
+def test_dual_epochs(name, outputs, factors, sparse):
+    rng, X = np.random.default_rng(0), make_case("logistic", 14, 9, sparse=sparse).X
+    loss, steps = replace(loss_named(name, 3), outputs=outputs), DualSteps(0.1, factors, 0.05)
+    y, weights, offsets = (
+        rng.integers(max(outputs, 2), size=14),
+        rng.uniform(0.5, 2, 14),
+        rng.normal(size=(outputs, 14)),
+    )
+    rough = name in ("logistic", "softmax")  # by design, so only their limits agree
 
     def ascend(X):
-        table, coef = np.zeros((30, 8)), np.zeros((1, 10))
-        table[:, :3], table[:, DualTable.TANGENT] = np.column_stack([case.y, case.weight, case.offset]), np.inf
-        table[:, DualTable.DIAGONAL] = case.weight * (inverse_ridge[0] * X.squared_norms() + inverse_ridge[1])
-        for epoch in range(25 if name == "logistic" else 2):  # the kernel's logistic steps are rough by design
-            X.dual_epoch(parts(case)[0], np.random.default_rng(epoch).permutation(30), table, inverse_ridge, coef)
-        return coef, table[:, DualTable.DUAL]
+        table, coef = np.zeros((14, 8 + 3 * outputs * (outputs > 1))), np.zeros((outputs, 10))
+        norms = X.weighted_norms(factors) if len(factors) else X.squared_norms()
+        table[:, [0, 1, DualTable.DIAGONAL]] = np.column_stack([y, weights, weights * (0.1 * norms + 0.05)])
+        DualTable.of_outputs(table, DualTable.TANGENT, outputs)[:] = np.inf
+        DualTable.of_outputs(table, DualTable.OFFSET, outputs)[:] = offsets
+        coef = coef if outputs == 1 else side_by_side(coef)
+        for epoch in range(25 if rough else 2):
+            X.dual_epoch(loss, np.random.default_rng(epoch).permutation(14), table, steps, coef, 2.0)
+        return coef, DualTable.of_outputs(table, DualTable.DUAL, outputs), table[:, DualTable.GAP] * ("hinge" in name)
 
-    agree(twins(case.X), ascend, 1e-9)
+    agree(twins(X), ascend, 1e-9)
+
+
+@FORMS
+@pytest.mark.parametrize(("name", "classes"), [("softmax", 5), ("softmax", 8), ("softmax", 19), ("squared_hinge", 9)])
+def test_passes_with_many_outputs(name, classes, sparse):
+    rng, X = np.random.default_rng(0), make_case("logistic", 5001, 50, sparse=sparse).X
+    targets = Targets(rng.integers(classes, size=5001) * 1.0, rng.random(5001), rng.normal(size=(classes, 5001)))
+    coef, loss = rng.normal(0, 0.3, (classes, 51)), replace(loss_named(name, 3), outputs=classes)
+    pair = twins(X, "fp32", threads=2)
+    agree(pair, lambda X: X.gradient(loss, targets, coef), 1e-11)
+    agree(pair, lambda X: (X.margins(coef), X.transposed(targets.offset)), 1e-11)
+
+
+def test_passes_that_prefetch_the_weights_of_very_wide_rows():
+    case = make_case("logistic", 40, 200_000, sparse=True, density=1e-4)
+    pair, coef = twins(case.X), np.random.default_rng(0).normal(0, 0.3, (1, 200_001))
+    agree(pair, lambda X: (*X.gradient(*parts(case), coef), X.moments(case.weight, np.zeros(200_000))))
+
+
+@pytest.mark.parametrize("numbers", [0, 2])
+@pytest.mark.parametrize("rows", [0, 1, 30_003])
+def test_coded_rows(rows, numbers):
+    rng, width = np.random.default_rng(0), 19 + numbers
+    levels, columns = np.array([[0, 3], [3, 3], [3, 8], [8 + numbers, width]]), np.arange(8, 8 + numbers)
+    codes = np.array([rng.choice([*range(*span), width], rows) for span in levels], np.uint32)
+    ours = CodedMatrix(Coded(codes, levels, rng.poisson(2, (numbers, rows)) * 1.5, columns, width), threads=2)
+    expected = (codes[:, :, None] == np.arange(width)).sum(axis=0) * 1.0
+    expected[:, columns] = ours.coded.numbers.T
+    assert_array_equal(ours.coded.toarray(), expected)
+    pair, some = (ours, ReferenceMatrix(ours.to_host())), rng.permutation(rows)[: rows * 3 // 4]
+    weights, centre = rng.random(rows), rng.random(width) * ours.always_stored()
+    for loss in (loss_named("poisson"), loss_named("softmax", 3)):
+        targets, coef = (
+            Targets(rng.integers(3, size=rows) * 1.0, weights),
+            rng.normal(0, 0.1, (loss.outputs, width + 1)),
+        )
+        agree(pair, lambda X, loss=loss, targets=targets, coef=coef: X.gradient(loss, targets, coef), 1e-10)
+    agree(pair, lambda X: (X.margins(coef), X.transposed(weights[None]), X.moments(weights, centre)), 1e-10)
+    agree(pair, lambda X: (X.squared_norms(), X.column_counts(), X.gram(some, weights[some], centre, DOUBLE)), 1e-10)
+    for kept, shift in product([None, np.array([1, 2, 8, width - 1])], [None, centre]):
+        agree(pair, lambda X, kept=kept, shift=shift: dense(X.select(some, kept, shift)))
+    mine, reference = ours.cross_tables(weights, centre), pair[1].cross_tables(weights, centre, columns)
+    assert_allclose(mine.pairs.toarray(), reference.pairs.toarray())
+    assert_allclose(mine.with_numbers, reference.with_numbers, atol=1e-9)
 
 
 @FORMS
@@ -186,5 +247,6 @@ def test_coordinate_descent(outputs, sparse):
         rng.normal(size=size), rng.normal(size=size), diagonal, np.full(size, 0.1), np.full(size, 0.7), 1e-26
     )
     agree(pair, lambda X: X.by_columns(np.zeros(9)).descend(model, columns, curvature, np.zeros(size))[0], 1e-9)
+    agree(pair, lambda X: X.by_columns(np.zeros(9)).moments(columns, curvature[0]))
     hessian = np.diag(diagonal) + 0.005 * (1 - np.eye(size))
     agree(pair, lambda X: X.descend_gram(model, hessian, 1000), 1e-9)

@@ -19,7 +19,16 @@ from gramstep.backends.cpu.losses import KernelLoss
 from gramstep.backends.cpu.matrix import CpuMatrix
 from gramstep.backends.cpu.rows import Codes, read_only
 from gramstep.backends.cpu.threaded import ThreadedMatrix
-from gramstep.backends.protocols import Columns, CoordinateMatrix, CrossTables, LevelMatrix, Quadratic, Stepper, StepRule
+from gramstep.backends.protocols import (
+    Columns,
+    CoordinateMatrix,
+    CrossTables,
+    DualSteps,
+    LevelMatrix,
+    Quadratic,
+    Stepper,
+    StepRule,
+)
 from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.core.coded import Coded
 from gramstep.core.pool import in_parallel, pieces
@@ -124,6 +133,9 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
         numbers = self.coded.numbers
         return np.einsum("ji,ji->i", numbers, numbers) + np.count_nonzero(self.coded.codes < self.shape[1], axis=0)
 
+    def weighted_norms(self, factors: Array) -> Array:
+        return self._csr.weighted_norms(factors)
+
     def column_counts(self) -> Array:
         counts = self.transposed(np.ones((1, self.shape[0])))[0, :-1].astype(np.int64)
         counts[self.number_columns] = self.shape[0]
@@ -166,9 +178,9 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
         return _as_csr(self.coded, True, self.threads).by_columns(centre)
 
     def dual_epoch(
-        self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float = 1.0
+        self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0
     ) -> None:
-        self._csr.dual_epoch(loss, order, table, inverse_ridge, coef, safety)
+        self._csr.dual_epoch(loss, order, table, steps, coef, safety)
 
 
 def _padded(coef: Array) -> Array:
@@ -190,7 +202,9 @@ def _with_columns(rows: Coded, columns: Array) -> Coded:
     places[columns] = np.arange(len(columns))
     levels, numbered = np.searchsorted(columns, rows.levels), places[rows.number_columns].astype(np.int64)
     categories, numbers = levels[:, 0] < levels[:, 1], numbered < len(columns)
-    return Coded(places[rows.codes[categories]], levels[categories], rows.numbers[numbers], numbered[numbers], len(columns))
+    return Coded(
+        places[rows.codes[categories]], levels[categories], rows.numbers[numbers], numbered[numbers], len(columns)
+    )
 
 
 def _cross_table(first: Array, second: Array, weights: Array, size: int) -> sp.csr_array:

@@ -130,6 +130,18 @@ def _through_columns(
     return done
 
 
+@kernel
+def _moments(Xt: KernelRows, columns: Array, weights: Array, out: Array) -> None:
+    for c in range(len(columns)):
+        first, last = Xt.span(columns[c])
+        total = squares = 0.0
+        for entry in range(first, last):
+            x = read(Xt.values, entry, out)
+            weighted = x * weights[Xt.column(entry, first)]
+            total, squares = total + weighted, squares + weighted * x
+        out[0, c], out[1, c] = total, squares
+
+
 def _stop(model: Quadratic) -> Stop:
     return float(model.rtol), float(model.atol), float(_CALL_ENTRIES)
 
@@ -143,6 +155,10 @@ def descend_gram(model: Quadratic, hessian: Array, sweeps: int) -> Array:
 class CpuColumns:
     def __init__(self, transposed: KernelRows) -> None:
         self._transposed = transposed
+
+    def moments(self, columns: Array, weights: Array) -> Array:
+        _moments(self._transposed, columns, weights, out := np.empty((2, len(columns))))
+        return out
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         w, coupling = model.start.copy(), softmax_coupling(curvature)

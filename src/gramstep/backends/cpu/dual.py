@@ -5,10 +5,10 @@ from numba import uint64
 
 from gramstep.backends.cpu.copies import AHEAD
 from gramstep.backends.cpu.dual_updates import WORK_LINES, update_for
-from gramstep.backends.cpu.intrinsics import call, per_line, prefetch
+from gramstep.backends.cpu.intrinsics import bits, call, per_line, prefetch, read
 from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.backends.cpu.rows import KernelRows, block_axpy, block_dot
-from gramstep.backends.protocols import DualTable
+from gramstep.backends.protocols import DualSteps, DualTable
 from gramstep.core.arrays import Array
 from gramstep.objective.losses import Loss
 
@@ -34,24 +34,33 @@ def _fetch(X: KernelRows, order: Array, i: int, table: Array, w: Array, lanes: i
 
 
 @kernel
-def _epoch(X: KernelRows, update: Update, order: Array, table: Array, steps: Array, w: Array, one: Array) -> None:
+def _epoch(X: KernelRows, update: Update, order: Array, table: Array, steps: DualSteps, w: Array, one: Array) -> None:
     address, parameter, safety = update
     for i in range(len(order)):
-        row = order[i]
-        entry, ahead = table[uint64(row)], X.distance(row, _fetch(X, order, i, table, w, 1))
+        row, soon = order[i], _fetch(X, order, i, table, w, 1)
+        if len(steps.factors):
+            X.fetch_weights(soon, steps.factors, 1)
+        entry, ahead = table[uint64(row)], X.distance(row, soon)
         X.dots(row, row + 1, w, one, ahead)
         old = entry[DUAL]
         entry[GAP] = entry[WEIGHT] * call(address, (entry, one[0] + w[X.width] + entry[OFFSET], parameter, safety))
-        change = entry[WEIGHT] * (entry[DUAL] - old)
-        if change != 0.0:
-            one[0] = change * steps[0]
+        change = safety * entry[WEIGHT] * (entry[DUAL] - old)
+        if change == 0.0:
+            continue
+        w[X.width] += change * steps.intercept
+        one[0] = change = change * steps.columns
+        if len(steps.factors):
+            first, last = X.span(row)
+            for p in range(first, last):
+                j = X.column(p, first)
+                w[j] += change * read(X.values, p, w) * read(steps.factors, j, w)
+        else:
             X.axpys(row, row + 1, one, w, ahead)
-            w[X.width] += change * steps[1]
 
 
 @kernel
 def _block_epoch(
-    X: KernelRows, update: Update, order: Array, table: Array, steps: Array, w: Array, outputs: int, work: Array
+    X: KernelRows, update: Update, order: Array, table: Array, steps: DualSteps, w: Array, outputs: int, work: Array
 ) -> None:
     address, parameter, safety = update
     for i in range(len(order)):
@@ -63,16 +72,14 @@ def _block_epoch(
             work[k] += offsets[k]
         entry[GAP] = entry[WEIGHT] * call(address, (entry, work, outputs, parameter, safety))
         for k in range(w.shape[1]):
-            change = entry[WEIGHT] * work[k] if k < outputs else 0.0
-            w[X.width, k] += change * steps[1]
-            work[k] = change * steps[0]
-        block_axpy(X, order[i], work, w)
+            change = safety * entry[WEIGHT] * work[k] if k < outputs else 0.0
+            w[X.width, k] += change * steps.intercept
+            work[k] = change * steps.columns
+        block_axpy(X, order[i], work, steps.factors, w)
 
 
-def epoch(
-    X: KernelRows, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float
-) -> None:
-    arguments = X, (*update_for(loss), float(safety)), order, table, safety * inverse_ridge
+def epoch(X: KernelRows, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float) -> None:
+    arguments = X, (*update_for(loss), float(safety)), order, table, steps._replace(factors=bits(steps.factors))
     if loss.outputs == 1:
         _epoch(*arguments, coef[0], np.zeros(1))
     else:

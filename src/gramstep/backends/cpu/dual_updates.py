@@ -4,6 +4,7 @@ They are minus the slopes at the tangent points t = z + diagonal * (-slope(t) - 
 that root is found roughly. `safety` multiplies the diagonal.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -55,7 +56,7 @@ def _smooth_update(row: Any, z: float, parameter: float, safety: float) -> float
 
 @inlined
 def _hinged(sign: float, z: float, dual: float, diagonal: float, softness: float) -> tuple[float, float, float]:
-    """In closed form: the dual, its tangent point and the gap. `softness` is 0 for the hinge, and 1/2 for its square."""
+    """In closed form: the dual, its tangent point and the gap. `softness` is 0, or 1/2 for the squared hinge."""
     alpha, shortfall = sign * dual, 1.0 - sign * z
     best = max(alpha + (shortfall - softness * alpha) / max(diagonal + softness, 1e-300), 0.0)
     best, slack = best if softness else min(best, 1.0), max(shortfall, 0.0)
@@ -139,12 +140,15 @@ def _softmax_update(row: Any, work: Any, outputs: int, _: float, safety: float) 
     return max(gap, 0.0)
 
 
+@functools.lru_cache
 def update_for(loss: Loss) -> tuple[int, float]:
     """The function's address, and its parameter."""
     softness = 0.5 * loss.smooth
     if loss.outputs > 1:
         signature = types.float64(DOUBLES, DOUBLES, types.intp, types.float64, types.float64)
-        return compiled(_against_the_rest_update if loss.function else _softmax_update, signature, None).address, softness
+        return compiled(
+            _against_the_rest_update if loss.function else _softmax_update, signature, None
+        ).address, softness
     signature = types.float64(DOUBLES, types.float64, types.float64, types.float64)
     if loss.function in (hinge, squared_hinge):
         return compiled(_hinged_update, signature, None).address, softness

@@ -118,6 +118,12 @@ def compiled(template: Any, signature: Any, scalar: LossFunction | None) -> CFun
     return function
 
 
+@functools.cache
+def _block_address(scalar: LossFunction | None, several: bool) -> int:
+    template = _softmax_block if scalar is None else _against_the_rest_block if several else _scalar_block
+    return compiled(template, _BLOCK, scalar).address
+
+
 class KernelLoss(NamedTuple):
     """A loss and its targets, as kernels take them. An absent weight or offset is an empty array."""
 
@@ -129,11 +135,15 @@ class KernelLoss(NamedTuple):
 
     @classmethod
     def of(cls, loss: Loss, targets: Targets) -> "KernelLoss":
-        block = _scalar_block if loss.outputs == 1 else _against_the_rest_block if loss.function else _softmax_block
-        function = compiled(block, _BLOCK, loss.function)
         weight = np.empty(0) if targets.weight is None else targets.weight
         offset = np.empty((0, 0)) if targets.offset is None else targets.offset
-        return cls(function.address, float(loss.parameter), read_only(targets.y), read_only(weight), read_only(offset))
+        return cls(
+            _block_address(loss.function, loss.outputs > 1),
+            float(loss.parameter),
+            read_only(targets.y),
+            read_only(weight),
+            read_only(offset),
+        )
 
 
 def scratch_for(outputs: int, rows: int) -> Array:

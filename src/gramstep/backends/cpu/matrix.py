@@ -7,11 +7,11 @@ import numpy as np
 
 from gramstep.backends.cpu import copies, descent, dual, passes
 from gramstep.backends.cpu.gram import column_gram
-from gramstep.backends.cpu.intrinsics import LANES
+from gramstep.backends.cpu.intrinsics import LANES, bits
 from gramstep.backends.cpu.rows import Dense, Sparse, kernel_rows, read_only
 from gramstep.backends.cpu.stepper import CpuStepper
 from gramstep.backends.cpu.threaded import ThreadedMatrix
-from gramstep.backends.protocols import CoordinateMatrix, Quadratic, StepRule
+from gramstep.backends.protocols import CoordinateMatrix, DualSteps, Quadratic, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
 from gramstep.core.pool import pieces
 from gramstep.objective.losses import Loss
@@ -41,6 +41,11 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
     def squared_norms(self) -> Array:
         out = np.empty(self.shape[0])
         self._over_rows(lambda a, b: passes.squared_norms(self.kernel_rows, a, b, out))
+        return out
+
+    def weighted_norms(self, factors: Array) -> Array:
+        out = np.empty(self.shape[0])
+        self._over_rows(lambda a, b: passes.weighted_norms(self.kernel_rows, a, b, bits(factors), out))
         return out
 
     @cached_property
@@ -88,7 +93,7 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
         return descent.CpuColumns(kernel_rows(transposed))
 
     def dual_epoch(
-        self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array, safety: float = 1.0
+        self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0
     ) -> None:
         for part in pieces(0, len(order), 1 + int(_PIECE_WORK * self.shape[0] / (self._work * loss.outputs))):
-            dual.epoch(self.kernel_rows, loss, order[part], table, inverse_ridge, coef, safety)
+            dual.epoch(self.kernel_rows, loss, order[part], table, steps, coef, safety)

@@ -67,7 +67,7 @@ def interleaved_gradient(
             for k in range(outputs):
                 row[k] = scratch[SLOPE, k, i]
                 out[X.width, k] += row[k]
-            block_axpy(X, first + i, row, out)
+            block_axpy(X, first + i, row, row[:0], out)
         _keep_margins(scratch, first, count, margins)
     return total
 
@@ -153,6 +153,34 @@ def squared_norms(X: KernelRows, start: int, stop: int, out: Array) -> None:
         for entry in range(whole, last):
             rest += read(X.values, entry, out) ** 2
         out[row] = rest + totals(squares, squares, squares, squares)[0]
+
+
+@kernel
+def weighted_norms(X: KernelRows, start: int, stop: int, factors: Array, out: Array) -> None:
+    for row in range(start, stop):
+        first, last = X.span(row)
+        total = 0.0
+        for entry in range(first, last):
+            total += read(X.values, entry, out) ** 2 * read(factors, X.column(entry, first), out)
+        out[row] = total
+
+
+@kernel
+def interleaved_margins(X: Sparse, start: int, stop: int, coef: Array, out: Array, row: Array) -> None:
+    for i in range(start, stop):
+        X.fetch_weights(min(i + 1, stop - 1), coef, len(row))
+        block_dot(X, i, coef, row)
+        for k in range(len(out)):
+            out[k, i] = row[k]
+
+
+@kernel
+def interleaved_transposed(X: Sparse, start: int, stop: int, values: Array, out: Array, row: Array) -> None:
+    for i in range(start, stop):
+        X.fetch_weights(min(i + 1, stop - 1), out, len(row))
+        for k in range(len(values)):
+            row[k] = values[k, i]
+        block_axpy(X, i, row, row[:0], out)
 
 
 @kernel

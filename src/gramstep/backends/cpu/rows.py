@@ -255,8 +255,8 @@ def block_dot(X: KernelRows, row: int, w: Array, out: Array) -> None:
 
 
 @routine
-def block_axpy(X: KernelRows, row: int, factors: Array, w: Array) -> None:
-    """w += row' factors, for the same `w` but its last row."""
+def block_axpy(X: KernelRows, row: int, factors: Array, scales: Array, w: Array) -> None:
+    """w += (scales * row)' factors, for the same `w` but its last row. `scales` may be empty."""
     first, last = X.span(row)
     lanes = w.shape[1]
     for lane in range(0, lanes, LANES):
@@ -264,7 +264,8 @@ def block_axpy(X: KernelRows, row: int, factors: Array, w: Array) -> None:
         for k in range(LANES):
             moves |= factors[lane + k] != 0.0
         for p in range(first, last if moves else first):
-            add_to(w, int64(X.column(p, first)) * lanes + lane, times(splat(read(X.values, p, w), w), factor))
+            j, x = X.column(p, first), read(X.values, p, w)
+            add_to(w, int64(j) * lanes + lane, times(splat(x * read(scales, j, w) if len(scales) else x, w), factor))
 
 
 def read_only(array: Array) -> Array:

@@ -9,7 +9,7 @@ from gramstep.backends.cpu import passes, products
 from gramstep.backends.cpu.losses import KernelLoss, scratch_for
 from gramstep.backends.cpu.rows import Dense, Sparse
 from gramstep.backends.protocols import Matrix
-from gramstep.core.arrays import Array, aligned_zeros, side_by_side
+from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros, side_by_side
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Buffer
 from gramstep.objective.losses import Loss
@@ -34,26 +34,29 @@ class ThreadedMatrix(Matrix):
     def _over_rows(self, task: Callable[[int, int], T], outputs: int = 1) -> list[T]:
         return in_parallel(task, self.shape[0], self.threads, self._work * outputs)
 
-    def _summed(
-        self, shape: tuple[int, ...], add: Callable[[int, int, Array], object], dtype: type = float, outputs: int = 1
-    ) -> Array:
+    def _summed(self, shape: tuple[int, ...], add: Callable[[int, int, Array], object], dtype: type = float) -> Array:
         def part(start: int, stop: int) -> Array:
             out: Array = np.zeros(shape, dtype)
             add(start, stop, out)
             return out
 
-        return _total(self._over_rows(part, outputs))
+        return _total(self._over_rows(part))
 
     def _kernels(self, outputs: int) -> Any:
         return products if isinstance(self.kernel_rows, Dense) and outputs >= products.FEWEST_OUTPUTS else passes
+
+    def _interleaves(self, outputs: int) -> bool:
+        return isinstance(self.kernel_rows, Sparse) and outputs > 1
+
+    def _laid_out(self, coef: Array) -> Array:
+        return side_by_side(coef) if self._interleaves(len(coef)) else np.ascontiguousarray(coef)
 
     def fused_pass(
         self, kernel_loss: KernelLoss, coef: Array, start: int, stop: int, margins: Array
     ) -> tuple[float, Array]:
         """The loss and gradient of these rows, in the type of `coef`."""
         X, outputs = self.kernel_rows, len(coef)
-        if interleaved := isinstance(X, Sparse) and outputs > 1:
-            coef = side_by_side(coef)
+        interleaved, coef = self._interleaves(outputs), self._laid_out(coef)
 
         def part(first: int, last: int) -> tuple[float, Array]:
             out, rows = aligned_zeros(coef.shape, coef.dtype), (start + first, start + last)
@@ -72,7 +75,7 @@ class ThreadedMatrix(Matrix):
     def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
         rows, kernel_loss = self.shape[0], KernelLoss.of(loss, targets)
         margins = np.empty((0 if lean and rows * len(coef) > _CHEAP_MARGINS else len(coef), rows))
-        total, gradient = self.fused_pass(kernel_loss, np.ascontiguousarray(coef), 0, rows, margins)
+        total, gradient = self.fused_pass(kernel_loss, coef, 0, rows, margins)
         return total, gradient, margins if len(margins) else None
 
     def derivatives(self, loss: Loss, targets: Targets, margins: Array) -> tuple[float, Array, Array]:
@@ -86,16 +89,33 @@ class ThreadedMatrix(Matrix):
         return sum(in_parallel(part, self.shape[0], self.threads, margins.size * _LOSS_WORK)), slope, curvature
 
     def margins(self, coef: Array) -> Array:
-        out, coef = np.empty((len(coef), self.shape[0])), np.ascontiguousarray(coef)
-        kernel = self._kernels(len(coef)).margins
-        self._over_rows(lambda a, b: kernel(self.kernel_rows, a, b, self._block, coef, out), len(coef))
+        X, outputs = self.kernel_rows, len(coef)
+        out, coef = np.empty((outputs, self.shape[0])), self._laid_out(coef)
+        if self._interleaves(outputs):
+            self._over_rows(
+                lambda a, b: passes.interleaved_margins(X, a, b, coef, out, np.zeros(coef.shape[1])), outputs
+            )
+            return out
+        kernel = self._kernels(outputs).margins
+        self._over_rows(lambda a, b: kernel(X, a, b, self._block, coef, out), outputs)
         out += coef[:, -1:]
         return out
 
     def transposed(self, values: Array) -> Array:
-        X, block, values, outputs = self.kernel_rows, self._block, np.ascontiguousarray(values), len(values)
-        kernel = self._kernels(outputs).transposed
-        out = self._summed((outputs, X.width + 1), lambda a, b, out: kernel(X, a, b, block, values, out), float, outputs)
+        X, values, outputs = self.kernel_rows, np.ascontiguousarray(values), len(values)
+
+        def part(start: int, stop: int) -> Array:
+            if self._interleaves(outputs):
+                out = block_of_zeros(X.width + 1, outputs)
+                passes.interleaved_transposed(X, start, stop, values, out, np.zeros(out.shape[1]))
+            else:
+                self._kernels(outputs).transposed(
+                    X, start, stop, self._block, values, out := np.zeros((outputs, X.width + 1))
+                )
+            return out
+
+        out = _total(self._over_rows(part, outputs))
+        out = out[:, :outputs].T.copy() if self._interleaves(outputs) else out
         out[:, -1] = values.sum(axis=1)
         return out
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import brentq
+from scipy.special import log_softmax, logsumexp, wrightomega
 
-from gramstep.backends.protocols import CoordinateMatrix, DualTable, Quadratic, StepRule
+from gramstep.backends.protocols import CoordinateMatrix, CrossTables, DualSteps, DualTable, Quadratic, StepRule
 from gramstep.backends.reference.stepper import ReferenceStepper
 from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.objective.losses import Loss
@@ -65,6 +66,9 @@ class ReferenceMatrix(CoordinateMatrix):
     def squared_norms(self) -> Array:
         return (self._X**2).sum(axis=1)
 
+    def weighted_norms(self, factors: Array) -> Array:
+        return self._X**2 @ factors.astype(float)
+
     def column_counts(self) -> Array:
         rows, columns = self.shape
         return np.bincount(self._X.indices, minlength=columns) if self.sparse else np.full(columns, rows)
@@ -98,22 +102,47 @@ class ReferenceMatrix(CoordinateMatrix):
     def by_columns(self, centre: Array) -> "ReferenceColumns":
         return ReferenceColumns(self._with_ones(centre))
 
-    def dual_epoch(self, loss: Loss, order: Array, table: Array, inverse_ridge: Array, coef: Array) -> None:
-        U = self._with_ones(np.zeros(self.shape[1]))
+    def dual_epoch(
+        self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0
+    ) -> None:
+        U, outputs = self._with_ones(np.zeros(self.shape[1])), loss.outputs
+        w, has_offset = (
+            coef if outputs == 1 else coef.T[:outputs],
+            outputs == 1 or table.shape[1] > DualTable.BLOCKS + 2 * outputs,
+        )
+        factors = steps.factors.astype(float) if len(steps.factors) else np.ones(self.shape[1])
+        duals, tangents, offsets = (
+            DualTable.of_outputs(table, at, outputs) for at in (DualTable.DUAL, DualTable.TANGENT, DualTable.OFFSET)
+        )
         for row in order:
-            entry, u = table[row], U[[row]].toarray()[0]
-            old, tangent, z = entry[DualTable.DUAL], entry[DualTable.TANGENT], coef[0] @ u + entry[DualTable.OFFSET]
-            if np.isfinite(tangent):
-                above_tangent = _terms(loss, entry, z)[0] - _terms(loss, entry, tangent)[0] + old * (z - tangent)
-                entry[DualTable.GAP] = entry[DualTable.WEIGHT] * above_tangent
-            _maximise_dual(loss, entry, z)
-            change = entry[DualTable.WEIGHT] * (entry[DualTable.DUAL] - old)
-            coef[0] += change * np.append(inverse_ridge[0] * u[:-1], inverse_ridge[1])
+            y, weight, diagonal = table[row, [DualTable.TARGET, DualTable.WEIGHT, DualTable.DIAGONAL]]
+            u, old, tangent = U[[row]].toarray()[0], duals[:, row].copy(), tangents[:, row]
+            z = w @ u + (offsets[:, row] if has_offset else 0.0)
+            if np.isfinite(tangent).all():
+                table[row, DualTable.GAP] = weight * (
+                    _terms(loss, y, z)[0] - _terms(loss, y, tangent)[0] + old @ (z - tangent)
+                )
+            duals[:, row], tangents[:, row] = _best_duals(loss, y, z, old, safety * diagonal)
+            table[row, DualTable.CURVATURE] = _terms(loss, y, tangents[:, row])[2][0]
+            w += np.outer(
+                safety * weight * (duals[:, row] - old), u * np.append(steps.columns * factors, steps.intercept)
+            )
+
+    def cross_tables(self, weights: Array, centre: Array, numbers: Array) -> CrossTables:
+        """What a `LevelMatrix` of these rows gives, if these columns are its numbers."""
+        U = self._with_ones(centre)
+        gram, is_level = (U.T @ (U * weights[:, None])).toarray(), ~np.isin(np.arange(self.shape[1]), numbers)
+        return CrossTables(
+            sp.csr_array(np.triu(gram[:-1, :-1] * np.outer(is_level, is_level), 1)), gram[:, [*numbers, -1]]
+        )
 
 
 class ReferenceColumns:
     def __init__(self, U: Any) -> None:
         self._U = U
+
+    def moments(self, columns: Array, weights: Array) -> Array:
+        return np.array([weights @ self._U[:, columns] ** power for power in (1, 2)])
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         U, units = self._U[:, columns].toarray(), np.eye(len(model.start))
@@ -135,22 +164,30 @@ def _cyclic_descent(model: Quadratic, hessian: Array, sweeps: int) -> Array:
     return w
 
 
-def _terms(loss: Loss, entry: Array, margin: float) -> list[float]:
-    return [term.item() for term in loss.terms(entry[[DualTable.TARGET]], np.array([[margin]]))]
+def _terms(loss: Loss, y: float, margins: Array) -> tuple[float, Array, Array]:
+    value, slope, curvature = loss.terms(np.array([y]), margins[:, None])
+    return value.item(), slope[:, 0], curvature[:, 0]
 
 
-def _maximise_dual(loss: Loss, entry: Array, z: float) -> None:
-    diagonal, old = entry[DualTable.DIAGONAL], entry[DualTable.DUAL]
+def _best_duals(loss: Loss, y: float, z: Array, old: Array, diagonal: float) -> tuple[Array, Array]:
+    """And their tangent points t, the root of t - z + diagonal * (slope(t) + old)."""
     if not loss.smooth:
-        sign = 2 * entry[DualTable.TARGET] - 1
-        entry[DualTable.DUAL] = sign * np.clip(sign * old + (1 - sign * z) / diagonal, 0, 1)
-        entry[DualTable.TANGENT] = sign
-        return
+        signs = loss.signs(np.array([y]))[:, 0]
+        return signs * np.clip(signs * old + (1 - signs * z) / diagonal, 0, 1), signs
+    if loss.function is None:  # t + diagonal * exp(t) = c has a closed form, and exp(t) must sum to 1
+        c = z + diagonal * ((np.arange(len(z)) == y) - old)
 
-    def error(tangent: float) -> float:
-        return tangent - z + diagonal * (_terms(loss, entry, tangent)[1] + old)
+        def logs(shift: float) -> Array:
+            return c - shift - wrightomega(c - shift + np.log(diagonal))
 
-    radius = abs(error(z)) + 1e-9  # the error's slope is at least 1, so this brackets the root
-    tangent = entry[DualTable.TANGENT] = brentq(error, z - radius, z + radius, xtol=1e-14)
-    _, slope, curvature = _terms(loss, entry, tangent)
-    entry[[DualTable.DUAL, DualTable.CURVATURE]] = -slope, curvature
+        tangents = log_softmax(
+            logs(brentq(lambda shift: logsumexp(logs(shift)), c.max() - diagonal - 1, logsumexp(c) + 1, xtol=1e-14))
+        )
+    else:
+
+        def error(tangent: float, k: int) -> float:
+            return tangent - z[k] + diagonal * (_terms(loss, y, np.full(len(z), tangent))[1][k] + old[k])
+
+        radii = [abs(error(z[k], k)) + 1e-9 for k in range(len(z))]  # the error's slope is at least 1
+        tangents = np.array([brentq(error, z[k] - r, z[k] + r, (k,), xtol=1e-14) for k, r in enumerate(radii)])
+    return -_terms(loss, y, tangents)[1], tangents

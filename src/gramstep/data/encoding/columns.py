@@ -127,7 +127,9 @@ def _coded(parts: list[tuple[Table, slice]], height: int, schema: Schema, thread
     levels[[column.hashed for column in schema.columns]] = firsts[-1], schema.width
     codes, numbers = np.empty(((~is_number).sum(), height), np.uint32), np.empty((is_number.sum(), height))
     lines = {True: iter(numbers), False: iter(codes)}
-    jobs = [(column, next(lines[column.is_number]), at) for column, at in zip(schema.columns, levels[:, 0], strict=True)]
+    jobs = [
+        (column, next(lines[column.is_number]), at) for column, at in zip(schema.columns, levels[:, 0], strict=True)
+    ]
     unseen: dict[str, Counter[str]] = {column.name: Counter() for column in schema.columns}
 
     def fill(start: int, stop: int) -> None:

@@ -3,6 +3,8 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
@@ -86,7 +88,21 @@ def _as_table(X: Any, wanted: set[str] | None = None) -> "Table":
     for name, series in zip(names, frame.iter_columns(), strict=True):
         try:
             if wanted is None or name in wanted:
-                columns[name] = series.to_arrow()
+                columns[name] = _as_arrow(series)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"X, column {name!r} must hold only numbers or only text: {error}") from None
     return Table("X", pa.table(columns), lambda row: f"X, row {row}", tuple(names))
+
+
+def _as_arrow(series: Any) -> Any:
+    """Arrow reads a pandas column cell by cell to find the missing ones, though its codes or numbers can be shared."""
+    import pyarrow as pa
+
+    native = series.to_native()
+    if hasattr(native, "iloc") and isinstance(native.dtype, np.dtype) and native.dtype.kind == "f":
+        numbers = native.to_numpy()
+        if not np.isnan(numbers.max(initial=0.0)):
+            return pa.array(numbers)
+    elif hasattr(native, "iloc") and native.dtype == "category" and (codes := native.array.codes).min(initial=0) >= 0:
+        return pa.DictionaryArray.from_arrays(pa.array(codes), pa.array(native.dtype.categories), safe=False)
+    return series.to_arrow()

@@ -64,11 +64,13 @@ class Checkpointer:
 
     def restored(self, solver: Solver[Any]) -> State:
         assert self.found is not None
-        if not self.exact:
-            state = solver.init(solver.problem.from_raw(self.found.coef))
-            state.steps = self.found.steps if isinstance(state, SgdState) else 0  # the schedule goes on
-            return state
-        return self.found.state or self._files.read_own()
+        if self.exact:
+            state = self.found.state or self._files.read_own()
+            if all(self._comm.allgather(solver.running(state).resumes(state, self.found.coef))):
+                return state
+        state = solver.init(solver.problem.from_raw(self.found.coef))
+        state.steps = self.found.steps if isinstance(state, SgdState) else 0  # the schedule goes on
+        return state
 
     @contextmanager
     def keeping(self, solver: Solver[Any], state: State, save: Callable[[State], None]) -> Iterator[None]:

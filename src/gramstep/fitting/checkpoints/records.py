@@ -10,6 +10,7 @@ from gramstep.problem.objective import Point
 from gramstep.solvers.driver import State
 from gramstep.solvers.dual.admm import AdmmState
 from gramstep.solvers.dual.coordinate_ascent import DualState
+from gramstep.solvers.dual.momentum import Momentum
 from gramstep.solvers.dual.multipliers import MultiplierState
 from gramstep.solvers.dual.schedule import RowSchedule
 from gramstep.solvers.newton.elimination import Elimination
@@ -52,11 +53,13 @@ RECORDS = (
     Record("Kronecker", Kronecker, "classes columns inverse means"),
     Record("Diagonal", Diagonal, "inverse means"),
     Record("Agenda", RowSchedule, "active urgency:priority owed:carry"),
+    Record("Momentum", Momentum, "earlier count value gap"),
     Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),
     Record(
         "DualState",
         DualState,
-        f"{_STATE} coef ledger:table agenda:schedule resting_intercept:proximal_centre last_estimate least_gaps",
+        f"{_STATE} coef ledger:table agenda:schedule resting_intercept:proximal_centre last_estimate least_gaps "
+        "momentum",
     ),
     Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width careful"),
     Record(

@@ -44,12 +44,13 @@ def _is_code(size: float, codes: Array) -> bool:
 
 @kernel
 def _find_codes(X: KernelRows, start: int, stop: int, codes: Array, found: Array) -> None:
-    """For each column, one of the codes that it holds."""
+    """For each column, one of the codes that it holds. They ascend, and few numbers are as large as the third."""
     for row in range(start, stop):
         first, last = X.span(row)
         large = 0
         for entry in range(first, last):
-            large += abs(read(X.values, entry, found)) >= _SMALLEST
+            size = abs(read(X.values, entry, found))
+            large += (size == codes[0]) | (size == codes[1]) | (size >= codes[2])
         for entry in range(first, last if large else first):
             x, j = read(X.values, entry, found), X.column(entry, first)
             if abs(x) >= _SMALLEST and abs(x) > abs(found[j]) and _is_code(abs(x), codes):
@@ -84,21 +85,16 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
 def _codes_in(X: Matrix) -> list[tuple[int, float]]:
     if isinstance(X, CodedMatrix):
         numbers = zip(X.number_columns.tolist(), X.coded.numbers, strict=True)
-        return [(column, code) for column, line in numbers for _, code in _codes_in(X.like(_large(line)[:, None]))]
+        return [(column, code) for column, line in numbers for _, code in _codes_in(X.like(line[:, None]))]
     rows = kernel_rows(X.to_host())
     with np.errstate(over="ignore"):
-        codes = _CODES.astype(X.dtype).astype(np.float64)
+        codes = np.sort(_CODES).astype(X.dtype).astype(np.float64)
 
     def search(start: int, stop: int) -> list[tuple[int, float]]:
         _find_codes(rows, start, stop, codes, found := np.zeros(X.shape[1]))
         return [(int(column), float(found[column])) for column in np.flatnonzero(found != 0)]
 
     return [pair for part in in_parallel(search, X.shape[0], X.threads, X.stored) for pair in part]
-
-
-def _large(cells: Array) -> Array:
-    may_hold_one = cells.max(initial=0.0) >= _SMALLEST or cells.min(initial=0.0) <= -_SMALLEST
-    return cells if may_hold_one else cells[:0]
 
 
 def _cells(X: Matrix, column: int) -> Array:

@@ -9,22 +9,20 @@ Sources: Hsieh et al., ICML 2008; Yu, Huang and Lin, Machine Learning 2011; Shal
 Cost of a step: one pass, and another to measure the duality gap once it may be small enough.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
 from gramstep.backends.protocols import CoordinateMatrix, DualTable
 from gramstep.core.arrays import Array, aligned_zeros, side_by_side
-from gramstep.core.caching import cached
-from gramstep.core.errors import DivergenceError
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
-from gramstep.problem.design import stratified_rows
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
+from gramstep.solvers.dual.damping import Damping
 from gramstep.solvers.dual.gap import dual_point, duality_gap
+from gramstep.solvers.dual.momentum import Momentum, set_tangents
 from gramstep.solvers.dual.schedule import RowSchedule
 from gramstep.solvers.dual.splitting import Splitting
 
@@ -32,6 +30,8 @@ _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about a
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
 _PROXIMAL_COLUMN = 0.05  # the squared size of a free intercept's column, over that of a typical row
 _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
+_MOMENTUM_EVERY = 4  # steps, which damp what an extrapolation stirs up
+_SMALLEST_PART = 4096  # rows between recentrings, so that they outweigh the call
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
@@ -50,6 +50,7 @@ class DualState(State):
     last_estimate: float = np.inf
     least_gaps: list[float] = field(default_factory=list)
     """The least gap by the end of each period so far."""
+    momentum: Momentum = field(default_factory=Momentum)
 
 
 class DualCoordinateAscent(Solver[DualState]):
@@ -57,56 +58,45 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def __init__(self, problem: Objective, tol: float, seed: int) -> None:
         self.problem, self._tol, self._seed = problem, tol, seed
-        self._scaled, self._scale = problem, _ = _with_even_ridge(problem)
         assert isinstance(problem.X, CoordinateMatrix)
         self._X, self._run = problem.X, _RUN if problem.X.stored > _CACHED_ENTRIES else 1
         self._outputs, self._rows = problem.loss.outputs, np.count_nonzero(problem.targets.weights)
-        typical = float(problem.targets.total(problem.design.squared_norms)) / problem.totals.weight
-        if not np.isfinite(typical):
-            raise DivergenceError("the squared length of a row overflows; rescale the largest columns")
-        ridge, intercept_ridge = problem.penalty.l2[-2:] * problem.totals.weight
-        of_intercept = 1 / intercept_ridge if intercept_ridge else _PROXIMAL_COLUMN * (typical or 1.0) / ridge
-        self._inverse_ridge = np.array([1 / ridge, of_intercept * problem.fit_intercept])
-        self._may_drift = (
-            problem.family.link is LOG
-            or problem.design.squared_norms.max() * problem.targets.weights.max() > _DRIFT_DIAGONAL * ridge
-        )
-
-    @cached
-    def _splitting(self) -> Splitting:
-        return Splitting(self._scaled, dual_move(self._scaled))
+        self._damping = damping = Damping(problem)
+        self._splitting = Splitting(problem, damping.move)
+        longest = damping.norms.max() * problem.targets.weights.max() * damping.steps.columns
+        self._may_drift = problem.family.link is LOG or longest > _DRIFT_DIAGONAL
 
     def _by_output(self, coef: Array) -> Array:
         """A view of a state's weights in the usual shape."""
         return coef if self._outputs == 1 else coef.T[: self._outputs]
 
     def init(self, start: Array | None, earlier: State | None = None) -> DualState:
-        problem, table = self._scaled, self._new_table()
-        coef, centre = np.zeros((self._outputs, problem.width + 1)), problem.null_model() if start is None else start
+        problem, table = self.problem, self._new_table()
+        centre = (problem.null_model() if start is None else start)[:, self._damping.columns]
+        products = np.zeros((self._outputs, problem.width + 1))
         if start is not None:
-            duals = self._take_duals(table, start / self._scale, earlier) * problem.targets.weights
-            coef = self._X.transposed(duals) * np.repeat(self._inverse_ridge, [problem.width, 1])
-        coef[:, -1] += centre[:, -1] * problem.free_intercept
+            products = self._X.transposed(self._take_duals(table, start, earlier) * problem.targets.weights)
+        coef = self._damping.weights(products, centre)
         return DualState(
             objective=problem.null_loss,
             gap=None,
             coef=coef if self._outputs == 1 else side_by_side(coef),
             table=table,
             schedule=RowSchedule(np.flatnonzero(problem.targets.weights)),
-            proximal_centre=centre[:, -1].copy(),
+            proximal_centre=centre,
         )
 
     def _new_table(self) -> Array:
         """Filled a block at a time, so that each cache line is fetched once."""
-        problem, targets, outputs = self._scaled, self.problem.targets, self._outputs
+        targets, outputs, steps, norms = self.problem.targets, self._outputs, self._damping.steps, self._damping.norms
         blocks = 0 if outputs == 1 else 2 + (targets.offset is not None)
-        table, norms = aligned_zeros((len(targets.y), DualTable.BLOCKS + blocks * outputs), np.dtype(float)), problem.design.squared_norms
+        table = aligned_zeros((len(targets.y), DualTable.BLOCKS + blocks * outputs))
 
         def fill(start: int, stop: int) -> None:
             for rows in pieces(start, stop, _TABLE_BLOCK):
                 block, weights = table[rows], 1.0 if targets.weight is None else targets.weight[rows]
                 block[:, DualTable.TARGET], block[:, DualTable.WEIGHT] = targets.y[rows], weights
-                block[:, DualTable.DIAGONAL] = weights * (self._inverse_ridge[0] * norms[rows] + self._inverse_ridge[1])
+                block[:, DualTable.DIAGONAL] = weights * (steps.columns * norms[rows] + steps.intercept)
                 DualTable.of_outputs(block, DualTable.TANGENT, outputs)[:] = np.inf
                 if targets.offset is not None:
                     DualTable.of_outputs(block, DualTable.OFFSET, outputs)[:] = targets.offset[:, rows]
@@ -116,12 +106,9 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def _take_duals(self, table: Array, start: Array, earlier: State | None) -> Array:
         """Set the table's duals to those of these coefficients, and return them."""
-        problem, y = self._scaled, self.problem.targets.y
+        problem, y = self.problem, self.problem.targets.y
         duals, tangents = (DualTable.of_outputs(table, at, self._outputs) for at in (DualTable.DUAL, DualTable.TANGENT))
-        margins = problem.first_point(start).margins
-        _, slope, curvature = problem.loss.terms(y, margins)
-        duals[:], table[:, DualTable.CURVATURE] = -slope, curvature[0]
-        tangents[:] = margins if problem.loss.function else log_softmax(margins, axis=0)
+        set_tangents(problem, table, problem.first_point(start).margins)
         same_targets = isinstance(earlier, DualState) and np.array_equal(earlier.table[:, DualTable.TARGET], y)
         if isinstance(earlier, DualState) and same_targets and not problem.loss.smooth:
             # At the hinge's kink, a margin does not tell the dual.
@@ -130,35 +117,46 @@ class DualCoordinateAscent(Solver[DualState]):
         return duals
 
     def step(self, state: DualState) -> DualState:
-        problem, rng = self._scaled, np.random.default_rng([self._seed, state.steps])
-        visits, gaps, intercept = 0, state.table[:, DualTable.GAP], self._by_output(state.coef)[:, -1]
-        everything = len(state.schedule.active) == self._rows
+        problem, rng = self.problem, np.random.default_rng([self._seed, state.steps])
+        visits, gaps = 0, state.table[:, DualTable.GAP]
+        shrunk = len(state.schedule.active) < self._rows / 2
 
         def epoch(order: Array, coef: Array, safety: float) -> None:
-            self._X.dual_epoch(problem.loss, order, state.table, self._inverse_ridge, coef, safety)
+            self._X.dual_epoch(problem.loss, order, state.table, self._damping.steps, coef, safety)
 
+        if state.steps % _MOMENTUM_EVERY == 0 and state.momentum.is_needed(state.last_estimate):
+            self._extrapolate(state)
         for _ in range(_MOST_SWEEPS):
-            if problem.free_intercept:  # centre the proximal term where the intercept now is
-                state.proximal_centre, intercept[:] = intercept.copy(), 2 * intercept - state.proximal_centre
             order = state.schedule.sweep(gaps, rng, self._run)
-            if state.schedule.even:
-                self._splitting.sweep(epoch, order, state.coef)
-            else:
-                epoch(order, state.coef, 1.0)
+            for part in np.array_split(order, min(self._damping.recentrings, 1 + len(order) // _SMALLEST_PART)):
+                state.proximal_centre = self._damping.recentre(self._by_output(state.coef), state.proximal_centre)
+                if state.schedule.even:
+                    self._splitting.sweep(epoch, part, state.coef)
+                else:
+                    epoch(part, state.coef, 1.0)
             if (visits := visits + len(order)) >= _STEP_VISITS * self._rows:
                 break
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
             coef = np.ascontiguousarray(self._by_output(state.coef))
             state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
         # The estimate is of the gap during the epoch; by its end the gap has fallen further.
-        estimate = problem.relative(gaps.sum() / problem.totals.weight, state.objective)
+        lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
+        estimate = problem.relative((gaps.sum() + lag**2 / 2) / problem.totals.weight, state.objective)
         forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
         state.last_estimate, state.gap = estimate or np.inf, None
-        if forecast <= self._tol or not everything or (state.steps + 1) % _MEASURE_EVERY == 0:
+        if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
             self._measure(state)
         least = min([state.gap or np.inf, *state.least_gaps[-1:]])
         state.least_gaps[state.steps // _PERIOD :] = [least]
         return state
+
+    def _extrapolate(self, state: DualState) -> None:
+        coef = self._by_output(state.coef)
+        change = state.momentum.extrapolate(
+            self.problem, state.table, self._damping.conjugate(coef, state.proximal_centre)
+        )
+        if change is not None:
+            coef += self._damping.weights(self._X.transposed(change), np.zeros(1))
 
     def stalls(self, state: DualState) -> bool:
         if state.steps % _PERIOD or not state.least_gaps:
@@ -167,17 +165,22 @@ class DualCoordinateAscent(Solver[DualState]):
         return state.least_gaps[-1] > before / _PROGRESS or state.steps >= self.step_limit
 
     def _measure(self, state: DualState) -> None:
-        problem, table, coef = self._scaled, state.table, np.ascontiguousarray(self._by_output(state.coef))
+        problem, table, coef = self.problem, state.table, np.ascontiguousarray(self._by_output(state.coef))
         targets, margins = problem.targets, self._X.margins(coef)
         if targets.offset is not None:
             margins += targets.offset
-        duals, tangents = (DualTable.of_outputs(table, at, self._outputs).copy() for at in (DualTable.DUAL, DualTable.TANGENT))
+        duals, tangents = (
+            DualTable.of_outputs(table, at, self._outputs).copy() for at in (DualTable.DUAL, DualTable.TANGENT)
+        )
         if self._rows < len(table):
             tangents[:, targets.weights == 0] = 0.0
         loss, point = self._X.derivatives(problem.loss, targets, margins)[0], dual_point(problem, duals, tangents)
         state.objective = problem.objective(loss, coef)
         rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
-        state.gap = duality_gap(problem, coef, margins, loss, point, self._tol, rounding_matters)
+        lag = self._damping.lag(coef, state.proximal_centre)
+        state.gap = duality_gap(
+            problem, coef, margins, loss, point._replace(moved=point.moved + lag), self._tol, rounding_matters
+        )
         if problem.loss.hinged:
             shortfalls = 1 - problem.loss.signs(targets.y) * margins
             band = min(_BAND[0] * np.sqrt(state.gap) + _BAND[1], _BAND[2])
@@ -189,27 +192,16 @@ class DualCoordinateAscent(Solver[DualState]):
         if state.gap is None or state.finished:
             self._measure(state)
 
+    def resumes(self, state: DualState, coef: Array) -> bool:
+        """Its weights must be what its duals give under today's damping."""
+        if np.size(state.proximal_centre) != self._outputs * len(self._damping.columns):
+            return False
+        return np.allclose(
+            state.table[:, DualTable.DIAGONAL], self._new_table()[:, DualTable.DIAGONAL], rtol=1e-12, atol=0
+        )
+
     def solution(self, state: DualState) -> Array:
-        return np.multiply(self._by_output(state.coef), self._scale, order="C")
+        return self._by_output(state.coef).copy()
 
     def details(self, state: DualState) -> dict[str, Any]:
         return {"objective": None} if state.gap is None else {}
-
-
-def _with_even_ridge(problem: Objective) -> tuple[Objective, Array | float]:
-    """The kernel knows one strength for all columns. Where they differ, it gets columns scaled to make them equal."""
-    ridge = problem.penalty.l2
-    if (strongest := ridge[:-1].max()) == ridge[:-1].min():
-        return problem, 1.0
-    scale = np.append(np.sqrt(strongest / ridge[:-1]), 1.0)
-    design = replace(problem.design, X=problem.X.select(scale=scale[:-1], dtype=np.dtype(np.float64)))
-    return replace(problem, design=design, penalty=replace(problem.penalty, l2=ridge * scale**2)), scale
-
-
-def dual_move(problem: Objective) -> float:
-    """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
-    rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
-    norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
-    mean = float(np.mean(norms * problem.targets.take(rows).weights))
-    curvature = problem.typical_curvature if problem.loss.function else _SOFTMAX_CURVATURE
-    return mean * curvature / (ridge * problem.totals.weight)

@@ -18,7 +18,10 @@ _BALANCED = 1e-15  # of the total weight: a sum of duals below it is rounding
 
 
 class DualPoint(NamedTuple):
-    """The tangents sum to `height - inner(duals, margins)`. `moved` bounds how far X' duals is from the solver's own."""
+    """The tangents sum to `height - inner(duals, margins)`.
+
+    `moved` bounds how far X' duals is from ridge * w, in the metric of the inverse ridge, both summed over the rows.
+    """
 
     duals: Array
     height: float
@@ -36,7 +39,8 @@ def dual_point(problem: Objective, duals: Array, tangents: Array) -> DualPoint:
     if feasible is None:
         return own._replace(height=-np.inf)
     change = np.abs(feasible.duals - weighted)
-    return feasible._replace(moved=np.sqrt(change @ problem.design.squared_norms @ change.sum(axis=1)))
+    moved = change @ problem.design.squared_norms @ change.sum(axis=1) / problem.totals.weight
+    return feasible._replace(moved=np.sqrt(moved / problem.penalty.l2[:-1].min()))
 
 
 def _mixed(problem: Objective, own: DualPoint, tangents: Array, curvature: Array) -> DualPoint | None:
@@ -71,7 +75,7 @@ def duality_gap(
     """Relative. Unless `recompute`, `coef` is taken to be what the solver's duals give, which may save a pass."""
     weight, ridge, objective = problem.totals.weight, problem.penalty.l2, problem.objective(loss, coef)
     above = max(loss - point.height + inner(point.duals, margins), 0.0) / weight
-    gap = above + (point.moved / weight) ** 2 / (2 * ridge[:-1].min())
+    gap = above + point.moved**2 / (2 * weight)
     if problem.relative(above, objective) <= tol and (recompute or problem.relative(gap, objective) > tol):
         gradient = ridge * coef - problem.X.transposed(point.duals) / weight
         gradient[:, -1] *= problem.fit_intercept

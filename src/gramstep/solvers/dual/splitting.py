@@ -27,7 +27,17 @@ class Splitting:
         """`move` is how far a row's dual moves its own margin, in units of the loss's curvature."""
         self._problem, self._cost = problem, Costs(problem).one_pass
         copies = problem.X.stored / (problem.width + 1) / 4  # that stay small beside X
-        self.threads = max(1, int(min(problem.X.threads, _MOST_MOVE / (move or 1e-300), copies, self._cost / (_FEWEST_ROUNDS * _ROUND_COST))))
+        self.threads = max(
+            1,
+            int(
+                min(
+                    problem.X.threads,
+                    _MOST_MOVE / (move or 1e-300),
+                    copies,
+                    self._cost / (_FEWEST_ROUNDS * _ROUND_COST),
+                )
+            ),
+        )
         self._copies: list[Array] = []
 
     @cached

@@ -53,7 +53,9 @@ class Partition(NamedTuple):
         counts, dense = problem.design.counts[self.levels], len(self.dense)
         lengths = np.minimum(counts * self.sparse_categories, len(self.sparse))  # of the rows of C, at most
         tables = problem.design.rows * _TABLE_ROW * self.categories * (self.categories + 1) / 2
-        products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense) + costs.sparse_product(lengths @ lengths)
+        products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense) + costs.sparse_product(
+            lengths @ lengths
+        )
         return float(tables + products + costs.factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)), 8))
 
 
@@ -87,7 +89,9 @@ class Elimination:
         schur = _complement(of_levels, of_rest, inverse, diagonal[rest])
         movable = problem.varying(diagonal[None])[0, rest] & (schur.diagonal() > CANCELLATION * diagonal[rest])
         if len(rest) <= _LARGEST_FACTOR or not len(sparse):
-            return problem, cls(levels.start, inverse, rest, *of_levels, Cholesky.of(schur.toarray()[None], movable), None)
+            return problem, cls(
+                levels.start, inverse, rest, *of_levels, Cholesky.of(schur.toarray()[None], movable), None
+            )
         factor = Cholesky.of(schur[: len(dense), : len(dense)].toarray()[None], movable[: len(dense)])
         schur.setdiag(np.where(movable, schur.diagonal() + CANCELLATION * diagonal[rest], 0.0))
         return problem, cls(levels.start, inverse, rest, *of_levels, factor, schur)
@@ -130,13 +134,13 @@ def _rows(tables: CrossTables, numbers: Array, rows: Array | slice, dense: Array
     return filled, pairs[:, sparse]
 
 
-def _complement(
-    of_levels: tuple[Array, Any], of_rest: tuple[Array, Any], inverse: Array, diagonal: Array
-) -> Any:
+def _complement(of_levels: tuple[Array, Any], of_rest: tuple[Array, Any], inverse: Array, diagonal: Array) -> Any:
     (dense, sparse), leading = of_levels, of_levels[0].shape[1]
     scaled, across = dense * inverse[:, None], sparse.T.tocsr()
     corner = np.where(of_rest[0][:leading] == 0, of_rest[0][:leading].T, of_rest[0][:leading])
     np.fill_diagonal(corner, diagonal[:leading])
     side = of_rest[0][leading:] - across @ scaled
     among = of_rest[1][leading:] + sp.diags_array(diagonal[leading:]) - across @ (sp.diags_array(inverse) @ sparse)
-    return sp.block_array([[sp.csr_array(corner - dense.T @ scaled), sp.csr_array(side.T)], [sp.csr_array(side), among]], format="csr")
+    return sp.block_array(
+        [[sp.csr_array(corner - dense.T @ scaled), sp.csr_array(side.T)], [sp.csr_array(side), among]], format="csr"
+    )

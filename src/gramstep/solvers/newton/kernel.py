@@ -75,7 +75,9 @@ def _kernel(problem: Objective, scale: Array) -> Array:
     def of_columns(start: int, stop: int) -> Array:
         own = np.zeros((X.shape[0], rows))
         for some in pieces(start, stop, block):
-            part: Any = X.select(None, np.arange(some.start, some.stop), problem.centre, scale, np.dtype(float)).to_host()
+            part: Any = X.select(
+                None, np.arange(some.start, some.stop), problem.centre, scale, np.dtype(float)
+            ).to_host()
             if isinstance(part, Csr):
                 part = sp.csr_array(part[:3], part.shape)
                 own += (part @ sp.vstack(comm.allgather(part)).T).toarray()

@@ -47,16 +47,22 @@ class Kronecker:
         values, classes = np.linalg.eigh(among + typical / len(among))
         means = border[:, :-1] * reciprocal(border[:, -1:])
         within = (lower[:-1, :-1] - _between_classes(problem, rows, drawn)) / len(among)
-        np.fill_diagonal(within, np.maximum(within.diagonal(), CANCELLATION * diagonal[0, :-1] / len(among)) + ridge[:-1])
+        np.fill_diagonal(
+            within, np.maximum(within.diagonal(), CANCELLATION * diagonal[0, :-1] / len(among)) + ridge[:-1]
+        )
         factor = Cholesky.of(within[None], problem.varying(diagonal + ridge)[:, :-1])
         whitening = solve_triangular(factor.factors[0], np.diag(factor.scales[0]), lower=True, check_finite=False)
         of_ridge, vectors = np.linalg.eigh((whitening * ridge[:-1]) @ whitening.T)
         ratios, of_ridge = np.maximum(values / typical, _LEAST_CURVATURE)[:, None], of_ridge.clip(0, 1)
-        inverse = np.hstack([1 / (ratios * (1 - of_ridge) + of_ridge), problem.fit_intercept / (ratios * typical + ridge[-1])])
+        inverse = np.hstack(
+            [1 / (ratios * (1 - of_ridge) + of_ridge), problem.fit_intercept / (ratios * typical + ridge[-1])]
+        )
         return problem, cls(classes, whitening.T @ vectors, inverse, means)
 
     def solve(self, gradient: Array) -> Array:
-        rotated = self.classes.T @ np.hstack([(gradient[:, :-1] - self.means * gradient[:, -1:]) @ self.columns, gradient[:, -1:]])
+        rotated = self.classes.T @ np.hstack(
+            [(gradient[:, :-1] - self.means * gradient[:, -1:]) @ self.columns, gradient[:, -1:]]
+        )
         step = self.classes @ (self.inverse * rotated)
         step[:, :-1] = step[:, :-1] @ self.columns.T
         step[:, -1] -= np.einsum("kj,kj->k", self.means, step[:, :-1])

@@ -5,7 +5,7 @@ stays within a small factor of the best choice for data of any shape.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -107,9 +107,10 @@ class Selector:
     def _elimination_cost(self) -> float:
         """Where it is below that of merely factoring the whole Hessian."""
         problem, X = self._problem, self._problem.X
-        if self.exact_is_cheap or self._outputs > 1 or not (isinstance(X, LevelMatrix) and len(X.levels)):
+        is_table = isinstance(X, LevelMatrix) and len(X.levels)
+        if not is_table or self.exact_is_cheap or self._outputs > 1 or self._whole.fixed < self.costs.one_pass:
             return np.inf
-        cost = Partition.of(X, problem.design.rows).cost(problem, self.costs)
+        cost = Partition.of(cast(LevelMatrix, X), problem.design.rows).cost(problem, self.costs)
         return cost if cost < self._whole.fixed else np.inf
 
     @property
@@ -163,7 +164,9 @@ class Selector:
         share = 1.0 if careful else self._share(gram, work)
         rows, chances = draw_rows(problem, importance, share)
         view, matrix = factored_hessian(problem, curvature, rows, chances, dtype, gram.coupled)
-        taken, skipped = (problem.design.rows, 0) if share == 1 else summed(problem.comm, len(rows), (chances < 1).any())
+        taken, skipped = (
+            (problem.design.rows, 0) if share == 1 else summed(problem.comm, len(rows), (chances < 1).any())
+        )
         if gram.coupled and (careful or self.exact_is_cheap) and matrix.singular:
             matrix = self._by_qr(view, curvature, importance, matrix)
         cost = gram.fixed + gram.each_row * float(taken)

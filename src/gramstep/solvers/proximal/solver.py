@@ -19,7 +19,7 @@ from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State
 from gramstep.solvers.newton.preconditioners import reciprocal
 from gramstep.solvers.newton.selection import Selector
-from gramstep.solvers.proximal.subproblems import solve_model
+from gramstep.solvers.proximal.subproblems import border_by_columns, solve_model
 from gramstep.solvers.verification import stiff_step, verified_gap
 
 _FIRST_SET = 2048  # columns that may enter at once; most problems then need no second working set
@@ -72,10 +72,9 @@ class ProxNewton(Solver[ProxNewtonState]):
         claimed, cheap = state.gap, Selector(self.problem).exact_is_cheap
         by_steps = claimed is None or cheap or state.iterative_cost >= _COST_AFTER_MISS
         problem, point, step = self.problem, state.point, np.zeros_like(state.point.coef)
-        # A weight at zero that the penalty holds there gains nothing, whatever its curvature.
-        movable = ((point.coef != 0) | (np.abs(point.gradient) > problem.penalty.l1))[:, :-1].any(axis=0)
-        narrowed = not by_steps and 0 < movable.sum() < problem.width / 2
-        kept = np.flatnonzero(np.append(movable | (not narrowed), True))
+        kept = _movable(problem, point)
+        narrowed = not by_steps and 1 < len(kept) < problem.width / 2
+        kept = kept if narrowed else np.arange(problem.width + 1)
         part, at = problem.restricted_at(point, kept) if narrowed else (problem, point)
         state.gap = max(state.gap or 0.0, verified_gap(part, at, tol, newton_step if by_steps else None))
         if state.gap <= tol and not cheap:
@@ -92,27 +91,33 @@ class ProxNewton(Solver[ProxNewtonState]):
     ) -> tuple[Array, float, float, float]:
         """The step, its decrement, what the model may have left to gain, and its cost if that took no Gram matrix."""
         penalty, curvature = problem.penalty, problem.curvature(point)
-        view, diagonal, border = problem.centred_border(curvature)
+        movable = np.arange(problem.width + 1) if problem.width < _FEW else _movable(problem, point)
+        by_columns = 0 < state.iterative_cost < _COST_AFTER_MISS and len(movable) < problem.width / 2
+        view, diagonal, border = (
+            by_columns and border_by_columns(problem, curvature, movable)
+        ) or problem.centred_border(curvature)
         coef, gradient = shifted_coef(point.coef, view.shift), shifted_gradient(point.gradient, view.shift)
         diagonal += penalty.l2
         diagonal *= view.varying(diagonal)
-        excess = np.where(coef == 0, soft_threshold(gradient, penalty.l1), 0.0)
-        gains = (excess**2 * reciprocal(2 * diagonal)).sum(axis=0)
-        columns = _working_set(coef, gains)
+        movable = movable if view is problem else np.arange(problem.width + 1)
+        excess = np.where(coef[:, movable] == 0, soft_threshold(gradient[:, movable], penalty.l1[movable]), 0.0)
+        gains = (excess**2 * reciprocal(2 * diagonal[:, movable])).sum(axis=0)
+        chosen = _working_set(coef[:, movable], gains) | (problem.width < _FEW)
+        columns = movable[chosen]
 
         def cut(values: Array) -> Array:
-            return np.broadcast_to(values, coef.shape)[:, columns].ravel()
+            return np.broadcast_to(values[..., columns], (len(coef), len(columns))).flatten()
 
         rtol = float(np.clip(_FORCING * np.sqrt(state.gap or 1.0), *_RTOL))
         atol = _ATOL * min(self._tol, state.gap or 0.0) * abs(point.objective)
         model = Quadratic(cut(coef), cut(gradient), cut(diagonal), cut(penalty.l2), cut(penalty.l1), rtol, atol)
         best, remainder, cost = solve_model(view, model, columns, curvature, cut(border), state.iterative_cost)
         best = np.where((model.diagonal == 0) & (model.l1 > 0), 0.0, best)  # only the penalty knows of these
-        target = coef.copy()
-        target[:, columns] = _least_penalised(best.reshape(len(target), -1), penalty.l1[columns], penalty.l2[columns])
-        decrement = -inner(gradient, target - coef) - ((np.abs(target) - np.abs(coef)) @ penalty.l1).sum()
-        gains[columns] = 0.0
-        return shifted_coef(target - coef, view.shift, -1.0), decrement, remainder + 2 * gains.sum(), cost
+        start, step = coef[:, columns], np.zeros_like(coef)
+        target = _least_penalised(best.reshape(start.shape), penalty.l1[columns], penalty.l2[columns])
+        step[:, columns] = target - start
+        decrement = -inner(model.gradient, target - start) - inner(np.abs(target) - np.abs(start), model.l1)
+        return shifted_coef(step, view.shift, -1.0), decrement, remainder + 2 * gains[~chosen].sum(), cost
 
     def _search(self, point: Point, target: Array, decrement: float) -> Point:
         problem = self.problem
@@ -130,17 +135,22 @@ class ProxNewton(Solver[ProxNewtonState]):
         return state.point.coef
 
 
+def _movable(problem: Objective, point: Point) -> Array:
+    """The columns that may move, and the intercept. A weight that the penalty holds at zero gains nothing."""
+    movable = ((point.coef != 0) | (np.abs(point.gradient) > problem.penalty.l1)).any(axis=0)
+    movable[-1] = True
+    return np.flatnonzero(movable)
+
+
 def _working_set(coef: Array, gains: Array) -> Array:
-    """The columns in use, as many again of those that would gain most, and the intercept."""
+    """Whether to take each column: those in use, as many again of those that would gain most, and the intercept."""
     chosen = np.count_nonzero(coef, axis=0) > 0
     chosen[-1] = True
     candidates, most = np.flatnonzero((gains > 0) & ~chosen), max(_FIRST_SET, int(chosen.sum()))
-    if len(chosen) <= _FEW:
-        return np.arange(len(chosen))
     if len(candidates) > most:
         candidates = candidates[np.argpartition(-gains[candidates], most)[:most]]
     chosen[candidates] = True
-    return np.flatnonzero(chosen)
+    return chosen
 
 
 def _least_penalised(coef: Array, l1: Array, l2: Array) -> Array:

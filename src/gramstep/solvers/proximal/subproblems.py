@@ -6,13 +6,14 @@ by products      many, on several   accelerated proximal gradient; one AllReduce
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from gramstep.backends.protocols import CoordinateMatrix, Quadratic
+from gramstep.backends.protocols import Columns, CoordinateMatrix, Quadratic
 from gramstep.core.arrays import Array
 from gramstep.objective.penalties import soft_threshold
+from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, hessian_blocks, symmetric
@@ -42,7 +43,7 @@ def solve_model(
     `iterative_cost` is about what doing without a Gram matrix has cost a step.
     """
     costs = Costs(problem)
-    local = problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
+    local = _is_local(problem)
     gram_cost = costs.newton_step(len(columns)) + costs.factor(len(model.start), 8)
     limit = max(
         NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
@@ -58,13 +59,30 @@ def solve_model(
     return Solved(w, remainder, 2 * products * costs.one_pass)
 
 
+def _is_local(problem: Objective) -> bool:
+    return problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
+
+
+def _transposed(problem: Objective) -> Columns:
+    X = cast(CoordinateMatrix, problem.X)
+    return problem.design.kept("transposed", lambda: X.by_columns(problem.centre), problem.centre)
+
+
+def border_by_columns(problem: Objective, curvature: Array, columns: Array) -> tuple[Objective, Array, Array] | None:
+    """`Objective.centred_border` for these columns alone, if they can be read apart and need no other centre."""
+    if not _is_local(problem):
+        return None
+    diagonal, border = np.zeros((2, len(curvature), problem.width + 1))
+    for k, weights in enumerate(own_curvature(curvature) / problem.totals.weight):
+        border[k, columns], diagonal[k, columns] = _transposed(problem).moments(columns, weights)
+    border *= problem.fit_intercept
+    return (problem, diagonal, border) if problem.recentred(diagonal, border) is problem else None
+
+
 def _by_columns(
     problem: Objective, model: Quadratic, columns: Array, curvature: Array, border: Array
 ) -> tuple[Array, int]:
-    X = problem.X
-    assert isinstance(X, CoordinateMatrix)
-    transposed = problem.design.kept("transposed", lambda: X.by_columns(problem.centre), problem.centre)
-    curvature = curvature / problem.totals.weight
+    transposed, curvature = _transposed(problem), curvature / problem.totals.weight
     if not (problem.free_intercept and len(curvature) == 1 and border[-1] > 0):
         return transposed.descend(model, columns, curvature, np.zeros(len(border)))
     # Eliminate the intercept, which would otherwise be correlated with every column.

@@ -1,0 +1,112 @@
+"""A proximal term on the frequent columns and on a free intercept, which lets each row's dual take a longer step.
+
+The weights are w = (X' duals + damping * centre) / (ridge + damping). Frequent columns are most of a row's length, and
+so shorten its step, although the other rows soon undo whatever it does to them. A damping well below a column's
+curvature takes it out of that length, and hardly slows the column itself. The centre follows the weights,
+ so the limit is the optimum without damping.
+
+Source: Rockafellar, Mathematics of Operations Research 1976 (the proximal point method).
+"""
+
+import numpy as np
+
+from gramstep.backends.protocols import CoordinateMatrix, DualSteps
+from gramstep.core.arrays import Array, inner
+from gramstep.core.errors import DivergenceError
+from gramstep.core.precision import FORMATS
+from gramstep.problem.design import stratified_rows
+from gramstep.problem.objective import Objective
+
+_PROXIMAL_COLUMN = 0.05  # the squared size of the intercept's damped column, over that of a typical row
+_SOFTMAX_CURVATURE = 0.25  # of a row in doubt between two classes, however many there are
+_SAMPLE_ROWS = 512  # enough for a mean to within a few per cent
+_WORTH_DAMPING, _WIDEST = 1.5, 2  # a row's move, and columns a row: on wider data the rare columns are its length
+_SHARE, _LEAST, _MOST = 0.3, 0.25, 15  # a damping is this share of the curvature, within these multiples of the ridge
+_SUBSAMPLE, _FEWEST_ROWS = 16, 3  # a column is frequent if one row in so many shows it so often
+_RECENTRINGS = 8  # in a sweep, since a direction that no row sees gains only ridge / damping from each
+
+
+class Damping:
+    """All is in sums over the rows, not means. The centre has an entry for each of `columns`."""
+
+    def __init__(self, problem: Objective) -> None:
+        X, ridge = problem.X, problem.penalty.l2 * problem.totals.weight
+        assert isinstance(X, CoordinateMatrix)
+        self._problem, weakest = problem, float(ridge[:-1].min())
+        columns, curvature = _frequent(problem, weakest)
+        factors = _factors(ridge[:-1], columns, np.minimum(_SHARE * curvature, _MOST * ridge[columns]))
+        self.norms = X.weighted_norms(factors) if len(factors) else problem.design.squared_norms
+        typical = float(problem.targets.total(self.norms)) / problem.totals.weight
+        if not np.isfinite(typical):
+            raise DivergenceError("the squared length of a row overflows; rescale the largest columns")
+        self.move = typical * problem.totals.weight / len(self.norms) * _curvature(problem) / weakest
+        of_intercept = max(float(ridge[-1]), weakest / (_PROXIMAL_COLUMN * (typical or 1.0)))
+        self.steps = DualSteps(1 / weakest, factors, problem.fit_intercept / of_intercept)
+        self.recentrings = _RECENTRINGS if len(columns) else 1
+        self.columns = np.append(columns, problem.width)
+        self._ridge, damped = ridge[self.columns], np.append(weakest / factors[columns].astype(float), of_intercept)
+        self._damping = (damped - self._ridge) * (self.columns < problem.width + problem.fit_intercept)
+        self._pull = self._damping / damped
+        self._pace = np.append(np.minimum(_SHARE * curvature / (self._damping[:-1] * _RECENTRINGS), 1.0), 1.0)
+
+    def weights(self, products: Array, centre: Array) -> Array:
+        """Given X' duals, which is overwritten."""
+        products[:, :-1] *= self.steps.columns * (self.steps.factors.astype(float) if len(self.steps.factors) else 1.0)
+        products[:, -1] *= self.steps.intercept
+        products[:, self.columns] += self._pull * centre
+        return products
+
+    def recentre(self, coef: Array, centre: Array) -> Array:
+        """Move the centre towards `coef`, which follows in place, as fast as the rows can keep up."""
+        now = coef[:, self.columns]
+        move = self._pace * (now - centre)
+        coef[:, self.columns] = now + self._pull * move
+        return centre + move
+
+    def conjugate(self, coef: Array, centre: Array) -> float:
+        """inner(w, X' duals) less the ridge's penalty: what the weights take off the dual objective."""
+        damped = coef[:, self.columns]
+        return self._problem.penalty.value(coef) * self._problem.totals.weight + inner(
+            self._damping * damped, damped - centre
+        )
+
+    def lag(self, coef: Array, centre: Array) -> float:
+        """The length of ridge * w - X' duals, in the metric of the inverse ridge. A free intercept has none."""
+        excess = self._damping * (coef[:, self.columns] - centre)
+        return float(np.sqrt(np.sum(excess**2 / np.where(self._ridge > 0, self._ridge, np.inf))))
+
+
+def _frequent(problem: Objective, ridge: float) -> tuple[Array, Array]:
+    """The columns worth damping, and about their curvature once each row's rare columns have taken their part."""
+    design = problem.design
+    if not problem.X.sparse or problem.width > _WIDEST * design.rows or not dual_move(problem) > _WORTH_DAMPING:
+        return np.empty(0, np.intp), np.empty(0)
+    some, rows = design.subsample(_SUBSAMPLE)
+    weights = problem.targets.take(rows).weights * _curvature(problem)
+    weights /= (1 + weights * some.squared_norms / ridge) * np.sqrt(problem.loss.outputs)
+    curvature = some.X.moments(weights * _SUBSAMPLE, np.zeros(problem.width))[1]
+    own_ridge = problem.penalty.l2[:-1] * problem.totals.weight
+    columns = np.flatnonzero((_SHARE * curvature > _LEAST * own_ridge) & (some.counts >= _FEWEST_ROWS))
+    return columns, curvature[columns]
+
+
+def _factors(ridge: Array, columns: Array, damping: Array) -> Array:
+    """The weakest ridge over each column's, damping included. Any damping is right, so two bytes may hold them."""
+    if ridge.min() < ridge.max():
+        factors = ridge.min() / ridge
+    else:
+        factors = np.ones(len(ridge) if len(columns) else 0, FORMATS["bf16"])
+    factors[columns] = ridge.min() / (ridge[columns] + damping)
+    return factors
+
+
+def _curvature(problem: Objective) -> float:
+    return problem.typical_curvature if problem.loss.function else _SOFTMAX_CURVATURE
+
+
+def dual_move(problem: Objective) -> float:
+    """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
+    rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
+    norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
+    mean = float(np.mean(norms * problem.targets.take(rows).weights))
+    return mean * _curvature(problem) / (ridge * problem.totals.weight)
