@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.linalg import spsolve
-from sklearn import linear_model, svm
+from sklearn import svm
 from support import Case, coefficients, make_case, objective_for
 
 import gramstep as gs
@@ -84,11 +84,15 @@ def test_many_classes_share_one_gram_matrix(ranks, monkeypatch):
     (X, y), built, at = many_classes(), [], Kronecker.at
     monkeypatch.setattr(Kronecker, "at", lambda *arguments: built.append(1) or at(*arguments))
     model, *_ = run_on_threads(
-        ranks, lambda comm: gs.LogisticRegression(C=0.1).fit(X[comm.rank :: ranks], y[comm.rank :: ranks], comm=comm)
+        ranks,
+        lambda comm: gs.LogisticRegression(C=0.1, tol=1e-11).fit(
+            X[comm.rank :: ranks], y[comm.rank :: ranks], comm=comm
+        ),
     )
-    peer = linear_model.LogisticRegression(C=0.1, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    errors = model.predict_proba(X) - np.eye(30)[y]
     assert built
-    assert_allclose(model.predict_proba(X), peer.predict_proba(X), atol=2e-3)
+    assert model.n_iter_ < 60
+    assert np.abs((errors.T @ X + model.coef_ / 0.1) / np.abs(X).sum(axis=0)).max() < 1e-6
 
 
 def text(rows=1500, classes=9):

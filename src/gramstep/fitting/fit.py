@@ -66,7 +66,10 @@ def fit(
             coefs.append(solution.coef)
             results.append(solution.result)
         messages.of_missing_codes(suspects(design, shard.weight, results[0]), comm.size)
-    coef, steps = design.widened(np.vstack(coefs)), max(len(result.history) for result in results)
+    coef, steps = (
+        design.widened(coefs[0] if len(coefs) == 1 else np.vstack(coefs)),
+        max(len(result.history) for result in results),
+    )
     fitted = sets.classes, shard.schema, shard.offset is not None, _merged(results), steps
     return Model(sets.family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
 

@@ -37,7 +37,7 @@ class Penalty:
         return not (self.l1[-1] or self.l2[-1])
 
     def value(self, coef: Array) -> float:
-        ridge = np.einsum("kj,kj,j->", coef, coef, self.l2) / 2
+        ridge = np.einsum("kj,kj->j", coef, coef) @ self.l2 / 2
         return float(ridge + (np.abs(coef) @ self.l1).sum() if self.has_l1 else ridge)
 
     def prox(self, coef: Array, strength: Array) -> Array:

@@ -19,10 +19,7 @@ _SAMPLE_ENTRIES, _FEWEST_ROWS = 1 << 17, 64  # enough for a scale, and small eno
 _PILOT_ROWS, _PILOT_ENTRIES = 8192, 1 << 20  # a column that these lack is in under a thousandth of the rows
 _RARE = 12  # a column is rare if its variance rests on fewer of the pilot's rows than this
 _ORDINARY = 0.1  # the other columns' share of a probe: a row counts as long from ten times the usual length
-_LARGE_MEAN, _NEAR_ZERO = (
-    1e7,
-    1e-5,
-)  # such a mean, beside cells this share of it, comes from a huge one and would round them
+_LARGE_MEAN, _NEAR_ZERO = 1e7, 1e-5  # such a mean, beside cells this share of it, comes from a huge one
 _LONG = 4  # a leverage that ordinary rows do not reach
 _LEAST_DEVIATION = 1e-6  # of a column, relative to its mean: below it, float32 data holds only rounding
 
@@ -52,6 +49,8 @@ class Design:
 
     def widened(self, coef: Array) -> Array:
         """With zeros for the columns that were left out."""
+        if len(self.columns) > self.columns[-1]:
+            return coef
         whole = np.zeros((len(coef), self.columns[-1] + 1))
         whole[:, self.columns] = coef
         return whole
@@ -78,14 +77,17 @@ class Design:
         return self.X.squared_norms()
 
     @cached
-    def sample(self) -> tuple[Matrix, Array | slice]:
-        """A few of this rank's rows, and which they are."""
+    def sample_rows(self) -> Array | slice:
+        """A few of this rank's."""
         rows = self.X.shape[0]
         wanted = max(_FEWEST_ROWS, _SAMPLE_ENTRIES * rows // max(self.X.stored, 1))
-        if rows <= wanted:
-            return self.X, slice(None)
-        chosen = stratified_rows(rows, wanted)
-        return self.X.select(chosen), chosen
+        return slice(None) if rows <= wanted else stratified_rows(rows, wanted)
+
+    @cached
+    def sample(self) -> tuple[Matrix, Array | slice]:
+        """Those rows, and which they are."""
+        rows = self.sample_rows
+        return self.X if isinstance(rows, slice) else self.X.select(rows), rows
 
     @cached
     def uniforms(self) -> Array:

@@ -171,11 +171,15 @@ class Objective:
 
     def rough_loss(self, coef: Array) -> float:
         """The mean loss of a few rows: a scale to compare with."""
-        (X, targets), constant = self._sample, self.family.constant
-        total = X.gradient(self.loss, targets, self.raw(coef))[0] + (
-            constant(targets.y) @ targets.weights if constant else 0
+        X, targets = self._sample
+        return self._mean_loss(targets, X.margins(self.raw(coef) if self.centre.any() else coef))
+
+    def _mean_loss(self, targets: Targets, margins: Array) -> float:
+        constant, offset = self.family.constant, 0.0 if targets.offset is None else targets.offset
+        losses = self.loss.terms(targets.y, margins + offset)[0] + (constant(targets.y) if constant else 0.0)
+        total, weight = summed(
+            self.comm, np.where(targets.weights > 0, losses, 0.0) @ targets.weights, targets.weights.sum()
         )
-        total, weight = summed(self.comm, total, targets.weights.sum())
         return max(float(total / (weight or 1.0)), 0.0)
 
     @cached
@@ -187,7 +191,10 @@ class Objective:
 
     @cached
     def null_loss(self) -> float:
-        return self.rough_loss(self.null_model())
+        targets = self.targets.take(self.design.sample_rows)
+        return self._mean_loss(
+            targets, np.outer(self.totals.null_intercept * self.fit_intercept, np.ones(len(targets.y)))
+        )
 
     @cached
     def null_objective(self) -> float:

@@ -28,16 +28,14 @@ class Costs:
         by_pairs = _SPARSE_PAIR * self._entries * (self._entries + _SPARSE_ENTRY)
         return _GATHER_ROW + (min(by_blas, by_pairs) if self.sparse else by_blas)
 
-    def hessian(self, size: int, coupled: bool, itemsize: int = 8) -> tuple[float, float]:
-        """Of factoring it for so many columns, and of adding a row. Unless `coupled`, each output has its own."""
-        outputs, row = self._outputs, self.gram_row(size, itemsize)
-        if coupled:
-            return self.factor(outputs * size, itemsize), row * outputs * (outputs + 1) / 2
-        return outputs * self.factor(size, itemsize), row * outputs
+    def hessian(self, size: int, itemsize: int = 8) -> tuple[float, float]:
+        """Of factoring it for so many columns, and of adding a row to it."""
+        outputs = self._outputs
+        return self.factor(outputs * size, itemsize), self.gram_row(size, itemsize) * outputs * (outputs + 1) / 2
 
     def newton_step(self, size: int) -> float:
         """By the whole Hessian of so many columns."""
-        fixed, each_row = self.hessian(size, coupled=True)
+        fixed, each_row = self.hessian(size)
         return fixed + self._design.rows * each_row
 
     def dense_product(self, multiplications: float) -> float:

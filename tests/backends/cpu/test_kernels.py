@@ -193,7 +193,7 @@ def test_dual_epochs(name, outputs, factors, sparse):
 
 
 @FORMS
-@pytest.mark.parametrize(("name", "classes"), [("softmax", 5), ("softmax", 8), ("softmax", 19), ("squared_hinge", 9)])
+@pytest.mark.parametrize(("name", "classes"), [("softmax", 5), ("softmax", 8), ("softmax", 35), ("squared_hinge", 9)])
 def test_passes_with_many_outputs(name, classes, sparse):
     rng, X = np.random.default_rng(0), make_case("logistic", 5001, 50, sparse=sparse).X
     targets = Targets(rng.integers(classes, size=5001) * 1.0, rng.random(5001), rng.normal(size=(classes, 5001)))

@@ -8,8 +8,6 @@ from gramstep.backends.cpu.losses import CURVATURE, MARGIN, SLOPE, KernelLoss, b
 from gramstep.backends.cpu.rows import CACHED_WEIGHTS, ENTRIES_AHEAD, Dense, KernelRows, Sparse, block_axpy, block_dot
 from gramstep.core.arrays import Array
 
-_STREAM_AHEAD = 1024  # entries: a page or more, across whose edge the hardware does not prefetch
-
 
 @inlined
 def _keep_margins(scratch: Array, first: int, count: int, margins: Array) -> None:
@@ -147,7 +145,6 @@ def squared_norms(X: KernelRows, start: int, stop: int, out: Array) -> None:
         first, last = X.span(row)
         squares, rest, whole = splat(0.0, out), 0.0, last - (last - first) % LANES
         for entry in range(first, whole, LANES):
-            prefetch(X.values, entry + _STREAM_AHEAD)
             x = load(X.values, entry, out)
             squares = fma(x, x, squares)
         for entry in range(whole, last):

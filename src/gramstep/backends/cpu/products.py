@@ -10,8 +10,12 @@ from gramstep.backends.cpu.rows import Dense
 from gramstep.core.arrays import Array
 from gramstep.core.pool import pieces
 
-FEWEST_OUTPUTS = 5  # with fewer, one output after another is quicker
+_MANY_OUTPUTS, _MANY_WEIGHTS = 32, 1 << 15  # below both, one output after another is quicker
 _BLOCK_ROWS, _BLOCK_ENTRIES = 128, 1 << 16  # at least both, so that a call of the BLAS outweighs its overhead
+
+
+def pay(X: Dense, outputs: int) -> bool:
+    return outputs >= _MANY_OUTPUTS or (outputs >= _MANY_OUTPUTS // 4 and outputs * X.width >= _MANY_WEIGHTS)
 
 
 def _blocks(X: Dense, start: int, stop: int, outputs: int) -> Iterator[tuple[slice, Array]]:

@@ -43,7 +43,7 @@ class ThreadedMatrix(Matrix):
         return _total(self._over_rows(part))
 
     def _kernels(self, outputs: int) -> Any:
-        return products if isinstance(self.kernel_rows, Dense) and outputs >= products.FEWEST_OUTPUTS else passes
+        return products if isinstance(self.kernel_rows, Dense) and products.pay(self.kernel_rows, outputs) else passes
 
     def _interleaves(self, outputs: int) -> bool:
         return isinstance(self.kernel_rows, Sparse) and outputs > 1

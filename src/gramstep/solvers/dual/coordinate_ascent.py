@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.backends.protocols import CoordinateMatrix, DualTable
-from gramstep.core.arrays import Array, aligned_zeros, side_by_side
+from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
@@ -72,19 +72,28 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def init(self, start: Array | None, earlier: State | None = None) -> DualState:
         problem, table = self.problem, self._new_table()
-        centre = (problem.null_model() if start is None else start)[:, self._damping.columns]
-        products = np.zeros((self._outputs, problem.width + 1))
+        columns, size = self._damping.columns, problem.width + 1
+        coef = np.zeros((1, size)) if self._outputs == 1 else block_of_zeros(size, self._outputs)
+        centre = np.outer(problem.totals.null_intercept * problem.fit_intercept, columns == problem.width)
         if start is not None:
-            products = self._X.transposed(self._take_duals(table, start, earlier) * problem.targets.weights)
-        coef = self._damping.weights(products, centre)
+            centre = start[:, columns]
+            self._add(coef, self._take_duals(table, start, earlier) * problem.targets.weights)
+        self._by_output(coef)[:, columns] += self._damping.pull * centre
         return DualState(
             objective=problem.null_loss,
             gap=None,
-            coef=coef if self._outputs == 1 else side_by_side(coef),
+            coef=coef,
             table=table,
             schedule=RowSchedule(np.flatnonzero(problem.targets.weights)),
             proximal_centre=centre,
         )
+
+    def _add(self, coef: Array, duals: Array) -> None:
+        """What a change of the weighted duals does to a state's weights."""
+        products, steps = self._X.transposed(duals), self._damping.steps
+        products[:, :-1] *= steps.columns * (steps.factors.astype(float) if len(steps.factors) else 1.0)
+        products[:, -1] *= steps.intercept
+        self._by_output(coef)[:] += products
 
     def _new_table(self) -> Array:
         """Filled a block at a time, so that each cache line is fetched once."""
@@ -137,7 +146,7 @@ class DualCoordinateAscent(Solver[DualState]):
             if (visits := visits + len(order)) >= _STEP_VISITS * self._rows:
                 break
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
-            coef = np.ascontiguousarray(self._by_output(state.coef))
+            coef = self._by_output(state.coef)
             state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
         # The estimate is of the gap during the epoch; by its end the gap has fallen further.
         lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
@@ -156,7 +165,7 @@ class DualCoordinateAscent(Solver[DualState]):
             self.problem, state.table, self._damping.conjugate(coef, state.proximal_centre)
         )
         if change is not None:
-            coef += self._damping.weights(self._X.transposed(change), np.zeros(1))
+            self._add(state.coef, change)
 
     def stalls(self, state: DualState) -> bool:
         if state.steps % _PERIOD or not state.least_gaps:
@@ -165,7 +174,7 @@ class DualCoordinateAscent(Solver[DualState]):
         return state.least_gaps[-1] > before / _PROGRESS or state.steps >= self.step_limit
 
     def _measure(self, state: DualState) -> None:
-        problem, table, coef = self.problem, state.table, np.ascontiguousarray(self._by_output(state.coef))
+        problem, table, coef = self.problem, state.table, self._by_output(state.coef)
         targets, margins = problem.targets, self._X.margins(coef)
         if targets.offset is not None:
             margins += targets.offset

@@ -46,21 +46,14 @@ class Damping:
         self.columns = np.append(columns, problem.width)
         self._ridge, damped = ridge[self.columns], np.append(weakest / factors[columns].astype(float), of_intercept)
         self._damping = (damped - self._ridge) * (self.columns < problem.width + problem.fit_intercept)
-        self._pull = self._damping / damped
+        self.pull = self._damping / damped
         self._pace = np.append(np.minimum(_SHARE * curvature / (self._damping[:-1] * _RECENTRINGS), 1.0), 1.0)
-
-    def weights(self, products: Array, centre: Array) -> Array:
-        """Given X' duals, which is overwritten."""
-        products[:, :-1] *= self.steps.columns * (self.steps.factors.astype(float) if len(self.steps.factors) else 1.0)
-        products[:, -1] *= self.steps.intercept
-        products[:, self.columns] += self._pull * centre
-        return products
 
     def recentre(self, coef: Array, centre: Array) -> Array:
         """Move the centre towards `coef`, which follows in place, as fast as the rows can keep up."""
         now = coef[:, self.columns]
         move = self._pace * (now - centre)
-        coef[:, self.columns] = now + self._pull * move
+        coef[:, self.columns] = now + self.pull * move
         return centre + move
 
     def conjugate(self, coef: Array, centre: Array) -> float:

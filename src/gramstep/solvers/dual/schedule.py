@@ -10,8 +10,10 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 
-_UNEVEN = 0.3  # the squared mean root of the gaps, over their mean: about the share of the work that is of use
-_FEWEST, _MEAN, _MOST = 0.2, 0.45, 12  # visits to a row in an uneven sweep
+# The squared mean root of the gaps over their mean, about the share of a sweep that is of use, below which sweeps
+# turn uneven. It is lower for data past the cache, which then loses its runs of neighbours and its threads.
+_UNEVEN, _UNEVEN_IN_RUNS = 0.6, 0.3
+_FEWEST, _MEAN, _MOST = 0.3, 0.6, 40  # visits to a row in an uneven sweep
 _MEMORY = 0.6  # of a row's priority from one sweep to the next: a gap measured once is noisy
 _SAMPLE = 8192  # rows enough to tell whether the gaps are even
 
@@ -35,7 +37,7 @@ class RowSchedule:
         active = self.active
         if self.even:
             some = np.abs(gaps[active[:: len(active) // _SAMPLE + 1]])
-            if not np.sqrt(some).sum() ** 2 < _UNEVEN * len(some) * some.sum():
+            if not np.sqrt(some).sum() ** 2 < (_UNEVEN if run == 1 else _UNEVEN_IN_RUNS) * len(some) * some.sum():
                 return _shuffled(rng, active, run)
             self.priority, self.carry = np.zeros(len(gaps)), rng.random(len(gaps))
         here = active if len(active) < len(gaps) else slice(None)

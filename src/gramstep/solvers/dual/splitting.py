@@ -18,7 +18,7 @@ from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
 
 _FREQUENT = 4096  # columns, which hold most entries of hashed or text data
-_MOST_ROUNDS, _FEWEST_ROUNDS, _ROUND_COST = 48, 8, 3e6  # of a sweep; a round must outweigh waking the threads
+_MOST_ROUNDS, _FEWEST_ROUNDS, _ROUND_COST = 48, 8, 6e6  # of a sweep; a round must outweigh waking the threads
 _MOST_MOVE = 1.5  # of a row's own margin, safety factor included: beyond it, shorter steps cost what threads gain
 
 

@@ -104,25 +104,23 @@ def reciprocal(values: Array) -> Array:
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)
 
 
-def hessian_blocks(
-    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType, coupled: bool
-) -> Array:
-    """Lower triangles from these rows, ridge included: one for each output, or if `coupled` one for all."""
+def lower_hessian(problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType) -> Array:
+    """Its lower triangle from these rows, ridge included, one output after another."""
     outputs, size = len(curvature), problem.width + 1
     curvature = curvature.take(rows, axis=1)
     weightings = list(own_curvature(curvature) / chances)
-    pairs = [(k, j) for k in range(outputs) for j in range(k)] if coupled else []
+    pairs = [(k, j) for k in range(outputs) for j in range(k)]
     coupling = softmax_coupling(curvature)
     grams = problem.grams(rows, weightings + [coupling[k] * coupling[j] / chances for k, j in pairs], dtype)
     np.einsum("kjj->kj", grams[:outputs])[:] += problem.penalty.l2
     if not pairs:
-        return grams
+        return grams[0]
     whole = np.zeros((outputs, size, outputs, size), dtype)
     for k in range(outputs):
         whole[k, :, k] = grams[k]
     for (k, j), gram in zip(pairs, grams[outputs:], strict=True):
         whole[k, :, j] = -symmetric(gram)
-    return whole.reshape(1, outputs * size, outputs * size)
+    return whole.reshape(outputs * size, outputs * size)
 
 
 def symmetric(lower: Array) -> Array:
@@ -130,16 +128,16 @@ def symmetric(lower: Array) -> Array:
 
 
 def factored_hessian(
-    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType, coupled: bool
+    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType
 ) -> tuple[Objective, Cholesky]:
     """The view that it is formed in, which may be recentred, and its factor."""
     outputs, size = len(curvature), problem.width + 1
-    blocks = hessian_blocks(problem, curvature, rows, chances, dtype, coupled)
-    diagonals = np.einsum("kjj->kj", blocks).reshape(outputs, -1).astype(float)
-    own = np.einsum("kikj->kij", blocks.reshape(outputs, size, outputs, size)) if coupled else blocks
-    if (view := problem.recentred(diagonals, own[:, -1].astype(float))) is not problem:
-        return factored_hessian(view, curvature, rows, chances, dtype, coupled)
-    if coupled and outputs > 1:
+    lower = lower_hessian(problem, curvature, rows, chances, dtype)
+    diagonals = lower.diagonal().reshape(outputs, size).astype(float)
+    borders = np.einsum("kkj->kj", lower.reshape(outputs, size, outputs, size)[:, -1]).astype(float)
+    if (view := problem.recentred(diagonals, borders)) is not problem:
+        return factored_hessian(view, curvature, rows, chances, dtype)
+    if outputs > 1:
         # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.
-        blocks[0] += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
-    return problem, Cholesky.of(blocks, problem.varying(diagonals))
+        lower += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
+    return problem, Cholesky.of(lower[None], problem.varying(diagonals))

@@ -26,6 +26,7 @@ _EXACT_PASSES = 60  # that the kernel or an elimination may cost: on such data, 
 _ROWS_A_COLUMN = 200  # a sample of m rows leaves about columns / m of the gap after a step, so more gain little
 _SINGLE_FROM, _SINGLE_ERROR = 256, 1e-5  # the columns from which float32 pays, and its error in a long sum
 _EIGENVECTORS, _CLASS_SUMS = 30, 2  # what the Kronecker product costs besides its rows, in factors and in passes
+_AMPLE_ROWS = 16  # times the fewest: a row informs few classes, so softmax's whole Hessian is poor with less
 _KRONECKER_ROWS = 8  # times the fewest: the error of the product itself then outweighs that of the sample
 _CERTAIN = 1e-15  # of a row's weight: the trace of a row that is sure of its class is lost in rounding below it
 _FEWEST_DRAWN = 64  # rows: fewer are taken whole
@@ -55,9 +56,8 @@ class Preconditioner:
 
 
 class _Gram(NamedTuple):
-    """The costs of a factored Gram matrix: one for all outputs if `coupled`, and otherwise one for each."""
+    """The costs of a preconditioner that is made from some rows' Gram matrix."""
 
-    coupled: bool
     fixed: float
     each_row: float
     fewest_rows: int
@@ -71,7 +71,7 @@ class Selector:
     def __init__(self, problem: Objective, negligible: float = NEGLIGIBLE_COST) -> None:
         self._problem, self.costs = problem, Costs(problem)
         self._size, self._outputs = problem.width + 1, problem.loss.outputs
-        self._whole = self._gram_costs(coupled=True)
+        self._whole = self._gram_costs(8)
         self.exact_cost = self._whole.fixed + self._whole.each_row * problem.design.rows
         self._negligible, self.exact_is_cheap = negligible, self.exact_cost <= negligible
 
@@ -83,17 +83,18 @@ class Selector:
         hidden = _SINGLE_ERROR * problem.typical_curvature * problem.rough_variances <= problem.penalty.l2[:-1]
         return np.dtype(np.float32 if hidden.all() else np.float64)
 
-    def _gram_costs(self, coupled: bool, itemsize: int = 8) -> _Gram:
-        if self._size**2 * (self._outputs**2 if coupled else self._outputs) > LARGEST_GRAM**2:
-            return _Gram(coupled, np.inf, np.inf, 1)
-        fewest = min(self._problem.design.rows, 2 * self._size * self._outputs)  # a row informs few of the classes
-        return _Gram(coupled, *self.costs.hessian(self._size, coupled, itemsize), fewest)
+    def _gram_costs(self, itemsize: int) -> _Gram:
+        unknowns = self._size * self._outputs
+        fixed, each_row = self.costs.hessian(self._size, itemsize)
+        return _Gram(
+            fixed if unknowns <= LARGEST_GRAM else np.inf, each_row, min(self._problem.design.rows, 2 * unknowns)
+        )
 
     def _kronecker_costs(self) -> _Gram:
         size, costs = self._size, self.costs
         fixed = _EIGENVECTORS * (costs.factor(size, 8) + costs.factor(self._outputs, 8)) + _CLASS_SUMS * costs.one_pass
         fewest = min(self._problem.design.rows, 2 * (size + self._outputs))
-        return _Gram(False, fixed if size <= LARGEST_GRAM // 2 else np.inf, costs.gram_row(size, 8), fewest)
+        return _Gram(fixed if size <= LARGEST_GRAM // 2 else np.inf, costs.gram_row(size, 8), fewest)
 
     @cached
     def _kernel_costs(self) -> tuple[float, float]:
@@ -133,21 +134,22 @@ class Selector:
         problem, single = self._problem, self._outputs == 1
         dtype = np.dtype(np.float64) if careful else self._dtype()
         allowance = max(self._allowance(work), careful * _QR_BUDGET * NEGLIGIBLE_COST)
-        grams = (self._gram_costs(coupled, dtype.itemsize) for coupled in ((True,) if single else (True, False)))
-        gram = next((each for each in grams if each.least <= allowance), None)
-        if not (gram and (careful or self.exact_is_cheap)):
+        gram = self._gram_costs(dtype.itemsize)
+        affordable = gram.least <= allowance
+        if not (affordable and (careful or self.exact_is_cheap)):
             if self._pays(sum(self._kernel_costs), allowance):
                 return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], single, single)
             if self._pays(self._elimination_cost, allowance):
                 view, eliminated = Elimination.at(problem, curvature)
                 return Preconditioner(eliminated, self._elimination_cost, True, True, shift=view.shift)
-        if gram:
+        if not (single or (careful and affordable)):
+            ample = gram._replace(fewest_rows=min(problem.design.rows, _AMPLE_ROWS * gram.fewest_rows))
+            if ample.least <= allowance:
+                gram = ample
+            elif (shared := self._kronecker_costs()).least <= allowance:
+                return self._from_kronecker(shared, curvature)
+        if affordable:
             return self._from_gram(gram, curvature, work, careful, dtype)
-        if not single and (shared := self._kronecker_costs()).least <= allowance:
-            share = min(1.0, _KRONECKER_ROWS * shared.fewest_rows / problem.design.rows)
-            view, kronecker = Kronecker.at(problem, curvature, *draw_rows(problem, _importance(curvature), share))
-            cost = shared.fixed + shared.each_row * share * problem.design.rows
-            return Preconditioner(kronecker, cost, False, False, shift=view.shift)
         view, *border = problem.centred_border(curvature)
         return Preconditioner(Diagonal.of(view, *border), 2 * self.costs.one_pass, False, False, shift=view.shift)
 
@@ -163,14 +165,22 @@ class Selector:
         problem, importance = self._problem, _importance(curvature)
         share = 1.0 if careful else self._share(gram, work)
         rows, chances = draw_rows(problem, importance, share)
-        view, matrix = factored_hessian(problem, curvature, rows, chances, dtype, gram.coupled)
+        view, matrix = factored_hessian(problem, curvature, rows, chances, dtype)
         taken, skipped = (
             (problem.design.rows, 0) if share == 1 else summed(problem.comm, len(rows), (chances < 1).any())
         )
-        if gram.coupled and (careful or self.exact_is_cheap) and matrix.singular:
+        if (careful or self.exact_is_cheap) and matrix.singular:
             matrix = self._by_qr(view, curvature, importance, matrix)
         cost = gram.fixed + gram.each_row * float(taken)
-        return Preconditioner(matrix, cost, gram.coupled and not skipped, gram.coupled, shift=view.shift)
+        return Preconditioner(matrix, cost, not skipped, True, shift=view.shift)
+
+    def _from_kronecker(self, gram: _Gram, curvature: Array) -> Preconditioner:
+        problem = self._problem
+        wanted = min(problem.design.rows, _KRONECKER_ROWS * gram.fewest_rows)
+        view, matrix = Kronecker.at(
+            problem, curvature, *draw_rows(problem, _importance(curvature), wanted / problem.design.rows)
+        )
+        return Preconditioner(matrix, gram.fixed + gram.each_row * wanted, False, False, shift=view.shift)
 
     def _by_qr(self, view: Objective, curvature: Array, importance: Array, factor: Cholesky) -> Cholesky:
         """In place of a singular `factor`, if enough rows are affordable."""

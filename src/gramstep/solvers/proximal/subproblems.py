@@ -16,7 +16,7 @@ from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
-from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, hessian_blocks, symmetric
+from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, lower_hessian, symmetric
 
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
 _REMAINDER = 10  # what an iteration may have left to gain, in units of the gain at which it stopped
@@ -98,7 +98,7 @@ def _by_columns(
 def _by_gram(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, float]:
     """Coordinate descent finds the signs, and a linear solve finishes what it would take thousands of sweeps to."""
     rows = np.flatnonzero(curvature.any(axis=0))
-    (lower,) = hessian_blocks(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64), coupled=True)
+    lower = lower_hessian(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64))
     hessian, w, total = symmetric(lower), model.start, 0.0
 
     def slope_at(w: Array) -> Array:
