@@ -4,7 +4,7 @@
 
 A peer tries ever tighter settings and is timed at the first that suffices, so it gets the benefit of tuning. Each
 runs in its own process, on every core, after a warm-up. Peers that are not installed are left out. LIBLINEAR runs
-on the sparse workloads, and converting them to its own structures is not counted.
+on the sparse and the tiny workloads, and converting them to its own structures is not counted.
 """
 
 import argparse
@@ -24,37 +24,45 @@ MOST_GRAM_COLUMNS = 4000  # past it, peers that form the whole Hessian cannot fi
 TOLERANCES = 10 ** -np.arange(1, 9, 0.5)
 
 
-def through_fit(make):
+def through_fit(make, takes_frames=False):
     def prepare(work):
+        X = work.frame if takes_frames and work.frame is not None else work.X
+
         def fit(setting):
             model = make(work, setting).fit(
-                work.X, work.y, **({} if work.weight is None else {"sample_weight": work.weight})
+                X, work.y, **({} if work.weight is None else {"sample_weight": work.weight})
             )
-            return model.coef_, np.ravel(model.intercept_)[0]
+            return model.coef_, model.intercept_
 
         return fit
 
     return prepare
 
 
+ours = through_fit(lambda work, tol: work.model(tol=tol), takes_frames=True)
+
+
 def scikit_learn(solver):
     def make(work, tol):
-        from sklearn import linear_model
+        from sklearn import linear_model, svm
 
-        if work.poisson:
-            return linear_model.PoissonRegressor(alpha=work.alpha, solver=solver, tol=tol, max_iter=5000)
-        return linear_model.LogisticRegression(C=work.C, solver=solver, tol=tol, max_iter=5000)
+        settings = {"solver": solver, "tol": tol, "max_iter": 50_000}
+        if "hinge" in work.family:
+            return svm.LinearSVC(C=work.C, loss=work.family, tol=100 * tol, max_iter=10**6)
+        if work.family == "gaussian":
+            return linear_model.Ridge(1 / work.C, **settings)
+        if work.family == "poisson":
+            return linear_model.PoissonRegressor(alpha=work.alpha, **settings)
+        return linear_model.LogisticRegression(C=work.C, **settings)
 
     return through_fit(make)
 
 
-@through_fit
 def glum(work, tol):
     from glum import GeneralizedLinearRegressor
 
-    return GeneralizedLinearRegressor(
-        family="poisson" if work.poisson else "binomial", alpha=work.alpha, gradient_tol=tol
-    )
+    family = "poisson" if work.family == "poisson" else "binomial"
+    return GeneralizedLinearRegressor(family=family, alpha=work.alpha, gradient_tol=tol)
 
 
 @through_fit
@@ -87,18 +95,23 @@ def liblinear(work):
 
 
 def solvers(work):
-    yield "gramstep", through_fit(lambda work, tol: work.model(tol=tol)), [GAP]
-    if work.l1:
-        yield "skglm", skglm, TOLERANCES
-    elif work.X.shape[1] <= MOST_GRAM_COLUMNS:
-        yield "glum", glum, TOLERANCES
+    """The likely winner comes first, which cuts the others short."""
+    yield "gramstep", ours, [GAP]
+    is_logistic, sparse = work.family == "logistic", sp.issparse(work.X)
+    own = {"gaussian": ["lsqr"] if sparse else ["cholesky"], "softmax": ["newton-cg", "lbfgs"], "hinge": ["LinearSVC"]}
+    if names := own.get(work.family.removeprefix("squared_")):
+        yield from (
+            (f"scikit-learn {name}", scikit_learn(name), TOLERANCES[2 * (work.family == "softmax") :]) for name in names
+        )
+        return
+    if work.X.shape[1] <= MOST_GRAM_COLUMNS:
+        yield "glum", through_fit(glum, takes_frames=True), TOLERANCES
         yield "scikit-learn newton-cholesky", scikit_learn("newton-cholesky"), TOLERANCES
-    if not work.poisson and sp.issparse(work.X):
-        yield "LIBLINEAR", liblinear, TOLERANCES
-    if not (work.l1 or work.poisson):
+    if is_logistic and not work.l1:
         yield "Snap ML", snap_ml, np.geomspace(3, 200, 16)
-    if not work.l1:
-        yield "scikit-learn lbfgs", scikit_learn("lbfgs"), TOLERANCES[2:]
+    if is_logistic and (sparse or len(work.y) < WARM_UP_ROWS):
+        yield "LIBLINEAR", liblinear, TOLERANCES
+    yield ("skglm", skglm, TOLERANCES) if work.l1 else ("scikit-learn lbfgs", scikit_learn("lbfgs"), TOLERANCES[2:])
 
 
 def tighten(prepare, work, settings, optimum, limit, pipe):
@@ -121,7 +134,7 @@ def tighten(prepare, work, settings, optimum, limit, pipe):
 
 
 def tries_of(prepare, work, settings, optimum, limit):
-    ours, theirs = multiprocessing.Pipe()
+    mine, theirs = multiprocessing.Pipe()
     child = multiprocessing.get_context("fork").Process(
         target=tighten, args=(prepare, work, settings, optimum, limit, theirs)
     )
@@ -129,9 +142,9 @@ def tries_of(prepare, work, settings, optimum, limit):
     theirs.close()
     tries = []
     try:
-        ours.recv()
-        while ours.poll(limit + 2):
-            tries.append(ours.recv())
+        mine.recv()
+        while mine.poll(limit + 2):
+            tries.append(mine.recv())
     except EOFError:
         pass
     child.kill()
@@ -141,19 +154,19 @@ def tries_of(prepare, work, settings, optimum, limit):
 
 def in_a_child(function):
     """The parent starts no threads of any library, so that forking it stays safe."""
-    ours, theirs = multiprocessing.Pipe()
+    mine, theirs = multiprocessing.Pipe()
     child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(function()))
     child.start()
     theirs.close()
-    return ours.recv(), child.join()
+    return mine.recv(), child.join()
 
 
 def race(name, work):
     def solved(tol):
-        seconds, model = timed(lambda: work.model(tol=tol).fit(work.X, work.y, work.weight))
-        return seconds, work.objective(model.coef_, np.ravel(model.intercept_)[0])
+        seconds, answer = timed(lambda: ours(work)(tol))
+        return seconds, work.objective(*answer)
 
-    (_, optimum), *steps = in_a_child(lambda: [solved(tol) for tol in (1e-10, 1e-1, 1e-2, 1e-3, 1e-6)])[0]
+    *steps, (default, optimum) = in_a_child(lambda: [solved(tol) for tol in (1e-1, 1e-1, 1e-2, 1e-6, 1e-8)])[0][1:]
     curves, times = {}, {}
     for solver, prepare, settings in solvers(work):
         # A peer that is already slower than another has lost.
@@ -161,10 +174,10 @@ def race(name, work):
         curves[solver] = tries_of(prepare, work, settings, optimum, OUR_TIME_LIMIT if solver == "gramstep" else limit)
         if good := [seconds for seconds, gap in curves[solver] if gap <= GAP]:
             times[solver] = min(good)
-    ours = times.pop("gramstep")
+    seconds = times.pop("gramstep")
     best = min(times, key=times.get, default=None)
-    verdict = (best, times[best], f"{times[best] / ours:.1f}x") if best else ("none", f"over {TIME_LIMIT:g}", "")
-    row(name, "{:,} x {:,}".format(*work.X.shape), ours, *verdict)
+    verdict = (best, times[best], f"{times[best] / seconds:.1f}x") if best else ("none", f"over {TIME_LIMIT:g}", "")
+    row(name, "{:,} x {:,}".format(*work.X.shape), seconds, default, *verdict)
     curves["gramstep"] += [(seconds, objective / optimum - 1) for seconds, objective in steps]
     return curves
 
@@ -180,7 +193,7 @@ def draw(races, path):
             -(-len(races) // 3), 3, at, title=workload, xscale="log", yscale="log", ylim=(1e-8, 1)
         )
         axes.axhline(GAP, color="0.8", linewidth=1)
-        axes.set(xlabel="seconds", ylabel="relative gap", xlim=(0.02, 12))
+        axes.set(xlabel="seconds", ylabel="relative gap", xlim=(0.001 if workload == "tiny" else 0.02, 12))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         for solver, points in curves.items():
@@ -200,7 +213,14 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     describe_machine("scikit-learn", "glum", "skglm", "snapml", "liblinear-multicore")
     heading(
-        "Seconds to a relative gap of 1e-4", "workload", "shape", "gramstep", "fastest peer", "its seconds", "ratio"
+        "Seconds to a relative gap of 1e-4",
+        "workload",
+        "shape",
+        "gramstep",
+        "to 1e-8",
+        "fastest peer",
+        "its seconds",
+        "ratio",
     )
     races = {}
     for name in arguments.workloads:

@@ -2,7 +2,7 @@
 
 The generated ones need nothing. The real ones are read from $GRAMSTEP_DATA, and are left out where it lacks them:
 
-    libsvm/covtype.libsvm.binary.xz, libsvm/news20.xz    the LIBSVM data sets page (multi-class news20), packed with xz
+    libsvm/covtype.libsvm.binary.xz, news20.xz, a9a.xz   the LIBSVM data sets page (multi-class news20), packed with xz
     tables/freMTPL2freq.parquet                          the R package CASdatasets, saved as Parquet
 """
 
@@ -12,38 +12,59 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import expit, xlogy
+from scipy.special import expit, log_softmax, xlogy
+from sklearn.preprocessing import OneHotEncoder, normalize
 
 import gramstep as gs
 
 
 @dataclass
 class Workload:
+    """`frame` has the same features as X, in the same order, for those who take categories."""
+
     X: object
     y: np.ndarray
     C: float = 1.0
     l1: bool = False
-    poisson: bool = False
+    family: str = "logistic"
     weight: np.ndarray | None = None
+    frame: object = None
 
     @property
     def alpha(self):
         return 1 / (self.C * (len(self.y) if self.weight is None else self.weight.sum()))
 
     def model(self, **settings):
-        if self.poisson:
-            return gs.GLMRegressor("poisson", alpha=self.alpha, **settings)
+        if self.family in ("poisson", "gaussian"):
+            return gs.GLMRegressor(self.family, alpha=self.alpha, **settings)
+        if "hinge" in self.family:
+            return gs.LinearSVC(C=self.C, loss=self.family, **settings)
         return gs.LogisticRegression(C=self.C, l1_ratio=float(self.l1), **settings)
 
     def objective(self, coef, intercept):
-        w, y = np.ravel(coef).astype(float), self.y.astype(float)
-        z = np.hstack([self.X[at : at + 10_000].astype(float) @ w for at in range(0, len(y), 10_000)]) + intercept
-        loss = xlogy(y, y) - y * (z + 1) + np.exp(z) if self.poisson else np.logaddexp(0, (1 - 2 * y) * z)
-        return np.average(loss, weights=self.weight) + self.alpha * (np.abs(w).sum() if self.l1 else w @ w / 2)
+        w, b = np.reshape(coef, (-1, self.X.shape[1])).astype(float), np.ravel(intercept)
+        blocks = (self.X[at : at + 10_000].astype(float) @ w.T for at in range(0, len(self.y), 10_000))
+        size = np.abs(w).sum() if self.l1 else (np.square(w).sum() + ("hinge" in self.family) * (b @ b)) / 2
+        return np.average(self._losses(np.vstack(list(blocks)) + b), weights=self.weight) + self.alpha * size
+
+    def _losses(self, z):
+        y = (self.y[:, None] if z.shape[1] == 1 else self.y[:, None] == np.arange(z.shape[1])).astype(float)
+        match self.family:
+            case "logistic":
+                terms = np.logaddexp(0, (1 - 2 * y) * z)
+            case "softmax":
+                terms = -y * log_softmax(z, axis=1)
+            case "poisson":
+                terms = xlogy(y, y) - y * (z + 1) + np.exp(z)
+            case "gaussian":
+                terms = np.square(z - y) / 2
+            case _:
+                terms = (1 + (1 - 2 * y) * z).clip(min=0) ** (1 if self.family == "hinge" else 2)
+        return terms.sum(axis=1)
 
     def every(self, step):
-        weight = None if self.weight is None else self.weight[::step].copy()
-        return replace(self, X=self.X[::step].copy(), y=self.y[::step].copy(), weight=weight)
+        some = {name: getattr(self, name) for name in ("X", "y", "weight", "frame")}
+        return replace(self, **{name: rows[:: max(step, 1)].copy() for name, rows in some.items() if rows is not None})
 
 
 def _with_labels(rng, X, signal, bias=0.0):
@@ -99,6 +120,53 @@ def clicks(rows=1_000_000, bits=20):
     return _with_labels(rng, _one_hot(buckets, 2**bits, 39**-0.5), signal=1.5, bias=-1.5)
 
 
+def raw_clicks():
+    """The same with entries of 1, so that the ridge is far weaker beside them."""
+    work = clicks()
+    work.X.data = np.round(work.X.data * 39**0.5)
+    return work
+
+
+def embeddings(rows=50_000, classes=100):
+    """The shape of a classifier on a network's last layer: 384 columns, and rows of unit length."""
+    X = _factor_model(rng := np.random.default_rng(6), rows, 384)
+    y = rng.integers(classes, size=rows)
+    X += rng.normal(0, 0.13, (classes, 384)).astype(np.float32)[y]
+    return Workload(normalize(X), y, C=10, family="softmax")
+
+
+def spectra():
+    """Ridge on forty times as many columns as rows."""
+    X = _factor_model(rng := np.random.default_rng(7), 500, 20_000).astype(float)
+    return Workload(X, X[:, ::400].sum(axis=1) + rng.normal(size=500), C=1 / 500, family="gaussian")
+
+
+def tiny():
+    """What a fit costs when there is next to nothing to do."""
+    return _with_labels(rng := np.random.default_rng(8), rng.uniform(-1, 1, (270, 13)), signal=2)
+
+
+def _of_frame(frame, numbers, y, **fields):
+    """Every column but `numbers` becomes a category."""
+    frame = frame.drop(columns=numbers).astype("category").join(frame[numbers].astype(float))
+    codes = np.column_stack([frame[name].cat.codes for name in frame.columns[: -len(numbers)]])
+    X = sp.hstack([OneHotEncoder().fit_transform(codes), frame[numbers].to_numpy()], format="csr")
+    return Workload(X, y, frame=frame, **fields)
+
+
+def wages(workers=100_000, years=10, firms=5000):
+    """An effect for each worker and each firm. A tenth of the workers move once, to a firm nearby."""
+    import pandas as pd
+
+    rng, year = np.random.default_rng(9), np.arange(years)
+    moves = rng.integers(1, 50, (workers, 1)) * (rng.random((workers, 1)) < 0.1) * (year >= years // 2)
+    firm = ((rng.integers(firms, size=(workers, 1)) + moves) % firms).ravel()
+    frame = pd.DataFrame(rng.normal(size=(len(firm), 4)), columns=list("abcd"))
+    y = rng.normal(size=workers).repeat(years) + rng.normal(size=firms)[firm] + rng.normal(frame["a"], 0.3)
+    frame = frame.assign(worker=np.arange(workers).repeat(years), firm=firm)
+    return _of_frame(frame, list("abcd"), y, C=100, family="gaussian")
+
+
 def pixels(rows=60_000):
     """The shape of MNIST: smooth strokes of raw intensities from 0 to 255, with borders that are seldom inked."""
     rng, axis = np.random.default_rng(4), np.arange(28)
@@ -134,25 +202,51 @@ def covtype():
 def claims():
     """Dutang and Charpentier's motor claims: frequency weighted by exposure."""
     from pyarrow import parquet
-    from sklearn.preprocessing import OneHotEncoder
 
     table = parquet.read_table(_real("tables", "freMTPL2freq.parquet")).to_pandas()
     numbers, years = ["BonusMalus", "Density"], table.Exposure.to_numpy(float)
-    factors = OneHotEncoder().fit_transform(table.drop(columns=["IDpol", "ClaimNb", "Exposure", *numbers]).astype(str))
-    X = sp.hstack([factors, table[numbers].to_numpy(float)], format="csr")
-    return Workload(X, table.ClaimNb.to_numpy(float) / years, 1e4 / years.sum(), poisson=True, weight=years)
+    frame = table.drop(columns=["IDpol", "ClaimNb", "Exposure", *numbers]).apply(lambda cells: cells.factorize()[0])
+    rates = table.ClaimNb.to_numpy(float) / years
+    return _of_frame(frame.join(table[numbers]), numbers, rates, C=1e4 / years.sum(), family="poisson", weight=years)
+
+
+def _sparse(name):
+    X, y = gs.read_libsvm(_real("libsvm", name))
+    return sp.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), y
+
+
+def census():
+    """a9a, by Becker and Kohavi and prepared by Platt, under the hinge."""
+    X, y = _sparse("a9a.xz")
+    return Workload(X, (y > 0) * 1.0, family="hinge")
+
+
+def word_counts():
+    """Lang's twenty newsgroups."""
+    X, y = _sparse("news20.xz")
+    return Workload(X, y - 1, family="softmax")
+
+
+def topics():
+    """The same with rows of unit length."""
+    work = word_counts()
+    return replace(work, X=normalize(work.X), C=100)
+
+
+def topics_svm():
+    return replace(topics(), C=1, family="squared_hinge")
 
 
 def news():
-    """Lang's newsgroups, the first ten against the rest, with rows of unit length."""
-    X, y = gs.read_libsvm(_real("libsvm", "news20.xz"))
-    return Workload(
-        sp.csr_matrix(sp.diags_array(1 / sp.linalg.norm(X, axis=1)) @ X).sorted_indices(), (y > 10) * 1.0, C=100
-    )
+    """The first ten groups against the rest."""
+    work = topics()
+    return replace(work, y=(work.y >= 10) * 1.0, family="logistic")
 
 
 def news_l1():
     return replace(news(), C=10, l1=True)
 
 
-WORKLOADS = {make.__name__: make for make in (narrow, covtype, claims, wide, clicks, news, news_l1, pixels, ledger)}
+_DENSE = narrow, covtype, pixels, wide, embeddings, spectra, tiny
+_SPARSE = ledger, clicks, raw_clicks, news, news_l1, topics, word_counts, topics_svm, census
+WORKLOADS = {make.__name__: make for make in (*_DENSE, claims, wages, *_SPARSE)}

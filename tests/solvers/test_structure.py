@@ -181,3 +181,14 @@ def test_a_checkpoint_resumes_to_the_same_bits(kind, tmp_path, monkeypatch):
         gs.LogisticRegression(C, solver=solver, max_iter=steps).fit(X, y, checkpoint=tmp_path)
     resumed, whole = (gs.LogisticRegression(C, solver=solver).fit(X, y, checkpoint=at) for at in (tmp_path, None))
     assert_array_equal(coefficients(resumed), coefficients(whole))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_huge_cell_among_correlated_columns_does_not_end_softmax_early(seed):
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(1500, 60))
+    X, y = factors @ (np.eye(60) + 2), (factors @ rng.normal(0, 0.1, (60, 8)) + rng.gumbel(size=(1500, 8))).argmax(1)
+    clean = gs.LogisticRegression(tol=1e-10).fit(X[1:], y[1:])
+    X[0, 0], y[0] = 1e8, clean.coef_[:, 0].argmax()  # a row that the others' optimum fits perfectly
+    model = gs.LogisticRegression(tol=1e-4).fit(X, y)
+    assert model.result_.objective <= (1 + 1e-4) * clean.result_.objective * 1499 / 1500

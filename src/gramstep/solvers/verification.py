@@ -37,8 +37,13 @@ _STIFF_PASSES, _STIFFEST_BUDGET = 2, 100  # for their Gram matrix; negligible co
 _NO_CLASS = -1e30  # an offset that leaves a class out of a row's softmax
 
 
-def verified_gap(problem: Objective, point: Point, tol: float, newton_step: NewtonStep | None) -> float:
-    """Relative. With no `newton_step` it is only what one coordinate could gain, and 0 if that is within `tol`."""
+def verified_gap(
+    problem: Objective, point: Point, tol: float, newton_step: NewtonStep | None, if_needed: NewtonStep | None = None
+) -> float:
+    """Relative. With no `newton_step` it is only what one coordinate could gain, and 0 if that is within `tol`.
+
+    Once that has found rows to leave out, `if_needed` takes over: correlated columns hide a gain from each of them.
+    """
     if newton_step is None and any(
         problem.relative(gain, point.objective) <= tol for gain in _sampled_gains(problem, point)
     ):
@@ -50,7 +55,7 @@ def verified_gap(problem: Objective, point: Point, tol: float, newton_step: Newt
         if collapsing is None:
             return problem.relative(min(left_out + gap, point.objective), point.objective)
         rest, loss = _without(rest, at, collapsing)
-        at, left_out = rest.evaluate(point.coef), left_out + loss
+        at, left_out, newton_step = rest.evaluate(point.coef), left_out + loss, newton_step or if_needed
     return problem.relative(point.objective, point.objective)
 
 

@@ -22,7 +22,7 @@ from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State, Stopping, solve
 from gramstep.solvers.line_search import line_search
 from gramstep.solvers.newton.kernel import Kernel
-from gramstep.solvers.newton.preconditioners import Cholesky
+from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
 from gramstep.solvers.newton.selection import Preconditioner, Selector
 from gramstep.solvers.verification import stiff_step, verified_gap
 
@@ -160,7 +160,8 @@ class Newton(Solver[NewtonState]):
             return
         singular = isinstance(built.matrix, Cholesky) and built.matrix.singular
         by_steps = built.accurate and (careful or singular or on_kernel or state.gap is None)
-        claimed, gap = state.gap or 0.0, verified_gap(problem, state.point, tol, newton_step if by_steps else None)
+        steps = newton_step if by_steps else None, None if isinstance(built.matrix, Diagonal) else newton_step
+        claimed, gap = state.gap or 0.0, verified_gap(problem, state.point, tol, *steps)
         step, stiff = (
             stiff_step(problem, state.point, newton_step) if not built.accurate and gap <= tol < bound else (None, 0.0)
         )
