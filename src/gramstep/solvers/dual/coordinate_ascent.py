@@ -1,8 +1,7 @@
 """Ridge-penalised objectives on one rank, by coordinate ascent on the dual: one row at a time, in random order.
 
 A few epochs suffice where no row alone can move its own margin far, as with wide sparse data. A free intercept is
-a multiplier for the constraint that the duals sum to zero: within an epoch a proximal term holds it near its value.
-
+a multiplier for the constraint that the duals sum to zero, which `damping` holds near its value.
 With several outputs a row's duals move together, so each entry of X is read once for all classes.
 
 Sources: Hsieh et al., ICML 2008; Yu, Huang and Lin, Machine Learning 2011; Shalev-Shwartz and Zhang, JMLR 2013.
@@ -28,15 +27,12 @@ from gramstep.solvers.dual.splitting import Splitting
 
 _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about an epoch's visits
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
-_PROXIMAL_COLUMN = 0.05  # the squared size of a free intercept's column, over that of a typical row
 _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
 _MOMENTUM_EVERY = 4  # steps, which damp what an extrapolation stirs up
 _SMALLEST_PART = 4096  # rows between recentrings, so that they outweigh the call
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
-_SAMPLE_ROWS = 512  # enough for a mean to within a few per cent
-_SOFTMAX_CURVATURE = 0.25  # of a row in doubt between two classes, however many there are
 _TABLE_BLOCK = 4096  # rows of the table that stay in the cache while their columns are filled
 
 
@@ -126,15 +122,32 @@ class DualCoordinateAscent(Solver[DualState]):
         return duals
 
     def step(self, state: DualState) -> DualState:
-        problem, rng = self.problem, np.random.default_rng([self._seed, state.steps])
-        visits, gaps = 0, state.table[:, DualTable.GAP]
-        shrunk = len(state.schedule.active) < self._rows / 2
-
-        def epoch(order: Array, coef: Array, safety: float) -> None:
-            self._X.dual_epoch(problem.loss, order, state.table, self._damping.steps, coef, safety)
-
+        problem, shrunk = self.problem, len(state.schedule.active) < self._rows / 2
         if state.steps % _MOMENTUM_EVERY == 0 and state.momentum.is_needed(state.last_estimate):
             self._extrapolate(state)
+        self._sweep(state)
+        if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
+            coef = self._by_output(state.coef)
+            state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
+        # The estimate is of the gap during the epoch; by its end the gap has fallen further.
+        lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
+        estimate = problem.relative(
+            (state.table[:, DualTable.GAP].sum() + lag**2 / 2) / problem.totals.weight, state.objective
+        )
+        forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
+        state.last_estimate, state.gap = estimate or np.inf, None
+        if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
+            self._measure(state)
+        least = min([state.gap or np.inf, *state.least_gaps[-1:]])
+        state.least_gaps[state.steps // _PERIOD :] = [least]
+        return state
+
+    def _sweep(self, state: DualState) -> None:
+        visits, gaps, rng = 0, state.table[:, DualTable.GAP], np.random.default_rng([self._seed, state.steps])
+
+        def epoch(order: Array, coef: Array, safety: float) -> None:
+            self._X.dual_epoch(self.problem.loss, order, state.table, self._damping.steps, coef, safety)
+
         for _ in range(_MOST_SWEEPS):
             order = state.schedule.sweep(gaps, rng, self._run)
             for part in np.array_split(order, min(self._damping.recentrings, 1 + len(order) // _SMALLEST_PART)):
@@ -145,26 +158,10 @@ class DualCoordinateAscent(Solver[DualState]):
                     epoch(part, state.coef, 1.0)
             if (visits := visits + len(order)) >= _STEP_VISITS * self._rows:
                 break
-        if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
-            coef = self._by_output(state.coef)
-            state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
-        # The estimate is of the gap during the epoch; by its end the gap has fallen further.
-        lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
-        estimate = problem.relative((gaps.sum() + lag**2 / 2) / problem.totals.weight, state.objective)
-        forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
-        state.last_estimate, state.gap = estimate or np.inf, None
-        if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
-            self._measure(state)
-        least = min([state.gap or np.inf, *state.least_gaps[-1:]])
-        state.least_gaps[state.steps // _PERIOD :] = [least]
-        return state
 
     def _extrapolate(self, state: DualState) -> None:
-        coef = self._by_output(state.coef)
-        change = state.momentum.extrapolate(
-            self.problem, state.table, self._damping.conjugate(coef, state.proximal_centre)
-        )
-        if change is not None:
+        of_weights = self._damping.conjugate(self._by_output(state.coef), state.proximal_centre)
+        if (change := state.momentum.extrapolate(self.problem, state.table, of_weights)) is not None:
             self._add(state.coef, change)
 
     def stalls(self, state: DualState) -> bool:

@@ -8,6 +8,7 @@ Source: Ma et al., ICML 2015 (CoCoA+).
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from gramstep.solvers.costs import Costs
 
 _FREQUENT = 4096  # columns, which hold most entries of hashed or text data
 _MOST_ROUNDS, _FEWEST_ROUNDS, _ROUND_COST = 48, 8, 6e6  # of a sweep; a round must outweigh waking the threads
+_ENTRIES_A_WEIGHT = 4  # of X, for each weight in the copies, so that they stay small beside it
 _MOST_MOVE = 1.5  # of a row's own margin, safety factor included: beyond it, shorter steps cost what threads gain
 
 
@@ -26,18 +28,9 @@ class Splitting:
     def __init__(self, problem: Objective, move: float) -> None:
         """`move` is how far a row's dual moves its own margin, in units of the loss's curvature."""
         self._problem, self._cost = problem, Costs(problem).one_pass
-        copies = problem.X.stored / (problem.width + 1) / 4  # that stay small beside X
-        self.threads = max(
-            1,
-            int(
-                min(
-                    problem.X.threads,
-                    _MOST_MOVE / (move or 1e-300),
-                    copies,
-                    self._cost / (_FEWEST_ROUNDS * _ROUND_COST),
-                )
-            ),
-        )
+        by_memory = problem.X.stored / (_ENTRIES_A_WEIGHT * (problem.width + 1) * problem.loss.outputs)
+        by_work, by_move = self._cost / (_FEWEST_ROUNDS * _ROUND_COST), _MOST_MOVE / (move or 1e-300)
+        self.threads = max(1, int(min(problem.X.threads, by_memory, by_work, by_move)))
         self._copies: list[Array] = []
 
     @cached
@@ -58,9 +51,13 @@ class Splitting:
         by_column = [copy.T if self._problem.loss.outputs == 1 else copy for copy in copies]
         for copy in self._copies:
             copy[:] = coef
+
+        def visit(shares: list[Array], first: int, last: int) -> None:
+            for thread in range(first, last):
+                epoch(shares[thread], copies[thread], threads)
+
         for part in parts:
-            shares = np.array_split(part, threads)
-            in_parallel(lambda at, _, rows=shares: epoch(rows[at], copies[at], threads), threads, threads, cost)  # type: ignore[misc]
+            in_parallel(partial(visit, np.array_split(part, threads)), threads, threads, cost)
             mean = sum(copy.take(frequent, axis=0) for copy in by_column) / threads
             for copy in by_column:
                 copy[frequent] = mean

@@ -53,10 +53,9 @@ class Partition(NamedTuple):
         counts, dense = problem.design.counts[self.levels], len(self.dense)
         lengths = np.minimum(counts * self.sparse_categories, len(self.sparse))  # of the rows of C, at most
         tables = problem.design.rows * _TABLE_ROW * self.categories * (self.categories + 1) / 2
-        products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense) + costs.sparse_product(
-            lengths @ lengths
-        )
-        return float(tables + products + costs.factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)), 8))
+        products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense)
+        factor = costs.factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)), 8)
+        return float(tables + products + costs.sparse_product(lengths @ lengths) + factor)
 
 
 @dataclass(eq=False)
@@ -89,9 +88,8 @@ class Elimination:
         schur = _complement(of_levels, of_rest, inverse, diagonal[rest])
         movable = problem.varying(diagonal[None])[0, rest] & (schur.diagonal() > CANCELLATION * diagonal[rest])
         if len(rest) <= _LARGEST_FACTOR or not len(sparse):
-            return problem, cls(
-                levels.start, inverse, rest, *of_levels, Cholesky.of(schur.toarray()[None], movable), None
-            )
+            whole = Cholesky.of(schur.toarray()[None], movable)
+            return problem, cls(levels.start, inverse, rest, *of_levels, whole, None)
         factor = Cholesky.of(schur[: len(dense), : len(dense)].toarray()[None], movable[: len(dense)])
         schur.setdiag(np.where(movable, schur.diagonal() + CANCELLATION * diagonal[rest], 0.0))
         return problem, cls(levels.start, inverse, rest, *of_levels, factor, schur)
@@ -109,9 +107,12 @@ class Elimination:
         """Scaled to a unit diagonal, so that the residual weighs every column alike."""
         scale, leading = np.sqrt(reciprocal(self.schur.diagonal())), self.dense.shape[1]
         lengths = reciprocal(scale[:leading])
-        inverse = np.array([self.factor.solve(unit) for unit in np.diag(lengths)]) * lengths
+
+        def precondition(v: Array) -> Array:
+            return np.append(lengths * self.factor.solve(lengths * v[:leading]), v[leading:])
+
         product = LinearOperator(self.schur.shape, lambda v: scale * (self.schur @ (scale * v)), dtype=float)
-        blocks = LinearOperator(self.schur.shape, lambda v: np.append(inverse @ v[:leading], v[leading:]), dtype=float)
+        blocks = LinearOperator(self.schur.shape, precondition, dtype=float)
         return scale * cg(product, scale * target, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=blocks)[0]
 
 
@@ -135,12 +136,11 @@ def _rows(tables: CrossTables, numbers: Array, rows: Array | slice, dense: Array
 
 
 def _complement(of_levels: tuple[Array, Any], of_rest: tuple[Array, Any], inverse: Array, diagonal: Array) -> Any:
+    """S as a CSR array, from `_rows` of C and of B, and B's diagonal."""
     (dense, sparse), leading = of_levels, of_levels[0].shape[1]
-    scaled, across = dense * inverse[:, None], sparse.T.tocsr()
-    corner = np.where(of_rest[0][:leading] == 0, of_rest[0][:leading].T, of_rest[0][:leading])
+    scaled, across, corner = dense * inverse[:, None], sparse.T.tocsr(), of_rest[0][:leading]
+    corner = np.where(corner == 0, corner.T, corner)  # the numbers' rows, from their columns
     np.fill_diagonal(corner, diagonal[:leading])
-    side = of_rest[0][leading:] - across @ scaled
+    corner, side = sp.csr_array(corner - dense.T @ scaled), sp.csr_array(of_rest[0][leading:] - across @ scaled)
     among = of_rest[1][leading:] + sp.diags_array(diagonal[leading:]) - across @ (sp.diags_array(inverse) @ sparse)
-    return sp.block_array(
-        [[sp.csr_array(corner - dense.T @ scaled), sp.csr_array(side.T)], [sp.csr_array(side), among]], format="csr"
-    )
+    return sp.block_array([[corner, side.T], [side, among]], format="csr")

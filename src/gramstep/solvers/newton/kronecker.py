@@ -1,8 +1,8 @@
 """An approximation of softmax's Hessian whose cost does not grow with the square of the classes.
 
-The Hessian is the mean of A(x) (x) x x', where A(x) = diag(p) - p p'. This is mean A (x) G, with one Gram matrix G
-for all classes, each of which is first centred on its own mean under its curvature. Both factors are diagonalised,
-so the ridge is added exactly.
+The Hessian is the mean over the rows of kron(A, x x'), where A = diag(p) - p p'. This is kron(mean A, G), with one Gram
+matrix G for all classes, each of which is first centred on its own mean under its curvature. Both factors are
+diagonalised, so the ridge is added exactly.
 
 Source: Martens and Grosse, ICML 2015 (K-FAC).
 Cost: half a pass, one Gram matrix and its eigenvectors; then four small matrix products a solve.
@@ -47,26 +47,28 @@ class Kronecker:
         values, classes = np.linalg.eigh(among + typical / len(among))
         means = border[:, :-1] * reciprocal(border[:, -1:])
         within = (lower[:-1, :-1] - _between_classes(problem, rows, drawn)) / len(among)
-        np.fill_diagonal(
-            within, np.maximum(within.diagonal(), CANCELLATION * diagonal[0, :-1] / len(among)) + ridge[:-1]
+        np.fill_diagonal(within, np.maximum(within.diagonal(), CANCELLATION * diagonal[0, :-1] / len(among)))
+        columns, of_ridge = _diagonalised(within, ridge[:-1], problem.varying(diagonal + ridge)[:, :-1])
+        ratios = np.maximum(values / typical, _LEAST_CURVATURE)[:, None]
+        of_intercept = problem.fit_intercept / (ratios * typical + ridge[-1])
+        return problem, cls(
+            classes, columns, np.hstack([1 / (ratios * (1 - of_ridge) + of_ridge), of_intercept]), means
         )
-        factor = Cholesky.of(within[None], problem.varying(diagonal + ridge)[:, :-1])
-        whitening = solve_triangular(factor.factors[0], np.diag(factor.scales[0]), lower=True, check_finite=False)
-        of_ridge, vectors = np.linalg.eigh((whitening * ridge[:-1]) @ whitening.T)
-        ratios, of_ridge = np.maximum(values / typical, _LEAST_CURVATURE)[:, None], of_ridge.clip(0, 1)
-        inverse = np.hstack(
-            [1 / (ratios * (1 - of_ridge) + of_ridge), problem.fit_intercept / (ratios * typical + ridge[-1])]
-        )
-        return problem, cls(classes, whitening.T @ vectors, inverse, means)
 
     def solve(self, gradient: Array) -> Array:
-        rotated = self.classes.T @ np.hstack(
-            [(gradient[:, :-1] - self.means * gradient[:, -1:]) @ self.columns, gradient[:, -1:]]
-        )
-        step = self.classes @ (self.inverse * rotated)
+        centred = gradient[:, :-1] - self.means * gradient[:, -1:]
+        step = self.classes @ (self.inverse * (self.classes.T @ np.hstack([centred @ self.columns, gradient[:, -1:]])))
         step[:, :-1] = step[:, :-1] @ self.columns.T
         step[:, -1] -= np.einsum("kj,kj->k", self.means, step[:, :-1])
         return step
+
+
+def _diagonalised(lower: Array, ridge: Array, movable: Array) -> tuple[Array, Array]:
+    """A basis in which this matrix plus the ridge is the identity, and the ridge is diagonal; and that diagonal."""
+    factor = Cholesky.of((lower + np.diag(ridge))[None], movable)
+    whitening = solve_triangular(factor.factors[0], np.diag(factor.scales[0]), lower=True, check_finite=False)
+    values, vectors = np.linalg.eigh((whitening * ridge) @ whitening.T)
+    return whitening.T @ vectors, values.clip(0, 1)
 
 
 def _between_classes(problem: Objective, rows: Array, weights: Array) -> Array:
