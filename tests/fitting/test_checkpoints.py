@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -210,3 +211,16 @@ def test_a_stored_checkpoint_resumes(solver, version, tmp_path, capsys):
     assert capsys.readouterr().err == "resuming from step 2\n"
     assert resumed.result_.converged
     assert_allclose(resumed.coef_, clone(STORED[solver]).fit(X, y).coef_, atol=1e-9)
+
+
+def test_a_stored_checkpoint_whose_columns_were_centred_otherwise_resumes_where_it_was(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "files" / "checkpoint-1-frame", tmp_path / "state")
+    rows = np.arange(20)
+    frame, y = pd.DataFrame({"level": pd.Categorical(rows % 4), "number": rows % 7 * 1.0}), rows % 3 == 0
+    resumed, whole = (gs.LogisticRegression().fit(frame, y, checkpoint=at) for at in (tmp_path / "state", None))
+    assert_allclose(
+        [step["objective"] for step in resumed.result_.history[:4]],
+        [step["objective"] for step in whole.result_.history[:4]],
+        rtol=1e-9,
+    )
+    assert_allclose(coefficients(resumed), coefficients(whole), atol=1e-9)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from gramstep.cli.terminal import ShowProgress
@@ -37,7 +38,8 @@ def precompile(progress: ShowProgress) -> None:
             progress("compiling", done / len(fits))
             y = np.arange(X.shape[0]) % 2 if hasattr(model, "C") else rng.random(X.shape[0])
             model.fit(X, y, checkpoint=Path(scratch, str(done))).predict(X)
-        for X in matrices:
-            LogisticRegression(max_iter=2).fit(X, np.arange(X.shape[0]) % 3)
+        table = pa.table({"level": [str(row % 7) for row in range(len(narrow))], "number": narrow[:, 0]})
+        for X, model in product([*matrices, table], [LogisticRegression(max_iter=2), LinearSVC(max_iter=2)]):
+            model.fit(X, np.arange(X.shape[0]) % 3)
         Path(scratch, "rows").write_text("1 1:0.5\n")
         read_libsvm(Path(scratch, "rows"))

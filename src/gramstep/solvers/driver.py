@@ -53,8 +53,8 @@ class Solver(ABC, Generic[S]):
     def verify(self, state: S, tol: float) -> None:
         """Before any stop: make the gap one that can be defended. A solver that can mend it clears `finished`."""
 
-    def resumes(self, state: S, coef: Array) -> bool:
-        """Whether a stored state still stands for these raw coefficients. A later release may centre otherwise."""
+    def resume(self, state: S, coef: Array) -> bool:
+        """Take up a stored state, unless it no longer stands for these raw coefficients: releases centre otherwise."""
         return np.allclose(self.problem.raw(self.solution(state)), coef, rtol=1e-12, atol=0)
 
     def details(self, state: S) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class Checkpointer:
         assert self.found is not None
         if self.exact:
             state = self.found.state or self._files.read_own()
-            if all(self._comm.allgather(solver.running(state).resumes(state, self.found.coef))):
+            if all(self._comm.allgather(solver.running(state).resume(state, self.found.coef))):
                 return state
         state = solver.init(solver.problem.from_raw(self.found.coef))
         state.steps = self.found.steps if isinstance(state, SgdState) else 0  # the schedule goes on

@@ -68,21 +68,26 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def init(self, start: Array | None, earlier: State | None = None) -> DualState:
         problem, table = self.problem, self._new_table()
-        columns, size = self._damping.columns, problem.width + 1
-        coef = np.zeros((1, size)) if self._outputs == 1 else block_of_zeros(size, self._outputs)
-        centre = np.outer(problem.totals.null_intercept * problem.fit_intercept, columns == problem.width)
-        if start is not None:
-            centre = start[:, columns]
-            self._add(coef, self._take_duals(table, start, earlier) * problem.targets.weights)
-        self._by_output(coef)[:, columns] += self._damping.pull * centre
+        columns, duals = self._damping.columns, None if start is None else self._take_duals(table, start, earlier)
+        null = np.outer(problem.totals.null_intercept * problem.fit_intercept, columns == problem.width)
+        centre = null if start is None else start[:, columns]
         return DualState(
             objective=problem.null_loss,
             gap=None,
-            coef=coef,
+            coef=self._weights(duals, centre),
             table=table,
             schedule=RowSchedule(np.flatnonzero(problem.targets.weights)),
             proximal_centre=centre,
         )
+
+    def _weights(self, duals: Array | None, centre: Array) -> Array:
+        """A state's, from its duals, or from none."""
+        size = self.problem.width + 1
+        coef = np.zeros((1, size)) if self._outputs == 1 else block_of_zeros(size, self._outputs)
+        if duals is not None:
+            self._add(coef, duals * self.problem.targets.weights)
+        self._by_output(coef)[:, self._damping.columns] += self._damping.pull * centre
+        return coef
 
     def _add(self, coef: Array, duals: Array) -> None:
         """What a change of the weighted duals does to a state's weights."""
@@ -198,13 +203,15 @@ class DualCoordinateAscent(Solver[DualState]):
         if state.gap is None or state.finished:
             self._measure(state)
 
-    def resumes(self, state: DualState, coef: Array) -> bool:
-        """Its weights must be what its duals give under today's damping."""
-        if np.size(state.proximal_centre) != self._outputs * len(self._damping.columns):
-            return False
-        return np.allclose(
-            state.table[:, DualTable.DIAGONAL], self._new_table()[:, DualTable.DIAGONAL], rtol=1e-12, atol=0
-        )
+    def resume(self, state: DualState, coef: Array) -> bool:
+        """The duals of a release that damped otherwise are kept, and the weights are made from them again."""
+        diagonal, columns = self._new_table()[:, DualTable.DIAGONAL], self._damping.columns
+        same_columns = np.size(state.proximal_centre) == self._outputs * len(columns)
+        if not (same_columns and np.allclose(state.table[:, DualTable.DIAGONAL], diagonal, rtol=1e-12, atol=0)):
+            state.table[:, DualTable.DIAGONAL], state.proximal_centre = diagonal, coef[:, columns]
+            duals = DualTable.of_outputs(state.table, DualTable.DUAL, self._outputs)
+            state.coef = self._weights(duals, state.proximal_centre)
+        return True
 
     def solution(self, state: DualState) -> Array:
         return self._by_output(state.coef).copy()
