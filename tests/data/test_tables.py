@@ -45,7 +45,7 @@ def read_for(trained, path, **request):
 
 
 def dense(X):
-    return (X if isinstance(X, np.ndarray) else X.toarray()).tolist()
+    return (X if isinstance(X, np.ndarray) else X.tocsr().toarray()).tolist()
 
 
 SAVED_FORMS = {

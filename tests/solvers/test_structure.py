@@ -192,3 +192,22 @@ def test_a_huge_cell_among_correlated_columns_does_not_end_softmax_early(seed):
     X[0, 0], y[0] = 1e8, clean.coef_[:, 0].argmax()  # a row that the others' optimum fits perfectly
     model = gs.LogisticRegression(tol=1e-4).fit(X, y)
     assert model.result_.objective <= (1 + 1e-4) * clean.result_.objective * 1499 / 1500
+
+
+def test_each_class_against_the_rest_is_held_to_tol():
+    X, y = text(1500, 5)
+    weights = np.where(y == 2, 0.0, 1.0)
+    together, best = (
+        gs.LinearSVC(C=0.1, solver=name, tol=tol).fit(X, y, weights)
+        for name, tol in [("dual-cd", 1e-5), ("newton", 1e-12)]
+    )
+    for code in range(5):
+        case = Case("squared_hinge", X, (y == code) * 1.0, weights, np.zeros(1500), 10 / weights.sum())
+        ours, optimum = (case.objective(coefficients(model)[[code]]) for model in (together, best))
+        assert ours / optimum - 1 <= together.result_.gap <= 1e-5
+
+
+def test_classes_that_finish_apart_get_only_the_steps_that_are_left(monkeypatch):
+    monkeypatch.setattr(coordinate_ascent.DualCoordinateAscent, "stalls", lambda _, state: state.steps == 20)
+    with pytest.warns(UserWarning, match="stopped after"):
+        assert not gs.LinearSVC(C=0.02, tol=1e-14, max_iter=21).fit(*text(600, 4)).result_.converged

@@ -1,7 +1,7 @@
 """What a backend offers to the solvers.
 
 Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept last. Per-row quantities have shape
-(outputs, rows). There is one output, except under softmax, which has one per class.
+(outputs, rows). There is one output, or one for each class: under softmax, or with all of them against the rest.
 """
 
 from abc import abstractmethod

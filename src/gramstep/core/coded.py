@@ -43,9 +43,6 @@ class Coded:
         np.cumsum(stored.sum(axis=1), out=indptr[1:])
         return sp.csr_array((values[stored], indices[stored], indptr), self.shape)
 
-    def toarray(self) -> Array:
-        return self.tocsr().toarray()
-
 
 def row_major(columns: list[Array], rows: int, dtype: type, out: Array | None = None) -> Array:
     out = np.empty((rows, len(columns)), dtype) if out is None else out

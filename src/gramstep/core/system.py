@@ -49,7 +49,7 @@ def cpu_quota() -> float:
 
 @functools.cache
 def _known_quota(cgroups: Path) -> float:
-    """Reading it takes as long as a step of a small fit."""
+    """Read once for each root of the cgroups, since that takes as long as a step of a small fit."""
     return cpu_quota()
 
 

@@ -23,7 +23,7 @@ from gramstep.solvers.handover import Handover
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.newton.solver import Newton
 from gramstep.solvers.proximal.solver import ProxNewton
-from gramstep.solvers.separately import Separately, one_class
+from gramstep.solvers.separately import Separately
 
 _FULL_RATE_ROUNDS = 10  # of ADMM, after which the rate of its local SGD falls as 1 / rounds
 _LOCAL_STEPS, _LOCAL_TOL = 200, 1e-15  # the most that a local solve of ADMM takes, and the least gap that it can show
@@ -46,8 +46,8 @@ def refinement(problem: Objective, tol: float) -> float:
 
 def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     """A solver's name, and why."""
-    if problem.loss.outputs > 1 and problem.loss.function:
-        name, reason = choose(one_class(problem, 0), warm)
+    if problem.loss.against_the_rest:
+        name, reason = choose(problem.one_class(0), warm)
         return name, f"{reason}; all classes share each pass"
     selector, columns = Selector(problem), f"{problem.width:,} columns"
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
@@ -80,7 +80,7 @@ def _why_dual(problem: Objective, narrow: bool) -> str | None:
         return None
     if sparse and problem.width >= (_LOG_LINK_WIDTH if is_log else _DUAL_WIDTH) * problem.design.rows:
         return "far fewer rows, so the dual is the smaller problem"
-    if is_log or (problem.loss.outputs > 1 and not sparse):  # dense softmax is quicker as matrix products
+    if is_log or (problem.loss.softmax and not sparse):  # dense softmax is quicker as matrix products
         return None
     move = dual_move(problem)
     return (
@@ -116,7 +116,7 @@ def _primal_solver(problem: Objective, tol: float) -> Solver[Any]:
 
 
 def _after_dual(problem: Objective, options: Options) -> Solver[Any]:
-    if problem.loss.outputs > 1 and problem.loss.function:
+    if problem.loss.against_the_rest:
         return Separately(problem, partial(_primal_solver, tol=options.tol), Stopping(options.tol, options.max_iter))
     return _primal_solver(problem.centred(), options.tol)
 

@@ -26,7 +26,11 @@ _BLOCK_ROWS, _BLOCK_ENTRIES = 64, 8192  # in blocks, a transposition stays in th
 
 def as_matrix(X: Any, device: str, threads: int) -> Matrix:
     if isinstance(X, Coded):
-        return CodedMatrix(X, threads) if device == "cpu" else as_matrix(X.tocsr(), device, threads)
+        return (
+            CodedMatrix(as_numeric(X), threads)
+            if device == "cpu"
+            else as_matrix(as_numeric(X).tocsr(), device, threads)
+        )
     if device == "cpu":
         return CpuMatrix(_kernel_input(X, threads), threads)
     _select_gpu()

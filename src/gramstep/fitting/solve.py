@@ -168,7 +168,7 @@ def _shrunk(problem: Objective, coef: Array) -> tuple[Array, float]:
 
 def without_shared_part(problem: Objective, coef: Array) -> Array:
     """Softmax ignores what all classes share, so remove it wherever no penalty has."""
-    if problem.loss.function is None:
+    if problem.loss.softmax:
         free = (problem.penalty.l1 == 0) & (problem.penalty.l2 == 0)
         coef[:, free] -= coef[:, free].mean(axis=0)
     return coef

@@ -37,6 +37,14 @@ class Loss:
         return self.function is not hinge
 
     @property
+    def softmax(self) -> bool:
+        return self.function is None
+
+    @property
+    def against_the_rest(self) -> bool:
+        return self.outputs > 1 and not self.softmax
+
+    @property
     def hinged(self) -> bool:
         return self.function in (hinge, squared_hinge, smoothed_hinge)
 

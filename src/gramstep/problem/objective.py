@@ -162,6 +162,13 @@ class Objective:
         targets = self.targets.take(rows)
         return replace(self, design=design, targets=targets, totals=Totals.of(targets, self.family, design.comm))
 
+    def one_class(self, code: int) -> Self:
+        """This class's part of an objective of all classes against the rest."""
+        targets, family = self.targets, replace(self.family, loss=replace(self.loss, outputs=1))
+        offset = None if targets.offset is None else targets.offset[code : code + 1]
+        targets = Targets((targets.y == code).astype(np.float64), targets.weight, offset)
+        return replace(self, family=family, targets=targets, totals=Totals.of(targets, family, self.comm))
+
     @cached
     def _sample(self) -> tuple[Matrix, Targets]:
         X, rows = self.design.sample

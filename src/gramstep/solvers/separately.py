@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.objective.targets import Targets
-from gramstep.problem.objective import Objective, Totals
+from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State, Stopping, solve
 
 
@@ -18,7 +17,7 @@ class SeparateState(State):
 
 
 class Separately(Solver[SeparateState]):
-    """One step solves them all. Objectives add up, and the worst gap stands for all."""
+    """One step solves them all, each in the steps that are left. Objectives add up, and the worst gap stands for all."""
 
     name, step_limit = "each class's own solver", 1
 
@@ -30,9 +29,10 @@ class Separately(Solver[SeparateState]):
         return SeparateState(objective=self.problem.null_loss, gap=None, starts=starts)
 
     def step(self, state: SeparateState) -> SeparateState:
+        limit = self._stopping.max_iter
+        stopping = replace(self._stopping, max_iter=limit and limit - state.steps)
         solved = [
-            solve(self._solver_for(one_class(self.problem, k)), start, self._stopping)
-            for k, start in enumerate(state.starts)
+            solve(self._solver_for(self.problem.one_class(k)), start, stopping) for k, start in enumerate(state.starts)
         ]
         state.starts, state.finished = [coef for coef, _ in solved], True
         state.objective = sum(each.objective for _, each in solved)
@@ -42,11 +42,3 @@ class Separately(Solver[SeparateState]):
     def solution(self, state: SeparateState) -> Array:
         null = self.problem.null_model()
         return np.vstack([null[k] if coef is None else coef for k, coef in enumerate(state.starts)])
-
-
-def one_class(problem: Objective, code: int) -> Objective:
-    """The part of an objective of all classes against the rest that is this one's."""
-    targets, family = problem.targets, replace(problem.family, loss=replace(problem.loss, outputs=1))
-    offset = None if targets.offset is None else targets.offset[code : code + 1]
-    targets = Targets((targets.y == code).astype(np.float64), targets.weight, offset)
-    return replace(problem, family=family, targets=targets, totals=Totals.of(targets, family, problem.comm))

@@ -218,7 +218,7 @@ def test_coded_rows(rows, numbers):
     ours = CodedMatrix(Coded(codes, levels, rng.poisson(2, (numbers, rows)) * 1.5, columns, width), threads=2)
     expected = (codes[:, :, None] == np.arange(width)).sum(axis=0) * 1.0
     expected[:, columns] = ours.coded.numbers.T
-    assert_array_equal(ours.coded.toarray(), expected)
+    assert_array_equal(ours.coded.tocsr().toarray(), expected)
     pair, some = (ours, ReferenceMatrix(ours.to_host())), rng.permutation(rows)[: rows * 3 // 4]
     weights, centre = rng.random(rows), rng.random(width) * ours.always_stored()
     for loss in (loss_named("poisson"), loss_named("softmax", 3)):

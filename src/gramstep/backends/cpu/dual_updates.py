@@ -147,7 +147,7 @@ def update_for(loss: Loss) -> tuple[int, float]:
     if loss.outputs > 1:
         signature = types.float64(DOUBLES, DOUBLES, types.intp, types.float64, types.float64)
         return compiled(
-            _against_the_rest_update if loss.function else _softmax_update, signature, None
+            _softmax_update if loss.softmax else _against_the_rest_update, signature, None
         ).address, softness
     signature = types.float64(DOUBLES, types.float64, types.float64, types.float64)
     if loss.function in (hinge, squared_hinge):

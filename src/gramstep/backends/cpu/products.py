@@ -14,7 +14,7 @@ _MANY_OUTPUTS, _MANY_WEIGHTS = 32, 1 << 15  # below both, one output after anoth
 _BLOCK_ROWS, _BLOCK_ENTRIES = 128, 1 << 16  # at least both, so that a call of the BLAS outweighs its overhead
 
 
-def pay(X: Dense, outputs: int) -> bool:
+def are_quicker(X: Dense, outputs: int) -> bool:
     return outputs >= _MANY_OUTPUTS or (outputs >= _MANY_OUTPUTS // 4 and outputs * X.width >= _MANY_WEIGHTS)
 
 

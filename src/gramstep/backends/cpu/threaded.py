@@ -43,7 +43,11 @@ class ThreadedMatrix(Matrix):
         return _total(self._over_rows(part))
 
     def _kernels(self, outputs: int) -> Any:
-        return products if isinstance(self.kernel_rows, Dense) and products.pay(self.kernel_rows, outputs) else passes
+        return (
+            products
+            if isinstance(self.kernel_rows, Dense) and products.are_quicker(self.kernel_rows, outputs)
+            else passes
+        )
 
     def _interleaves(self, outputs: int) -> bool:
         return isinstance(self.kernel_rows, Sparse) and outputs > 1

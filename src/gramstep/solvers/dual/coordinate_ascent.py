@@ -15,6 +15,7 @@ import numpy as np
 
 from gramstep.backends.protocols import CoordinateMatrix, DualTable
 from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros
+from gramstep.core.caching import cached
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
@@ -175,9 +176,13 @@ class DualCoordinateAscent(Solver[DualState]):
         before = state.least_gaps[-3] if len(state.least_gaps) > 2 else _PROGRESS**2
         return state.least_gaps[-1] > before / _PROGRESS or state.steps >= self.step_limit
 
-    def _measure(self, state: DualState) -> None:
+    @cached
+    def _classes(self) -> list[Objective]:
+        return [self.problem.one_class(code) for code in range(self._outputs)]
+
+    def _measure(self, state: DualState, last: bool = False) -> None:
         problem, table, coef = self.problem, state.table, self._by_output(state.coef)
-        targets, margins = problem.targets, self._X.margins(coef)
+        targets, margins, centre = problem.targets, self._X.margins(coef), np.atleast_2d(state.proximal_centre)
         if targets.offset is not None:
             margins += targets.offset
         duals, tangents = (
@@ -185,13 +190,19 @@ class DualCoordinateAscent(Solver[DualState]):
         )
         if self._rows < len(table):
             tangents[:, targets.weights == 0] = 0.0
-        loss, point = self._X.derivatives(problem.loss, targets, margins)[0], dual_point(problem, duals, tangents)
-        state.objective = problem.objective(loss, coef)
         rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
-        lag = self._damping.lag(coef, state.proximal_centre)
-        state.gap = duality_gap(
-            problem, coef, margins, loss, point._replace(moved=point.moved + lag), self._tol, rounding_matters
-        )
+
+        def measured(part: Objective, outputs: slice) -> tuple[float, float]:
+            loss, point = (
+                self._X.derivatives(part.loss, part.targets, margins[outputs])[0],
+                dual_point(part, duals[outputs], tangents[outputs]),
+            )
+            point = point._replace(moved=point.moved + self._damping.lag(coef[outputs], centre[outputs]))
+            return duality_gap(part, coef[outputs], margins[outputs], loss, point, self._tol, rounding_matters)
+
+        state.objective, state.gap = measured(problem, slice(None))
+        if problem.loss.against_the_rest and (last or state.gap <= self._tol):  # the sum can hide a rare class's
+            state.gap = max(measured(part, slice(k, k + 1))[1] for k, part in enumerate(self._classes))
         if problem.loss.hinged:
             shortfalls = 1 - problem.loss.signs(targets.y) * margins
             band = min(_BAND[0] * np.sqrt(state.gap) + _BAND[1], _BAND[2])
@@ -200,8 +211,8 @@ class DualCoordinateAscent(Solver[DualState]):
             table[pinned, DualTable.GAP] = 0.0
 
     def verify(self, state: DualState, tol: float) -> None:
-        if state.gap is None or state.finished:
-            self._measure(state)
+        if state.gap is None or state.finished or (self.problem.loss.against_the_rest and state.gap > tol):
+            self._measure(state, last=True)
 
     def resume(self, state: DualState, coef: Array) -> bool:
         """The duals of a release that damped otherwise are kept, and the weights are made from them again."""

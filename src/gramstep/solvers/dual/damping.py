@@ -3,7 +3,7 @@
 The weights are w = (X' duals + damping * centre) / (ridge + damping). Frequent columns are most of a row's length, and
 so shorten its step, although the other rows soon undo whatever it does to them. A damping well below a column's
 curvature takes it out of that length, and hardly slows the column itself. The centre follows the weights,
- so the limit is the optimum without damping.
+so the limit is the optimum without damping.
 
 Source: Rockafellar, Mathematics of Operations Research 1976 (the proximal point method).
 """
@@ -94,7 +94,7 @@ def _factors(ridge: Array, columns: Array, damping: Array) -> Array:
 
 
 def _curvature(problem: Objective) -> float:
-    return problem.typical_curvature if problem.loss.function else _SOFTMAX_CURVATURE
+    return _SOFTMAX_CURVATURE if problem.loss.softmax else problem.typical_curvature
 
 
 def dual_move(problem: Objective) -> float:

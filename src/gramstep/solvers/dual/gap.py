@@ -71,8 +71,8 @@ def _shifted(problem: Objective, own: DualPoint, tangents: Array, curvature: Arr
 
 def duality_gap(
     problem: Objective, coef: Array, margins: Array, loss: float, point: DualPoint, tol: float, recompute: bool
-) -> float:
-    """Relative. Unless `recompute`, `coef` is taken to be what the solver's duals give, which may save a pass."""
+) -> tuple[float, float]:
+    """The objective, and the relative gap. Unless `recompute`, `point.moved` is trusted, which may save a pass."""
     weight, ridge, objective = problem.totals.weight, problem.penalty.l2, problem.objective(loss, coef)
     above = max(loss - point.height + inner(point.duals, margins), 0.0) / weight
     gap = above + point.moved**2 / (2 * weight)
@@ -80,4 +80,4 @@ def duality_gap(
         gradient = ridge * coef - problem.X.transposed(point.duals) / weight
         gradient[:, -1] *= problem.fit_intercept
         gap = above + np.sum(gradient**2 * reciprocal(ridge)) / 2
-    return problem.relative(gap if gap < objective else objective, objective)
+    return objective, problem.relative(gap if gap < objective else objective, objective)

@@ -67,6 +67,6 @@ def set_tangents(problem: Objective, table: Array, margins: Array) -> None:
     _, slope, curvature = problem.X.derivatives(loss, Targets(problem.targets.y), margins)
     DualTable.of_outputs(table, DualTable.DUAL, loss.outputs)[:] = np.where(problem.targets.weights > 0, -slope, 0.0)
     DualTable.of_outputs(table, DualTable.TANGENT, loss.outputs)[:] = (
-        margins if loss.function else log_softmax(margins, axis=0)
+        log_softmax(margins, axis=0) if loss.softmax else margins
     )
     table[:, DualTable.CURVATURE] = curvature[0]
