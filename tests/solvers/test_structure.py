@@ -198,13 +198,12 @@ def test_each_class_against_the_rest_is_held_to_tol():
     X, y = text(1500, 5)
     weights = np.where(y == 2, 0.0, 1.0)
     together, best = (
-        gs.LinearSVC(C=0.1, solver=name, tol=tol).fit(X, y, weights)
-        for name, tol in [("dual-cd", 1e-5), ("newton", 1e-12)]
+        gs.LinearSVC(solver=name, tol=tol).fit(X, y, weights) for name, tol in [("dual-cd", 1e-8), ("newton", 1e-13)]
     )
     for code in range(5):
-        case = Case("squared_hinge", X, (y == code) * 1.0, weights, np.zeros(1500), 10 / weights.sum())
+        case = Case("squared_hinge", X, (y == code) * 1.0, weights, np.zeros(1500), 1 / weights.sum())
         ours, optimum = (case.objective(coefficients(model)[[code]]) for model in (together, best))
-        assert ours / optimum - 1 <= together.result_.gap <= 1e-5
+        assert ours / optimum - 1 <= together.result_.gap + 1e-13 <= 1e-8
 
 
 def test_classes_that_finish_apart_get_only_the_steps_that_are_left(monkeypatch):

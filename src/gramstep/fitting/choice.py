@@ -108,7 +108,7 @@ def _dual_obstacle(problem: Objective) -> str | None:
 
 
 def _smooth_solver(problem: Objective, tol: float) -> Solver[Any]:
-    return ProxNewton(problem, tol) if problem.penalty.has_l1 else Newton(problem)
+    return ProxNewton(problem, tol) if problem.penalty.has_l1 else Newton(problem, tol)
 
 
 def _primal_solver(problem: Objective, tol: float) -> Solver[Any]:

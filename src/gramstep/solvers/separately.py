@@ -17,7 +17,7 @@ class SeparateState(State):
 
 
 class Separately(Solver[SeparateState]):
-    """One step solves them all, each in the steps that are left. Objectives add up, and the worst gap stands for all."""
+    """One step solves each in the steps that are left. Objectives add up, and the worst gap stands for all."""
 
     name, step_limit = "each class's own solver", 1
 

@@ -60,8 +60,8 @@ class NewtonState(State):
 class Newton(Solver[NewtonState]):
     name, step_limit = "newton", 3000
 
-    def __init__(self, problem: Objective, negligible: float = NEGLIGIBLE_COST) -> None:
-        self.problem, self._selector = problem, Selector(problem, negligible)
+    def __init__(self, problem: Objective, tol: float = 0.0, negligible: float = NEGLIGIBLE_COST) -> None:
+        self.problem, self._tol, self._selector = problem, tol, Selector(problem, negligible)
 
     def init(self, start: Array | None, earlier: State | None = None) -> NewtonState:
         problem, preconditioner = self.problem, None
@@ -99,7 +99,7 @@ class Newton(Solver[NewtonState]):
         # A stronger ridge keeps the few rows of a rare column from pushing its weight far out.
         ridge = problem.penalty.l2 + step * np.minimum(problem.penalty.l2, 1 / problem.design.rows)
         sample = replace(sample, penalty=Penalty(problem.penalty.l1, ridge))
-        coef, state = solve(Newton(sample, negligible=0.0), None, _ROUGHLY)
+        coef, state = solve(Newton(sample, _ROUGHLY.tol, negligible=0.0), None, _ROUGHLY)
         matrix = state.preconditioner.matrix
         # A column that the sample lacks is held fixed by its matrix, unless a ridge gives it some curvature.
         if state.finished and isinstance(matrix, Cholesky) and matrix.scales.reshape(coef.shape)[:, :-1].all():
@@ -141,13 +141,17 @@ class Newton(Solver[NewtonState]):
         """Find the next direction with the preconditioner as it is, and say whether a new one would pay."""
         state.direction = self._direction(state)
         slow = -inner(state.point.gradient, state.direction) > _SLOW * predicted
-        return slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost
+        if not (slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost):
+            return False
+        return not self.problem.relative(self._gap(state, fresh=False), state.point.objective) <= self._tol
 
     def verify(self, state: NewtonState, tol: float) -> None:
         problem, selector, built = self.problem, self._selector, state.preconditioner
         careful, on_kernel = selector.exact_is_cheap or state.misses >= _CAREFUL, isinstance(built.matrix, Kernel)
 
         def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
+            if rest is problem and problem.family is GAUSSIAN and built.exact and not (state.moves or state.misses):
+                return state.direction, abs(inner(point.gradient, state.direction))
             matrix = built
             if not (rest is problem and careful and state.gap is not None and built.exact):
                 matrix = Selector(rest).build(rest.curvature(point), state.work, careful or not on_kernel)
