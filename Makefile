@@ -20,7 +20,7 @@ gpu-check:
 
 # Every figure in the docs. Real data sets are used where GRAMSTEP_DATA has them; see benchmarks/workloads.py.
 bench: .venv/.bench
-	$(BIN)/python benchmarks/race.py --plot docs/race.png
+	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/one_process.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/reading.py

@@ -193,16 +193,19 @@ def draw(races, path):
             -(-len(races) // 3), 3, at, title=workload, xscale="log", yscale="log", ylim=(1e-8, 1)
         )
         axes.axhline(GAP, color="0.8", linewidth=1)
-        axes.set(xlabel="seconds", ylabel="relative gap", xlim=(0.001 if workload == "tiny" else 0.02, 12))
+        axes.set(xlabel="seconds", ylabel="relative gap", xlim=(0.0002 if workload == "tiny" else 0.02, 12))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
         for solver, points in curves.items():
             if points and min(gap for _, gap in points) < 1:
                 quickest = {gap: seconds for seconds, gap in sorted(points, reverse=True)}
                 gaps, seconds = np.transpose(sorted(quickest.items(), reverse=True))
-                style = {"color": f"C{names.index(solver)}", "linewidth": 2.5 if solver == "gramstep" else 1.2}
-                (lines[solver],) = axes.plot(seconds, np.maximum(gaps, 1e-12), marker=".", **style)
-    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines), frameon=False)
+                style = {
+                    "color": "k" if solver == "gramstep" else f"C{names.index(solver) - 1}",
+                    "linewidth": 2.5 if solver == "gramstep" else 1.2,
+                }
+                (lines[solver],) = axes.plot(seconds, np.maximum(gaps, 1.5e-8), marker=".", **style)
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(path, dpi=90)
 
 

@@ -29,6 +29,7 @@ NewtonStep: TypeAlias = Callable[[Objective, Point], tuple[Array, float]]
 
 _LOOK_AHEAD = 1.5  # steps: one alone would leave a squared hinge's row exactly on its kink
 _COLLAPSE = 0.5  # of a row's curvature; that of an exponential tail falls to 1 / e with each step
+_HELD_FAST = 1e-7  # relative: rows that collapse for a smaller gain own their column, and are not merely unfinished
 _ROUNDS = 4  # rows that were hidden behind the ones left out may collapse in their turn
 _FEWEST_ROWS = 4  # of a sample, for its curvature in a column to say anything of the other rows'
 _WIDEST_SAMPLED = 1 << 15  # a sample lacks most of more columns, and only a ridge can then vouch for them
@@ -42,7 +43,7 @@ def verified_gap(
 ) -> float:
     """Relative. With no `newton_step` it is only what one coordinate could gain, and 0 if that is within `tol`.
 
-    Once that has found rows to leave out, `if_needed` takes over: correlated columns hide a gain from each of them.
+    If rows collapse although it gains next to nothing, `if_needed` takes over: correlated columns hide a joint gain.
     """
     if newton_step is None and any(
         problem.relative(gain, point.objective) <= tol for gain in _sampled_gains(problem, point)
@@ -55,7 +56,9 @@ def verified_gap(
         if collapsing is None:
             return problem.relative(min(left_out + gap, point.objective), point.objective)
         rest, loss = _without(rest, at, collapsing)
-        at, left_out, newton_step = rest.evaluate(point.coef), left_out + loss, newton_step or if_needed
+        at, left_out = rest.evaluate(point.coef), left_out + loss
+        if newton_step is None and problem.relative(gap, point.objective) <= _HELD_FAST:
+            newton_step = if_needed
     return problem.relative(point.objective, point.objective)
 
 
