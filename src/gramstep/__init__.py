@@ -7,18 +7,41 @@ if TYPE_CHECKING:
     from gramstep.core.precision import Precision
     from gramstep.core.settings import ADMM, SGD
     from gramstep.data.readers.libsvm import read_libsvm
-    from gramstep.estimators.public import GLMRegressor, LinearSVC, LogisticRegression, load
+    from gramstep.estimators.path import Path
+    from gramstep.estimators.public import (
+        GLMRegressor,
+        GLMRegressorCV,
+        LinearSVC,
+        LogisticRegression,
+        LogisticRegressionCV,
+        load,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["ADMM", "SGD", "GLMRegressor", "LinearSVC", "LogisticRegression", "Precision", "load", "read_libsvm"]
+__all__ = [
+    "ADMM",
+    "SGD",
+    "GLMRegressor",
+    "GLMRegressorCV",
+    "LinearSVC",
+    "LogisticRegression",
+    "LogisticRegressionCV",
+    "Path",
+    "Precision",
+    "load",
+    "read_libsvm",
+]
 
 # Imported on first use, so that `gramstep --help` pays for neither scikit-learn nor Numba.
 _HOMES = {
     "ADMM": "core.settings",
     "SGD": "core.settings",
     "GLMRegressor": "estimators.public",
+    "GLMRegressorCV": "estimators.public",
     "LinearSVC": "estimators.public",
     "LogisticRegression": "estimators.public",
+    "LogisticRegressionCV": "estimators.public",
+    "Path": "estimators.path",
     "Precision": "core.precision",
     "load": "estimators.public",
     "read_libsvm": "data.readers.libsvm",

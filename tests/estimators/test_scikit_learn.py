@@ -21,6 +21,12 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore:the best penalty", "ignore:The least populated class", "ignore:fold . trains on no")
+@parametrize_with_checks([gs.LogisticRegressionCV(Cs=3, cv=3), gs.GLMRegressorCV(alphas=5, l1_ratio=0.5, cv=3)])
+def test_estimator_checks_of_cross_validation(estimator, check):
+    check(estimator)
+
+
 def test_pipeline_grid_search_clone_and_pickle():
     X, y = load_wine(return_X_y=True)
     grid = {"logisticregression__C": [1e-4, 1], "logisticregression__solver": ["auto", gs.SGD(epochs=5)]}

@@ -6,7 +6,7 @@ Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept l
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -37,6 +37,20 @@ class Matrix(Protocol):
 
         With `lean`, a backend may return None for margins that would be costly to keep.
         """
+
+    def gradients(self, loss: Loss, targets: Targets, block: "ModelBlock") -> tuple[Array, Array, Buffer]:
+        """`gradient` for each model of a block, with the margins of the first. A backend may do it in one pass."""
+        totals, gradients, first = np.empty(len(block.coefs)), np.empty_like(block.coefs), None
+        for at, (coef, counts) in enumerate(zip(block.coefs, block.counts, strict=True)):
+            own = replace(targets, weight=targets.weights * counts[block.cells]) if len(block.cells) else targets
+            totals[at], gradients[at], margins = self.gradient(loss, own, coef, lean=at > 0)
+            first = first if at else margins
+        return totals, gradients, first
+
+    def losses(self, loss: Loss, targets: Targets, coefs: Array, rows: Array) -> Array:
+        """For each of several models, the weighted sum of the loss of these rows."""
+        own = replace(targets, weight=targets.weights * np.bincount(rows, minlength=self.shape[0]))
+        return np.array([self.gradient(loss, own, coef, lean=True)[0] for coef in coefs])
 
     def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Array, Array]:
         """At those margins: the weighted sum of the loss, and each row's weighted slope and curvature."""
@@ -96,8 +110,8 @@ class Matrix(Protocol):
     def like(self, rows: Rows) -> Self:
         """Other rows, on the same backend."""
 
-    def descend_gram(self, model: "Quadratic", hessian: Array, sweeps: int) -> Array:
-        """Coordinate descent on `model`, given H + ridge."""
+    def minimise(self, model: "Quadratic", hessian: Array, sweeps: int) -> "Minimum":
+        """Of `model`, given H + ridge. Each guess at the signs takes at most so many `sweeps` of coordinate descent."""
 
     def stepper(self, targets: Targets, rule: "StepRule") -> "Stepper": ...
 
@@ -124,6 +138,17 @@ class CoordinateMatrix(Matrix):
         """A transposed copy of (X - centre, 1)."""
 
 
+class ModelBlock(NamedTuple):
+    """Models that share a pass. Model m weights row i by `counts[m, cells[i]]`; with no `cells` every count is 1."""
+
+    coefs: Array
+    cells: Array
+    counts: Array
+    centre: Array
+    """A point amid the rows, which keeps products in `dtype` accurate."""
+    dtype: DType = np.dtype(np.float64)
+
+
 class CrossTables(NamedTuple):
     """The Gram matrix of (X - centre, 1) for a table, without the zeros between the levels of one category."""
 
@@ -145,8 +170,17 @@ class LevelMatrix(Matrix):
 
 
 class Columns(Protocol):
-    def moments(self, columns: Array, weights: Array) -> Array:
-        """Of these columns: the weighted sums of their entries, and of their squares."""
+    def sums(self, columns: Array, weights: Array, values: Array) -> Array:
+        """Of these columns: the weighted sums of their entries and of their squares, and their products with values."""
+
+    def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
+        """Add those of `coef`, which has only these columns."""
+
+    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
+        """The columns whose product with any line of `values` exceeds the threshold in size.
+
+        `bounds + slack` must bound those products. Only where it is too large is a column read; `bounds` gets the best.
+        """
 
     def descend(self, model: "Quadratic", columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         """The minimiser of `model`, and about how many entries were read to find it.
@@ -196,6 +230,16 @@ class Quadratic:
     l1: Array
     rtol: float
     atol: float = 0.0
+
+
+class Minimum(NamedTuple):
+    """Of a `Quadratic`: the minimiser, what it gains over the start, and what may be left to gain."""
+
+    w: Array
+    gain: float
+    remainder: float
+    least_pivot: float
+    """Of the Hessian of the non-zero weights, scaled to a unit diagonal."""
 
 
 @dataclass(frozen=True, eq=False)

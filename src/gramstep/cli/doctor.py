@@ -12,8 +12,9 @@ from typer import Option
 
 from gramstep import __version__
 from gramstep.cli import options
-from gramstep.cli.terminal import emit_facts, emit_json, progress_bar
+from gramstep.cli.terminal import emit_facts, emit_json
 from gramstep.core.errors import MissingExtraError
+from gramstep.display.progress import progress_bar
 
 _PACKAGES = ("numpy", "scipy", "numba", "scikit-learn", "pyarrow", "mpi4py", "torch", "triton")
 _VECTOR_FEATURES = ("avx2", "fma", "f16c", "avx512f", "avx512bf16", "neon", "sve")

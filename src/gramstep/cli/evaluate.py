@@ -39,12 +39,13 @@ def evaluate(
     if world().rank:
         return
 
-    from gramstep.cli import plots
     from gramstep.cli.scoring import load_with_data
     from gramstep.data.request import Request
+    from gramstep.display.figures import check_can_draw
 
     options.check_outputs([plot], [model, *data])
-    plots.check_can_draw(plot)
+    if plot:
+        check_can_draw(plot)
     request = Request(target=target, exposure=exposure, header=header, decimal=decimal)
     fitted, rows = load_with_data(model, data, request)
     if rows.weight is not None and not rows.weight.any():

@@ -1,40 +1,16 @@
-"""Pictures of a fit. They are drawn with no window and no global state."""
+"""Pictures of a fit."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.util import find_spec
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gramstep.cli.terminal import printable
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError, MissingExtraError
-from gramstep.core.files.atomic import replacing
+from gramstep.display.figures import panels_of
 
 _GROUPS = 10  # deciles, as lift charts have them
-_MOST_MARKERS, _TITLE_CHARACTERS = 60, 100  # more would overlap, or leave the figure
-_STYLE: Any = {
-    "text.parse_math": False,  # names come from users' files
-    "text.usetex": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "grid.alpha": 0.3,
-    "legend.frameon": False,
-    "lines.markersize": 4,
-}
-
-
-def check_can_draw(path: Path | None) -> None:
-    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"--plot {path} must end in .png, .svg or .pdf")
-    if path and find_spec("matplotlib") is None:
-        raise MissingExtraError("--plot", "plot")
+_MOST_MARKERS = 60  # more would overlap
 
 
 def draw_convergence(path: Path, history: Sequence[dict[str, Any]], solver: str) -> None:
@@ -81,17 +57,3 @@ def draw_fit(
             calibration.legend()
         lift.set(title="Lift", xlabel="tenth of the data, from the lowest prediction", xticks=range(1, _GROUPS + 1))
         lift.legend()
-
-
-@contextmanager
-def panels_of(path: Path, count: int, title: str) -> Iterator[Any]:
-    import matplotlib
-    from matplotlib.figure import Figure
-
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(5 * count, 4.2), layout="constrained")
-        figure.suptitle(printable(title)[:_TITLE_CHARACTERS])
-        yield figure.subplots(1, count, squeeze=False)[0]
-        with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from gramstep.cli.terminal import ShowProgress
 from gramstep.core.precision import PRESETS
 from gramstep.core.settings import SGD
 from gramstep.data.readers.libsvm import read_libsvm
+from gramstep.display.progress import ShowProgress
 from gramstep.estimators.classifiers import LinearSVC, LogisticRegression
 from gramstep.estimators.regressor import FAMILIES, GLMRegressor
 

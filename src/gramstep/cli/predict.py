@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.terminal import emit, printable, say
+from gramstep.cli.terminal import emit, say
 from gramstep.core.errors import InputError
 from gramstep.core.files.atomic import replacing
+from gramstep.display.text import printable
 
 _ROWS_AT_ONCE = 1 << 16  # so that the text is never all in memory
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from gramstep.cli import scoring
 from gramstep.cli.history import Log
-from gramstep.cli.terminal import ShowProgress, figure, say
+from gramstep.cli.terminal import figure, say
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere, summed
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset
+from gramstep.display.progress import SHOWN, ShowProgress
 from gramstep.fitting.options import Specification
 from gramstep.objective.families import family_named
 
@@ -60,12 +61,14 @@ class Reporter:
         self._last_line = -np.inf if held_out else time.monotonic()
         self.history: list[dict[str, Any]] = []
 
-    def __call__(self, record: dict[str, Any], fraction_done: float | None, coefficients: Callable[[], Array]) -> None:
-        measures = self._held_out.measure(coefficients()) if self._held_out else {}
+    def __call__(
+        self, record: dict[str, Any], fraction_done: float | None, coefficients: Callable[[], Array] | None = None
+    ) -> None:
+        measures = self._held_out.measure(coefficients()) if self._held_out and coefficients else {}
         self.history.append(record | measures)
         if self._log:
             self._log(self.history[-1])
-        shown = {name: record[name] for name in ("step", "objective", "gap") if record.get(name) is not None}
+        shown = {name: record[name] for name in SHOWN if record.get(name) is not None}
         status = "  ".join(f"{name.replace('_', ' ')} {figure(value)}" for name, value in (shown | measures).items())
         self._progress(status, fraction_done)
         if self._prints and time.monotonic() - self._last_line >= self._interval:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gramstep.cli.plots import panels_of
+from gramstep.display.figures import panels_of
 
 _PANELS = {
     "objective": "objective (measured)",

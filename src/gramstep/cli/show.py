@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import asdict
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from gramstep.cli import options
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from gramstep.model.model import Model
 
 _MOST_ROWS, _LARGEST_ROWS, _MOST_CLASSES = 500, 50, 20  # more would not be read
+_VALUE_CHARACTERS = 200  # of a parameter, which may be a long grid
 
 
 def show(model: options.Model, json: options.Json = False) -> None:
@@ -35,12 +37,16 @@ def show(model: options.Model, json: options.Json = False) -> None:
 
 
 def summary(model: "Model") -> dict[str, Any]:
-    from gramstep.estimators import classifiers, regressor
+    import numpy as np
 
-    kind, result = getattr(regressor if model.classes is None else classifiers, model.estimator), model.result
-    defaults = {name: parameter.default for name, parameter in inspect.signature(kind).parameters.items()}
-    parameters = defaults | model.parameters
-    changed = [f"{name}={parameters[name]!r}" for name, default in defaults.items() if parameters[name] != default]
+    from gramstep.estimators.kinds import KINDS
+
+    signature, result = inspect.signature(KINDS[model.estimator]), model.result
+    changed = [
+        f"{name}={shorten(repr(value), _VALUE_CHARACTERS, placeholder=' ...')}"
+        for name, parameter in signature.parameters.items()
+        if not np.array_equal(value := model.parameters.get(name, parameter.default), parameter.default)
+    ]
     facts: dict[str, Any] = {"model": f"{model.estimator}({', '.join(changed)})"}
     for role in ("target", "weight", "exposure"):
         if column := getattr(model.schema, role, None):
@@ -48,6 +54,9 @@ def summary(model: "Model") -> dict[str, Any]:
     if model.classes is not None:
         more = ", ..." if len(model.classes) > _MOST_CLASSES else ""
         facts["classes"] = ", ".join(map(str, model.classes[:_MOST_CLASSES])) + more
+    for name in ("alpha_", "C_", "l1_ratio_"):
+        if name in model.tuning:
+            facts[f"chosen_{name[:-1]}"] = np.ravel(model.tuning[name]).tolist()[0]
     facts |= {"features": model.width, "objective": result.objective}
     if result.gap is not None:
         facts |= {"gap": f"{result.gap:.1e}", "converged": result.converged}
@@ -58,14 +67,9 @@ def summary(model: "Model") -> dict[str, Any]:
 
 
 def _names(model: "Model", positions: Any) -> list[str]:
-    """A feature with no name goes by its index, as a LIBSVM file writes it."""
-    schema = model.schema
-    if schema and (names := schema.coefficient_names()):
-        return [names[at] for at in positions]
-    if schema and schema.hash_bits:
-        return [f"hash {at}" for at in positions]
-    base = int(schema is not None and schema.zero_based is False)
-    return [str(at + base) for at in positions]
+    from gramstep.data.schema import feature_names
+
+    return list(map(feature_names(model.schema), positions))
 
 
 def _emit_coefficients(model: "Model") -> None:

@@ -10,9 +10,10 @@ from typer import Option
 from gramstep.cli import options
 from gramstep.cli.families import CLASSIFIERS, ModelFlags
 from gramstep.cli.sweep import SOLVERS, Sweep
-from gramstep.cli.terminal import emit, emit_json, emit_table, figure, progress_bar
+from gramstep.cli.terminal import emit, emit_json, emit_table, figure
 from gramstep.cli.units import duration, size
 from gramstep.core.errors import check_choice, check_number
+from gramstep.display.progress import progress_bar
 
 if TYPE_CHECKING:
     from gramstep.simulation.forecast import Method
@@ -62,11 +63,11 @@ def simulate(
     if world().rank:
         return
 
-    from gramstep.cli import plots
     from gramstep.cli.scoring import class_scorer, read_held_out
     from gramstep.comm.single import Single
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
+    from gramstep.display.figures import check_can_draw
     from gramstep.simulation.forecast import Forecast
     from gramstep.simulation.profiles import load_profile
     from gramstep.simulation.runs import Simulation
@@ -79,7 +80,8 @@ def simulate(
         check_number("--target-loss", target_loss, "[0, inf)")
     sweep, modelled = Sweep(workers, solver, grid, s, tau, batch_size, epochs), load_profile(machine)
     options.check_outputs([plot], [*data, test, machine])
-    plots.check_can_draw(plot)
+    if plot:
+        check_can_draw(plot)
 
     with progress_bar(True) as progress:
         progress("reading", None)

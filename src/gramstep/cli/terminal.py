@@ -3,24 +3,13 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unicodedata import category, east_asian_width
+from unicodedata import east_asian_width
 
 from gramstep.cli.history import strict_json
-
-_HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
-
-ShowProgress = Callable[[str, float | None], None]
-"""Takes a status and the fraction done."""
-
-
-def printable(text: str) -> str:
-    """Control characters as escapes, so that a name from a file cannot control the terminal or break a line."""
-    if text.isprintable():
-        return text
-    return "".join(ascii(letter)[1:-1] if category(letter) in _HIDDEN else letter for letter in text)
+from gramstep.display.text import printable
 
 
 def say(message: str) -> None:
@@ -77,23 +66,3 @@ def plain_warnings() -> Iterator[None]:
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_: say(f"warning: {message}")
         yield
-
-
-@contextmanager
-def progress_bar(wanted: bool) -> Iterator[ShowProgress]:
-    """It draws only on a terminal."""
-    if not (wanted and sys.stderr.isatty()):
-        yield lambda status, fraction: None
-        return
-
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task("", total=None)
-
-        def show(status: str, fraction: float | None) -> None:
-            progress.update(task, description=status, completed=fraction, total=None if fraction is None else 1.0)
-
-        yield show

@@ -12,9 +12,11 @@ from gramstep.cli import options
 from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
 from gramstep.cli.history import tensorboard_log, write_json_lines
 from gramstep.cli.show import summary
-from gramstep.cli.terminal import emit_facts, emit_json, progress_bar, say
+from gramstep.cli.terminal import emit_facts, emit_json, say
+from gramstep.cli.tune import TuneFlags
 from gramstep.core.errors import InputError, check_choice, check_number
 from gramstep.core.settings import DEVICES, SOLVER_NAMES
+from gramstep.display.progress import progress_bar
 
 if TYPE_CHECKING:
     from gramstep.data.request import Dataset
@@ -36,6 +38,9 @@ def train(
     ] = None,
     alpha: Annotated[float | None, Option(metavar="A", help="Strength of the penalty; 0 for regression.")] = None,
     l1_ratio: Annotated[float, Option(metavar="R", help="The share of the penalty that is L1.")] = 0.0,
+    tune: Annotated[bool, Option("--tune", help="Choose the strength, on --valid or by cross-validation.")] = False,
+    folds: Annotated[int | None, Option(metavar="N", help="For --tune: the number of folds; 5.")] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="For --tune: keep each of its values in one fold.")] = None,
     solver: Annotated[str | None, Option(metavar="NAME", help=f"{', '.join(SOLVER_NAMES)}.")] = None,
     precision: Annotated[str, Option(metavar="NAME", help="auto, fp64, fp32, bf16, bf16-wire, fp16.")] = "auto",
     device: Annotated[str, Option(metavar="D", help="cpu or cuda.")] = "cpu",
@@ -60,7 +65,9 @@ def train(
     header: options.Header = None,
     decimal: options.Decimal = None,
     valid: Annotated[str | None, Option(metavar="FILE", help="Held-out rows to measure at each step.")] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw convergence to a .png, .svg or .pdf.")] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw convergence, or the tuning: .png, .svg, .pdf.")
+    ] = None,
     history: Annotated[Path | None, Option(metavar="FILE", help="Write the history as JSON Lines.")] = None,
     tensorboard: Annotated[Path | None, Option(metavar="DIR", help="Log the history for TensorBoard.")] = None,
     json: options.Json = False,
@@ -72,7 +79,7 @@ def train(
     \b
     Examples:
       gramstep train policies.csv -o freq.safetensors --family poisson \\
-          --target claims --exposure years --drop id --alpha 1e-5
+          --target claims --exposure years --drop id --tune
       mpiexec -n 8 gramstep train train.svm -o model.safetensors \\
           --solver ca-sgd --precision bf16
     """
@@ -82,10 +89,13 @@ def train(
     from gramstep.core.collective import same_error_everywhere, summed
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
+    from gramstep.display.figures import check_can_draw
 
     comm = world(device if device == "cuda" else "cpu")
     with reporting_on_rank_zero(comm), ExitStack() as stack:
-        flags = ModelFlags(family, C, alpha, l1_ratio)
+        tuning = TuneFlags(tune, folds, group, valid)
+        tuning.check(C is not None or alpha is not None)
+        flags = ModelFlags(family, C, 1.0 if tune else alpha, l1_ratio)
         method, solver_name = choose_solver(solver, grid, batch_size=batch_size, epochs=epochs, s=s, tau=tau)
         check_choice("--precision", precision, ("auto", *PRESETS))
         check_choice("--device", device, DEVICES)
@@ -100,6 +110,7 @@ def train(
             target=target,
             weight=weight,
             exposure=exposure,
+            group=group,
             categorical=options.columns(categorical),
             drop=options.columns(drop),
             hash_bits=hash_bits,
@@ -113,7 +124,8 @@ def train(
         with same_error_everywhere(comm):
             if comm.rank == 0:
                 options.check_outputs([output, plot, history], [*data, valid])
-                plots.check_can_draw(plot)
+                if plot:
+                    check_can_draw(plot)
                 log = stack.enter_context(tensorboard_log(tensorboard)) if tensorboard else None
 
         with progress_bar(comm.rank == 0) as progress:
@@ -125,7 +137,7 @@ def train(
             from gramstep.cli.scoring import actual_over_expected, read_held_out
             from gramstep.data.cache import cached_dataset
             from gramstep.data.dataset import read_dataset
-            from gramstep.estimators.base import fit_model
+            from gramstep.estimators.base import fit_model, job_of, named_path
             from gramstep.fitting.checkpoints.request import CheckpointRequest
             from gramstep.model.file import save
 
@@ -136,17 +148,19 @@ def train(
             estimator = flags.estimator(float(total), solver=method, precision=precision, device=device, tol=tol)
             if flags.classifies and comm.rank == 0:
                 _note_many_classes(rows)
-            held_out = (
-                HeldOut(flags.specification(), read_held_out(valid, request, rows, comm), rows.y, comm)
-                if valid
-                else None
-            )
+            others = read_held_out(valid, request, rows, comm) if valid else None
+            held_out = HeldOut(flags.specification(), others, rows.y, comm) if others else None
             progress("fitting", None)
             reporter = Reporter(held_out, progress, log, reports=comm.rank == 0)
             keeping = CheckpointRequest(checkpoint, checkpoint_every) if checkpoint else None
-            model = fit_model(
-                estimator, (rows.X, rows.y, rows.weight, rows.offset), comm, keeping, reporter, solver_name, rows.schema
-            )
+            given, tuned = (rows.X, rows.y, rows.weight, rows.offset), None
+            if tune:
+                job = job_of(estimator, given, comm, keeping, solver_name, rows.schema, tuning.grid)
+                tuned = tuning.run(job, rows.groups, others, reporter)
+                path = named_path(tuned.path, estimator)
+                model = path.model(tuned.place)
+            else:
+                model = fit_model(estimator, given, comm, keeping, reporter, solver_name, rows.schema)
         measures = held_out.measure(np.column_stack([model.coef, model.intercept])) if held_out else {}
         if exposure and family != "poisson":  # only Poisson's likelihood makes the two totals agree
             measures["actual_over_expected"] = actual_over_expected(model, rows, comm)
@@ -158,11 +172,14 @@ def train(
                 save(model, output)
                 if history:
                     write_json_lines(history, reporter.history)
-                if plot:
+                if plot and tuned:
+                    path.draw(plot)
+                elif plot:
                     plots.draw_convergence(plot, reporter.history, model.result.plan.solver)
     if comm.rank == 0:
-        facts = {"rows": int(count), **measures, "saved_to": str(output)}
+        facts = {"rows": int(count), **(tuning.facts(tuned) if tuned else {}), **measures, "saved_to": str(output)}
         if json:
+            facts |= {"cv_results": tuned.results} if tuned else {}
             emit_json(asdict(model.result) | {"history": reporter.history, "features": rows.X.shape[1]} | facts)
         else:
             emit_facts(summary(model) | facts)

@@ -2,6 +2,8 @@
 
 import difflib
 import numbers
+import sys
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -35,6 +37,14 @@ class MissingExtraError(GramstepError, ImportError):
         super().__init__(f'{feature} needs the "{extra}" extra; install it with: pip install "gramstep[{extra}]"')
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """At the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gramstep."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
 def suggestion(word: object, choices: Collection[str]) -> str:
     """A sentence that offers the nearest choice, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}
@@ -45,6 +55,11 @@ def suggestion(word: object, choices: Collection[str]) -> str:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name}={value!r} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not (isinstance(value, bool) or getattr(value, "dtype", None) == "bool"):
+        raise InputError(f"{name}={value!r} must be True or False")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:

@@ -46,7 +46,9 @@ def _store(dataset: Dataset, entry: Path) -> None:
     X = dataset.X
     parts = _CODED_PARTS if isinstance(X, Coded) else _SPARSE_PARTS if sparse.issparse(X) else ()
     arrays = {part: getattr(X, part) for part in parts} or {"X": X}
-    arrays |= {name: value for name in ("y", "weight", "exposure") if (value := getattr(dataset, name)) is not None}
+    arrays |= {
+        name: value for name in ("y", "weight", "exposure", "groups") if (value := getattr(dataset, name)) is not None
+    }
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
         (draft := Path(scratch, "entry")).mkdir()

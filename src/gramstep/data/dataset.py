@@ -42,7 +42,7 @@ def _common_format(sources: list[Source], request: Request, comm: Communicator) 
 
 def _refuse_columns(request: Request, what: str) -> None:
     if request.model is None:
-        for option in ("target", "weight", "exposure", "categorical", "drop", "impute"):
+        for option in ("target", "weight", "exposure", "group", "categorical", "drop", "impute"):
             if getattr(request, option):
                 raise InputError(f"--{option} is for tables, but {what}; leave it out")
     elif not all(column.is_number for column in request.model.columns):

@@ -25,6 +25,7 @@ class Request:
     target: str | None = None
     weight: str | None = None
     exposure: str | None = None
+    group: str | None = None
     categorical: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     hash_bits: int | None = None
@@ -50,6 +51,7 @@ class Request:
             weight=schema.weight,
             exposure=self.exposure or schema.exposure,
             categorical=tuple(column.name for column in schema.columns if not column.is_number),
+            group=None,
             drop=(),
             hash_bits=schema.hash_bits,
             model=schema,
@@ -68,13 +70,14 @@ class Request:
             target=self.target and resolve(self.target),
             weight=self.weight and resolve(self.weight),
             exposure=self.exposure and resolve(self.exposure),
+            group=self.group and resolve(self.group),
             categorical=tuple(map(resolve, self.categorical)),
             drop=tuple(map(resolve, self.drop)),
         )
 
     @property
     def roles(self) -> list[str]:
-        return [name for name in (self.target, self.weight, self.exposure) if name is not None]
+        return [name for name in (self.target, self.weight, self.exposure, self.group) if name is not None]
 
     @cached_property
     def features(self) -> frozenset[str]:
@@ -114,6 +117,7 @@ class Dataset:
     schema: Schema
     weight: Array | None = None
     exposure: Array | None = None
+    groups: Array | None = None
 
     @property
     def offset(self) -> Array | None:

@@ -61,10 +61,11 @@ def read_tables(
         y = joined(request.target if request.labelled else None, read_target)
         weight = joined(request.weight if request.labelled else None, _non_negative)
         exposure = joined(request.exposure, _non_negative)
+        groups = joined(request.group, _groups)
         X = mapped[0] if mapped else encode(tables, schema)
     tables.clear()
     pa.default_memory_pool().release_unused()
-    return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure)
+    return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure, groups)
 
 
 def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
@@ -99,7 +100,7 @@ def _with_checked_columns(request: Request, source: str, header: tuple[str, ...]
             raise no_such_column(source, name, header)
     for name in request.roles:
         if [*request.roles, *request.drop].count(name) > 1:
-            raise InputError(f"column {name!r} is given to two of --target, --weight, --exposure and --drop")
+            raise InputError(f"column {name!r} is given to two of --target, --weight, --exposure, --group and --drop")
     return request
 
 
@@ -168,8 +169,22 @@ def _non_negative(table: Table, name: str) -> Array:
 def _labels(table: Table, name: str) -> Array:
     if table.holds_numbers(name) and table.column(name).type != pa.bool_():
         return _numbers(table, name)
+    return _texts(table, name, "label")
+
+
+def _groups(table: Table, name: str) -> Array:
+    """Whole numbers stay exact, as identifiers must."""
+    column = table.column(name)
+    return (
+        column.to_numpy()
+        if pa.types.is_signed_integer(column.type) and not column.null_count
+        else _texts(table, name, "group")
+    )
+
+
+def _texts(table: Table, name: str, kind: str) -> Array:
     levels, codes = table.levels(name)
     labels = np.array(levels, str)[codes]
     if MISSING in levels:
-        raise table.error(int(np.argmax(labels == MISSING)), name, f"the label is missing; {_FILL_IT}")
+        raise table.error(int(np.argmax(labels == MISSING)), name, f"the {kind} is missing; {_FILL_IT}")
     return labels

@@ -1,5 +1,6 @@
 """What a model remembers about its training data, so that it can read more of the same kind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -75,3 +76,13 @@ class Schema:
             for column in fields["columns"]
         )
         return cls(**{**fields, "columns": columns, "header": tuple(fields["header"])})
+
+
+def feature_names(schema: Schema | None) -> Callable[[int], str]:
+    """From a coefficient's position to its name. One with no name goes by its index, as a LIBSVM file writes it."""
+    if schema and (names := schema.coefficient_names()):
+        return names.__getitem__
+    if schema and schema.hash_bits:
+        return "hash {}".format
+    base = int(schema is not None and schema.zero_based is False)
+    return lambda at: str(at + base)

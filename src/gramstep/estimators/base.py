@@ -1,10 +1,11 @@
-"""What the three estimators share: parameters in, a `Model` out, and that model as their fitted attributes."""
+"""What the estimators share: parameters in, a `Model` out, and that model as their fitted attributes."""
 
 import functools
 import inspect
 import os
-import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,17 +19,23 @@ from gramstep.core.result import Result
 from gramstep.core.system import thread_count
 from gramstep.data.schema import Schema
 from gramstep.estimators import parameters
+from gramstep.estimators.path import Path
+from gramstep.estimators.verbose import reporting
 from gramstep.fitting.options import Specification
 from gramstep.model import file
 from gramstep.model.attributes import fitted_attributes, from_attributes
 from gramstep.model.model import Model
+from gramstep.model.path import ModelPath
 
 if TYPE_CHECKING:
+    from gramstep.fitting.fit import Job
+    from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.solve import Observer
 
 
 class LinearModel(ABC):
     fit_intercept: bool
+    solver: Any
     device: str
     warm_start: bool
     n_jobs: int | None
@@ -56,19 +63,9 @@ class LinearModel(ABC):
 
         Parameters
         ----------
-        X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
-            The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level.
-        y : array-like of shape (n_samples,)
-            The labels of a classifier, or the targets of a regressor.
+        $rows
         $sample_weight
-        offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None
-            Added to each row's margin, such as the logarithm of an exposure. Under softmax it has a column for each
-            class. The model then expects an offset when it predicts or is scored.
-        comm : mpi4py communicator or torch process group, default=None
-            The ranks that fit together. Each passes its own rows and gets the whole model.
-        checkpoint : str or path, default=None
-            A folder, which all ranks can see, in which to keep the fit's state. The same fit resumes from it. A folder
-            that another fit is using is refused, and so is one that holds a fit of other data or settings.
+        $fit_keywords
 
         Returns
         -------
@@ -91,16 +88,73 @@ class LinearModel(ABC):
         >>> model.predict([[0], [1]], offset=0).round(3)
         array([1., 6.])
         """
-        comm = as_communicator(comm)
-        with ending_job_on_failure(comm):
-            model = fit_model(
-                self,
-                (X, y, sample_weight, offset),
-                comm,
-                checkpoint,
-                _print_step if self.verbose and not comm.rank else None,
-            )
+        with self._running(comm) as (comm, observer):
+            model = fit_model(self, (X, y, sample_weight, offset), comm, checkpoint, observer)
         return self._holding(model)
+
+    def path(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        alphas: Any = 100,
+        min_ratio: float | str = "auto",
+        offset: Any = None,
+        comm: Any = None,
+        checkpoint: Any = None,
+    ) -> Path:
+        """Fit the model at many strengths of its penalty, far sooner than one at a time.
+
+        The estimator's own `alpha` or `C` is not used, and it is left as it was. `tol` holds at every point.
+
+        Parameters
+        ----------
+        $rows
+        $sample_weight
+        alphas : int or array-like, default=100
+            A count, or the strengths themselves; for a classifier, one is 1 / (C times the total weight). A count
+            runs down from the least that leaves every penalised weight zero. A ridge starts as if `l1_ratio` were
+            0.001.
+        min_ratio : float or "auto", default="auto"
+            The last of a count of strengths, over the first. "auto" is 1e-4, or 1e-2 with more columns than rows.
+        $fit_keywords
+
+        Returns
+        -------
+        Path
+            The models, from the strongest penalty to the weakest.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> path = gs.GLMRegressor(l1_ratio=1).path([[0], [2]], [1, 5], alphas=3, min_ratio=0.25)
+        >>> path.alphas.round(3), path.coefs.toarray().ravel().round(3)
+        (array([2. , 1. , 0.5]), array([0. , 1. , 1.5]))
+        """
+        from gramstep.fitting.paths.grid import Grid
+        from gramstep.fitting.paths.jobs import search
+
+        with self._running(comm) as (comm, observer):
+            with same_error_everywhere(comm):
+                plain = self._untuned()
+                grid = Grid.of(alphas, min_ratio, zero_allowed=plain._specification().intercept_scaling is None)
+            job = job_of(plain, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
+            (outcome,) = search(job, grid, [job.specification.l1_ratio], observer)
+        return Path(named_path(outcome.path, plain))
+
+    def _solver(self) -> Any:
+        return self.solver
+
+    def _untuned(self) -> "LinearModel":
+        """The estimator that a point of a path is."""
+        return self
+
+    @contextmanager
+    def _running(self, comm: Any) -> Iterator[tuple[Communicator, Any]]:
+        comm = as_communicator(comm)
+        with ending_job_on_failure(comm), reporting(bool(self.verbose) and not comm.rank) as observer:
+            yield comm, observer
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a safetensors file.
@@ -120,6 +174,9 @@ class LinearModel(ABC):
         >>> gs.load("line.safetensors").predict([[3]]).round(3)
         array([7.])
         """
+        self._write(path)
+
+    def _write(self, path: Any) -> None:
         file.save(self._model(), path)
 
     def _holding(self, model: Model) -> Self:
@@ -133,7 +190,34 @@ class LinearModel(ABC):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
-        return from_attributes(*_origin(self), vars(self), self._schema, self._had_offset)
+        return from_attributes(*origin(self), vars(self), self._schema, self._had_offset)
+
+
+def job_of(
+    estimator: LinearModel,
+    rows: tuple[Any, Any, Any, Any],
+    comm: Communicator,
+    checkpoint: Any = None,
+    solver_name: str | None = None,
+    schema: Schema | None = None,
+    grid: "Grid | None" = None,
+) -> "Job":
+    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object.
+
+    `schema` is that of an X which a reader has encoded already. A `grid` takes the place of the estimator's penalty.
+    """
+    from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
+
+    comm = Counting(devices.for_device(comm, estimator.device), Traffic())
+    with same_error_everywhere(comm):
+        specification, options = estimator._specification(), parameters.options_of(estimator, solver_name)
+        checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name, grid)
+    if grid:
+        specification = replace(specification, C=None, alpha=1.0 if grid.values is None else grid.values[0])
+    options = replace(options, seed=comm.allgather(options.seed)[0], threads=thread_count(estimator.n_jobs, comm))
+    settings = parameters.shared_settings(estimator, checkpoint, grid)
+    encoded = shard.encode_shard(rows, specification, options, settings, comm)
+    return fit.Job(specification, options, replace(encoded, schema=schema or encoded.schema), comm, checkpoint)
 
 
 def fit_model(
@@ -145,28 +229,20 @@ def fit_model(
     solver_name: str | None = None,
     schema: Schema | None = None,
 ) -> Model:
-    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object.
+    from gramstep.fitting.fit import fit
 
-    `schema` is that of an X which a reader has encoded already.
-    """
-    from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
-
-    comm = Counting(devices.for_device(comm, estimator.device), Traffic())
-    with same_error_everywhere(comm):
-        specification, options = estimator._specification(), parameters.options_of(estimator, solver_name)
-        checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name)
-    options = replace(options, seed=comm.allgather(options.seed)[0], threads=thread_count(estimator.n_jobs, comm))
-    encoded = shard.encode_shard(rows, specification, options, parameters.shared_settings(estimator, checkpoint), comm)
-    encoded = replace(encoded, schema=schema or encoded.schema)
+    job, (name, values) = job_of(estimator, rows, comm, checkpoint, solver_name, schema), origin(estimator)
     start = estimator._model() if estimator.warm_start and hasattr(estimator, "coef_") else None
-    model, (name, values) = (
-        fit.fit(specification, options, encoded, comm, start, observer, checkpoint),
-        _origin(estimator),
-    )
-    return replace(model, estimator=name, parameters=values)
+    return replace(fit(job, start, observer), estimator=name, parameters=values)
 
 
-def _origin(estimator: LinearModel) -> tuple[str, dict[str, Any]]:
+def named_path(path: ModelPath, estimator: LinearModel) -> ModelPath:
+    """Whose points are copies of this estimator."""
+    name, values = origin(estimator)
+    return replace(path, estimator=name, parameters=values)
+
+
+def origin(estimator: LinearModel) -> tuple[str, dict[str, Any]]:
     """The name and the parameters of our own class, of which the user's may be a subclass."""
     name, keys = _signature(type(estimator))
     return name, {key: getattr(estimator, key) for key in keys}
@@ -176,7 +252,3 @@ def _origin(estimator: LinearModel) -> tuple[str, dict[str, Any]]:
 def _signature(kind: Any) -> tuple[str, tuple[str, ...]]:
     ours = next(base for base in kind.__mro__ if base.__module__.startswith("gramstep."))
     return ours.__name__, tuple(inspect.signature(ours).parameters)
-
-
-def _print_step(record: dict[str, Any], *_: object) -> None:
-    print("  ".join(f"{key} {value:.6g}" for key, value in record.items() if value), file=sys.stderr)

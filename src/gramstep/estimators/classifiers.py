@@ -113,6 +113,8 @@ class LogisticRegression(_Classifier):
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight.
     $parameters
+    $warm_start
+    $running
 
     Attributes
     ----------
@@ -234,6 +236,8 @@ class LinearSVC(_Classifier):
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight. From three
         classes up, as in scikit-learn, a class's weight counts only in its own fit.
     $parameters
+    $warm_start
+    $running
 
     Attributes
     ----------

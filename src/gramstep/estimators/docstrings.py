@@ -16,14 +16,18 @@ tol : float, default=1e-8
     The relative gap between the objective and its minimum at which to stop. SGD ignores it.
 max_iter : int, default=None
     The most steps; None is the solver's own limit. A step of SGD is an epoch. A fit that stops short warns.
-warm_start : bool, default=False
-    Start from the last fit's coefficients. Those of a frame follow the names of its columns and levels.
+
+$running
 n_jobs : int, default=None
     The number of threads. None is every core that this process may use, and -2 is all but one.
 random_state : int, RandomState, Generator or None, default=0
-    Seeds the order of rows in SGD and "dual-cd".
+    Seeds the order of rows in SGD and "dual-cd", and folds that are shuffled.
 verbose : int, default=0
-    If not 0, print each step to standard error.
+    If not 0, show a progress bar on a terminal or in a notebook, and elsewhere print each step to standard error.
+
+$warm_start
+warm_start : bool, default=False
+    Start from the last fit's coefficients. Those of a frame follow the names of its columns and levels.
 
 $attributes
 n_features_in_ : int
@@ -44,6 +48,30 @@ coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
 $X
 X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
     The rows. A frame's columns are matched by name, and encoded as they were in `fit`.
+
+$rows
+X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
+    The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level.
+y : array-like of shape (n_samples,)
+    The labels of a classifier, or the targets of a regressor.
+
+$fit_keywords
+offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None
+    Added to each row's margin, such as the logarithm of an exposure. Under softmax it has a column for each
+    class. The model then expects an offset when it predicts or is scored.
+comm : mpi4py communicator or torch process group, default=None
+    The ranks that fit together. Each passes its own rows and gets the whole model.
+checkpoint : str or path, default=None
+    A folder, which all ranks can see, in which to keep the fit's state. The same fit resumes from it. A folder
+    that another fit is using is refused, and so is one that holds a fit of other data or settings.
+
+$groups
+groups : array-like of shape (n_samples,), default=None
+    Rows of one group, such as a customer, stay in one fold. A splitter gets them as they are.
+
+$rule
+rule : {"min", "1se"}, default="min"
+    "1se" takes the strongest penalty within one standard error of the best, at the best L1 ratio.
 
 $sample_weight
 sample_weight : array-like of shape (n_samples,), default=None

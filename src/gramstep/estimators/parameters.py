@@ -1,4 +1,4 @@
-"""The parameters that all three estimators take, turned from names into objects."""
+"""The parameters that all the estimators take, turned from names into objects."""
 
 import numbers
 import os
@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gramstep.core.errors import InputError, check_choice, check_count, check_number
+from gramstep.core.errors import InputError, check_choice, check_count, check_flag, check_number
 from gramstep.core.precision import PRESETS, Precision
 from gramstep.core.settings import ADMM, DEVICES, SGD, SGD_NAMES, SOLVER_NAMES
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.options import Options
+from gramstep.fitting.paths.grid import Grid
 
 
 def options_of(estimator: Any, solver_name: str | None) -> Options:
     """`solver_name` names the method when `solver` is an object, as on the command line."""
-    solver, precision = estimator.solver, estimator.precision
+    solver, precision = estimator._solver(), estimator.precision
     settings: SGD | ADMM | None
     if isinstance(solver, SGD | ADMM):
         name, settings = "admm" if isinstance(solver, ADMM) else solver_name, solver
@@ -32,8 +33,7 @@ def options_of(estimator: Any, solver_name: str | None) -> Options:
     if estimator.max_iter is not None:
         check_count("max_iter", estimator.max_iter)
     for flag in ("fit_intercept", "warm_start"):
-        if not isinstance(getattr(estimator, flag), bool | np.bool_):
-            raise InputError(f"{flag}={getattr(estimator, flag)!r} must be True or False")
+        check_flag(flag, getattr(estimator, flag))
     jobs = estimator.n_jobs
     if jobs is not None and (not isinstance(jobs, numbers.Integral) or jobs == 0):
         raise InputError(f"n_jobs={jobs!r} must be None or a whole number other than 0")
@@ -49,21 +49,31 @@ def _seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def checkpoint_of(estimator: Any, checkpoint: Any, solver_name: str | None) -> CheckpointRequest | None:
+def checkpoint_of(
+    estimator: Any, checkpoint: Any, solver_name: str | None, grid: Grid | None
+) -> CheckpointRequest | None:
     if checkpoint is None:
         return None
     if not isinstance(checkpoint, str | os.PathLike | CheckpointRequest):
         raise InputError(f"checkpoint={checkpoint!r} must be the path of a folder")
     request = checkpoint if isinstance(checkpoint, CheckpointRequest) else CheckpointRequest(Path(checkpoint))
     settings = _as_text(estimator, ("device", "max_iter", "n_jobs", "verbose", "warm_start"))  # these may change
-    return replace(request, settings=settings | {"solver": solver_name or settings["solver"]})
+    return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
 
 
-def shared_settings(estimator: Any, checkpoint: CheckpointRequest | None) -> dict[str, str]:
+def shared_settings(estimator: Any, checkpoint: CheckpointRequest | None, grid: Grid | None) -> dict[str, str]:
     """What must be the same on every rank, or they would wait for different messages."""
     warm = bool(estimator.warm_start and hasattr(estimator, "coef_"))
     others = {"a warm start": str(warm), "checkpoint": str(checkpoint and checkpoint.folder)}
-    return _as_text(estimator, ("n_jobs", "random_state", "verbose")) | others
+    return _with_grid(_as_text(estimator, ("n_jobs", "random_state", "verbose")), grid) | others
+
+
+def _with_grid(settings: dict[str, str], grid: Grid | None) -> dict[str, str]:
+    """The folds are not among the settings: one rank draws them, and a checkpoint knows them by their rows."""
+    if grid is None:
+        return settings
+    replaced = ("alpha", "alphas", "C", "Cs", "cv", "scoring", "rule", "refit")
+    return {name: value for name, value in settings.items() if name not in replaced} | {"the grid": str(grid)}
 
 
 def _as_text(estimator: Any, leaving_out: tuple[str, ...]) -> dict[str, str]:

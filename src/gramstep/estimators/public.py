@@ -5,9 +5,10 @@ from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from gramstep.estimators import classifiers, regressor
+from gramstep.estimators import classifiers, logistic_cv, regressor, regressor_cv
 from gramstep.estimators.docstrings import completed
 from gramstep.model import file
+from gramstep.model.model import Model
 
 
 class _Estimator(BaseEstimator):
@@ -30,6 +31,22 @@ class GLMRegressor(regressor.GLMRegressor, RegressorMixin, _Estimator):
     __doc__ = completed(regressor.GLMRegressor)
 
 
+class LogisticRegressionCV(logistic_cv.LogisticRegressionCV, ClassifierMixin, _Estimator):
+    __doc__ = completed(logistic_cv.LogisticRegressionCV)
+
+
+class GLMRegressorCV(regressor_cv.GLMRegressorCV, RegressorMixin, _Estimator):
+    __doc__ = completed(regressor_cv.GLMRegressorCV)
+
+
+def estimator_of(model: Model) -> Any:
+    kinds = {
+        kind.__name__: kind
+        for kind in (GLMRegressor, GLMRegressorCV, LinearSVC, LogisticRegression, LogisticRegressionCV)
+    }
+    return kinds[model.estimator](**model.parameters)._holding(model)
+
+
 def load(path: str | os.PathLike[str]) -> Any:
     """Read the fitted estimator that `save` or ``gramstep train`` wrote.
 
@@ -42,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    LogisticRegression, LinearSVC or GLMRegressor
+    object
         The estimator, with its parameters and fitted attributes.
 
     Raises
@@ -57,6 +74,6 @@ def load(path: str | os.PathLike[str]) -> Any:
     >>> gs.load("line.safetensors").predict([[3]]).round(3)
     array([7.])
     """
-    model, kinds = file.load(path), {kind.__name__: kind for kind in (GLMRegressor, LinearSVC, LogisticRegression)}
+    model = file.load(path)
     with file.usable(path):
-        return kinds[model.estimator](**model.parameters)._holding(model)
+        return estimator_of(model)

@@ -30,6 +30,8 @@ class GLMRegressor(LinearModel):
     l1_ratio : float, default=0.0
         The share of the penalty that is L1, from 0 to 1.
     $parameters
+    $warm_start
+    $running
 
     Attributes
     ----------

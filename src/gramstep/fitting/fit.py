@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -30,16 +31,35 @@ from gramstep.fitting.solve import Observer, Start, solve
 from gramstep.model.model import Model
 
 
-def fit(
-    specification: Specification,
-    options: Options,
-    shard: Shard,
-    comm: Communicator,
-    start: Model | None = None,
-    observer: Observer | None = None,
-    checkpoint: CheckpointRequest | None = None,
-) -> Model:
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What to fit, how, and on which rows."""
+
+    specification: Specification
+    options: Options
+    shard: Shard
+    comm: Communicator
+    checkpoint: CheckpointRequest | None = None
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with (
+            serial_blas(),
+            self.checkpoint.in_use(self.comm) if self.checkpoint else nullcontext(),
+            _checking_entries_on_failure(self.shard.X, self.options.precision, self.comm),
+        ):
+            yield
+
+
+def fit(job: Job, start: Model | None = None, observer: Observer | None = None) -> Model:
     """The observer gets coefficients for all of the shard's columns."""
+    specification, options, shard, comm, checkpoint = (
+        job.specification,
+        job.options,
+        job.shard,
+        job.comm,
+        job.checkpoint,
+    )
     sets = target_sets(specification, shard, comm)
     starts = None if start is None else _warm_coefficients(start, specification, shard, sets.classes)
     may_join = None if checkpoint else partial(solves_together, options=options, warm=start is not None)
@@ -48,11 +68,7 @@ def fit(
         if observer:
             observer(record, done, lambda: design.widened(coefficients()))
 
-    with (
-        serial_blas(),
-        checkpoint.in_use(comm) if checkpoint else nullcontext(),
-        _checking_entries_on_failure(shard.X, options.precision, comm),
-    ):
+    with job.running():
         design, coefs, results = prepare(shard, specification, options, comm), [], []
         messages = Messages(shard.schema, design.columns)
         for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):

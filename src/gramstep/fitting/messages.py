@@ -1,11 +1,11 @@
 """The warnings of a fit, each with what to do about it."""
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from gramstep.core.arrays import Array
 from gramstep.core.caching import cached
+from gramstep.core.errors import warn
 from gramstep.core.result import Result
 from gramstep.data.schema import Schema
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from gramstep.fitting.diagnosis.missing_codes import Suspect
     from gramstep.fitting.diagnosis.unpenalised import Findings
 
-_CALLER = 6  # frames from here up to the user's call of `fit`
 _MOST_NAMED = 12  # more would not be read
 
 
@@ -50,9 +49,8 @@ class Messages:
     def of_rounding(self, columns: list[int], storage: str) -> None:
         if columns:
             lost = f"rounding to {storage} destroys {self._listed(list(map(self._name, columns)))}"
-            _warn(
+            warn(
                 f'{lost}: the spread is too small beside the mean. Subtract the mean first, or use precision="auto"',
-                depth=1,
             )
 
     def of_missing_codes(self, suspects: list["Suspect"], ranks: int) -> None:
@@ -62,20 +60,31 @@ class Messages:
                 + f"X, row {found.row}, {'column ' * bool(self._names)}{self._name(found.column)}"
             )
             others = f", here and in {found.count - 1:,} more row(s)" * (found.count > 1)
-            _warn(
+            warn(
                 f"{place}: the extreme value {found.value:.15g}{others} looks like a missing-value code, "
                 "and is fitted as a number. If it is one, drop those rows or fill them in"
             )
 
+    def of_path(self, gaps: list[float], count: int, tol: float) -> None:
+        """`gaps` are those of the fits that stopped short, of so many."""
+        if gaps:
+            from sklearn.exceptions import ConvergenceWarning
+
+            message = (
+                f"{len(gaps):,} of {count:,} fits stopped with a relative gap above tol={tol:g}, at worst "
+                f"{max(gaps):.1e}. Raise max_iter or tol, or leave out the weakest penalties"
+            )
+            warn(message, ConvergenceWarning)
+
     def of_solve(self, result: Result, findings: "Findings", tol: float, fell_back: bool) -> None:
         solver = result.plan.solver
         if findings.rows is not None:
-            _warn(
+            warn(
                 f"aliased columns: there are more columns than rows ({len(self._columns) - 1:,} and {findings.rows:,}) "
                 "and no penalty, so the coefficients are not determined. Add a penalty, or drop columns"
             )
         elif findings.aliased:
-            _warn(
+            warn(
                 f"aliased columns: {self._listed(list(map(self._name, findings.aliased)))} are collinear, or too "
                 "ill-conditioned to tell apart, so only the fitted means can be used, not their coefficients. "
                 "Drop one, or add a penalty"
@@ -104,8 +113,4 @@ class Messages:
             )
         from sklearn.exceptions import ConvergenceWarning
 
-        _warn(message, ConvergenceWarning)
-
-
-def _warn(message: str, category: type[Warning] = UserWarning, depth: int = 0) -> None:
-    warnings.warn(message, category, stacklevel=_CALLER + depth)
+        warn(message, ConvergenceWarning)

@@ -25,6 +25,8 @@ class TargetSets(NamedTuple):
     classes: Array | None
     each: Iterable[Targets]
     """Of each objective."""
+    weight: Array | None
+    """Each row's own, times that of its class."""
     together: Targets | None = None
     """Of all classes against the rest, if their rows have the same weights."""
 
@@ -32,7 +34,7 @@ class TargetSets(NamedTuple):
 def target_sets(specification: Specification, shard: Shard, comm: Communicator) -> TargetSets:
     if not specification.classifies:
         family = family_named(specification.family, power=specification.power)
-        return TargetSets(family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))])
+        return TargetSets(family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))], shard.weight)
     with same_error_everywhere(comm):
         own = own_classes(shard.y)
     classes = agreed_classes(own, comm)
@@ -49,10 +51,11 @@ def target_sets(specification: Specification, shard: Shard, comm: Communicator) 
         y, own_factors = (codes == code).astype(np.float64), None if factors is None else np.array([1, factors[code]])
         return Targets(y, weighted(y, own_factors), None if offset is None else offset[code : code + 1])
 
+    weight = weighted(codes, factors)
     if len(classes) == 2 or family.loss.outputs > 1:
-        return TargetSets(family, classes, [Targets(codes, weighted(codes, factors), offset)])
+        return TargetSets(family, classes, [Targets(codes, weight, offset)], weight)
     together = Targets(codes, shard.weight, offset) if factors is None else None
-    return TargetSets(family, classes, map(against_the_rest, range(len(classes))), together)
+    return TargetSets(family, classes, map(against_the_rest, range(len(classes))), weight, together)
 
 
 def objectives_of(

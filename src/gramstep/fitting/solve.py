@@ -140,18 +140,21 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
         advice = 'lower the learning rate, or use "auto"' if as_given else 'use solver="auto"'
         raise DivergenceError(f"{plan.solver} diverged in its last step; {advice}")
     totals = history.totals()
-    names = {preset: name for name, preset in PRESETS.items()}
-    precision = names.get(options.precision, str(options.precision)) if options.precision else "auto"
     complete = state.steps >= solver.step_limit if state.gap is None else state.gap <= options.tol
     result = Result(
         converged=bool(complete and not fell_back),
         objective=max(float(objective), 0.0),
         gap=state.gap and float(state.gap),
-        plan=replace(plan, precision=precision, ranks=view.comm.size, threads=view.X.threads),
+        plan=replace(plan, precision=precision_name(options), ranks=view.comm.size, threads=view.X.threads),
         history=history.records,
         **totals,
     )
     return Solution(without_shared_part(view, view.raw(coef)), state, result, fell_back)
+
+
+def precision_name(options: Options) -> str:
+    names = {preset: name for name, preset in PRESETS.items()}
+    return names.get(options.precision, str(options.precision)) if options.precision else "auto"
 
 
 def _shrunk(problem: Objective, coef: Array) -> tuple[Array, float]:

@@ -19,19 +19,19 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
     if names:
         fitted["feature_names_in_"] = np.array(names, object)
     if model.classes is None:
-        return fitted | {"coef_": model.coef[0], "intercept_": model.intercept[0]}
+        return fitted | {"coef_": model.coef[0], "intercept_": model.intercept[0]} | model.tuning
     if model.family.logistic:
         fitted["n_iter_"] = np.array([model.steps])
     elif not model.parameters["fit_intercept"]:
         fitted["intercept_"] = 0.0
-    return fitted | {"classes_": model.classes}
+    return fitted | {"classes_": model.classes} | model.tuning
 
 
 def from_attributes(
     estimator: str, parameters: dict[str, Any], fitted: Mapping[str, Any], schema: Schema | None, had_offset: bool
 ) -> Model:
     """Of `fitted`, only the coefficients and a classifier's classes are needed to predict."""
-    coef, key = np.atleast_2d(np.asarray(fitted["coef_"], np.float64)), _FAMILY_PARAMETER[estimator]
+    coef, key = np.atleast_2d(np.asarray(fitted["coef_"], np.float64)), _FAMILY_PARAMETER[estimator.removesuffix("CV")]
     classes = None if key == "family" else np.asarray(fitted["classes_"])
     count = 0 if classes is None else len(classes)
     family = family_named(parameters[key] if key else "logistic", power=parameters.get("power", 1.5), classes=count)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +16,26 @@ from gramstep.core.precision import Precision
 from gramstep.core.result import Result
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.schema import Schema
+from gramstep.display.paths import Curve
 from gramstep.model.attributes import fitted_attributes, from_attributes
 from gramstep.model.model import Model
+from gramstep.model.path import ModelPath
 
-VERSION = 1
+VERSION = 2
+_UNTUNED_VERSION = 1  # enough for a model without `tuning`, which earlier releases can then read
 _RECORDS = (
     Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
     Record("ADMM", ADMM, "rho local_epochs"),
     Record("Precision", Precision, "data gram margin vector_wire gram_wire correction residual gradient weights"),
     Record("Result", Result, "converged objective gap seconds collectives bytes_sent plan history"),
     PLAN,
+    Record(
+        "Path",
+        ModelPath,
+        "alphas coefs intercepts objectives gaps steps converged total_weight classes schema had_offset result "
+        "estimator parameters curve",
+    ),
+    Record("Curve", Curve, "measure l1_ratios alphas values errors chosen"),
 )
 _CODEC = Codec(_RECORDS)
 
@@ -39,7 +50,15 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "schema": model.schema and asdict(model.schema),
         "had_offset": model.had_offset,
     }
-    write_archive(path, "model", VERSION, {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}, document)
+    arrays = {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}
+    if model.tuning:
+        document["tuning"] = Codec(_RECORDS, arrays).encode(_with_schema(model.tuning, None))
+    write_archive(path, "model", VERSION if model.tuning else _UNTUNED_VERSION, arrays, document)
+
+
+def _with_schema(tuning: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
+    """The path's is the model's own, and is stored once."""
+    return tuning | {"path_": replace(tuning["path_"], schema=schema)}
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -59,6 +78,8 @@ def load(path: str | os.PathLike[str]) -> Model:
             np.isfinite(model.coef).all() and np.isfinite(model.intercept).all()
         ):
             raise ValueError("a coefficient is not a finite number")
+        if "tuning" in document:
+            model = replace(model, tuning=_with_schema(Codec(_RECORDS, arrays).decode(document["tuning"]), schema))
     return model
 
 

@@ -40,6 +40,8 @@ class Model:
     steps: int
     estimator: str = "Model"
     parameters: dict[str, Any] = field(default_factory=dict)
+    tuning: dict[str, Any] = field(default_factory=dict)
+    """What a search for the penalty found, as further fitted attributes."""
 
     @property
     def width(self) -> int:

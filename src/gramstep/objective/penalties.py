@@ -44,6 +44,9 @@ class Penalty:
         """The minimiser of this penalty plus sum(strength * (w - coef)**2) / 2."""
         return soft_threshold(strength * coef, self.l1) / (strength + self.l2)
 
+    def times(self, factor: float) -> "Penalty":
+        return Penalty(factor * self.l1, factor * self.l2)
+
     def take(self, columns: Array) -> "Penalty":
         kept = np.append(columns, -1)
         return Penalty(self.l1[kept], self.l2[kept])

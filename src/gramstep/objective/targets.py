@@ -27,6 +27,10 @@ class Targets:
             None if self.offset is None else np.ascontiguousarray(self.offset[:, rows]),
         )
 
+    def repeated(self, counts: Array) -> "Targets":
+        """With each row counted so many times, or not at all."""
+        return Targets(self.y, counts.astype(np.float64) if self.weight is None else counts * self.weight, self.offset)
+
     def total(self, values: Array) -> Array:
         """The weighted sum over the last axis."""
         return values.sum(axis=-1) if self.weight is None else values @ self.weight

@@ -209,13 +209,9 @@ class Objective:
         return self.evaluate(self.null_model(), lean=True).objective
 
     def relative(self, gap: float, objective: float) -> float:
-        """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
-        if not np.isfinite(objective):
-            return np.inf
-        least = max(objective - gap, objective / 10, 1e-300)
-        return gap / (
-            least if least >= _PERFECT_FIT * self.null_loss else max(least, _PERFECT_FIT * self.null_objective)
-        )
+        """`relative_gap`. F_null takes a pass, so it is measured only where it matters."""
+        near_perfect = np.isfinite(objective) and max(objective - gap, objective / 10) < _PERFECT_FIT * self.null_loss
+        return relative_gap(gap, objective, self.null_objective if near_perfect else 0.0)
 
     def objective(self, loss_sum: float, coef: Array) -> float:
         return float(loss_sum) / self.totals.weight + self.totals.constant + self.penalty.value(coef)
@@ -224,23 +220,23 @@ class Objective:
         """The size of the terms that were summed for this value of F: its error is a few epsilons of that."""
         return abs(objective) + abs(self.totals.constant)
 
-    def _in_view(self, products: Array) -> Array:
-        """Turn sums over the raw rows into means over the view's."""
-        products[:, :-1] -= products[:, -1:] * self.centre
-        products[:, -1] *= self.fit_intercept
-        products /= self.totals.weight
+    def in_view(self, products: Array, weight: float | Array) -> Array:
+        """Turn sums over raw rows of this total weight into means over the view's, in place."""
+        products[..., :-1] -= products[..., -1:] * self.centre
+        products[..., -1] *= self.fit_intercept
+        products /= weight
         return products
 
     def means(self, products: Array) -> Array:
         """Over all ranks and in this view, of what `Matrix.transposed` gave."""
-        return self._in_view(summed(self.comm, products)[0])
+        return self.in_view(summed(self.comm, products)[0], self.totals.weight)
 
     @np.errstate(over="ignore", invalid="ignore")
     def evaluate(self, coef: Array, lean: bool = False) -> Point:
         """`lean` says that the margins will probably not be wanted."""
         total, gradient, margins = self.X.gradient(self.loss, self.targets, self.raw(coef), lean)
         loss_sum, gradient = summed(self.comm, total, gradient)
-        gradient = self._in_view(gradient)
+        gradient = self.in_view(gradient, self.totals.weight)
         gradient += self.penalty.l2 * coef
         return Point(coef, self.objective(float(loss_sum), coef), gradient, margins)
 
@@ -277,7 +273,10 @@ class Objective:
 
     def curvature(self, point: Point) -> Array:
         """Of each of this rank's rows, weighted."""
-        _, slope, curvature = self.X.derivatives(self.loss, self.targets, self.margins(point))
+        return self.floored(*self.X.derivatives(self.loss, self.targets, self.margins(point))[1:])
+
+    def floored(self, slope: Array, curvature: Array) -> Array:
+        """The curvature that a model may use. Both arguments are overwritten."""
         if self.family is GAUSSIAN or (self.loss.hinged and self.penalty.l2.all()):
             return curvature
         return np.maximum(curvature, np.multiply(np.abs(slope, out=slope), _LEAST_CURVATURE, out=slope), out=curvature)
@@ -308,12 +307,19 @@ class Objective:
         grams[:, -1] *= self.fit_intercept
         return grams
 
-    def varying(self, diagonal: Array) -> Array:
+    def varying(self, diagonal: Array, columns: Array | slice = slice(None)) -> Array:
         """Which weights F depends on, given the Hessian's diagonal. A constant column, once centred, is rounding."""
         size = self.centre if self.shift is None else np.abs(self.centre) + np.abs(self.shift)
-        movable = diagonal > np.append(_CENTRING_ERROR * size, 0.0) ** 2 * diagonal[:, -1:]
+        movable = diagonal > np.append(_CENTRING_ERROR * size[columns], 0.0) ** 2 * diagonal[:, -1:]
         movable[:, -1] &= self.fit_intercept
         return movable
+
+
+def relative_gap(gap: float, objective: float, null_objective: float) -> float:
+    """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
+    if not np.isfinite(objective):
+        return np.inf
+    return gap / max(objective - gap, objective / 10, _PERFECT_FIT * null_objective, 1e-300)
 
 
 def shifted_gradient(gradient: Array, shift: Array | None) -> Array:
@@ -324,5 +330,5 @@ def shifted_gradient(gradient: Array, shift: Array | None) -> Array:
 def shifted_coef(coef: Array, shift: Array | None, sign: float = 1.0) -> Array:
     """The same for coefficients or a step; with a sign of -1, back from there."""
     coef = coef.copy()
-    coef[:, -1] += 0.0 if shift is None else sign * (coef[:, :-1] @ shift)
+    coef[..., -1] += 0.0 if shift is None else sign * (coef[..., :-1] @ shift)
     return coef

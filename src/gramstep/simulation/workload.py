@@ -32,7 +32,7 @@ class Workload:
         X, y = as_matrix(data.X, "cpu", 1), data.y if specification.classifies else data.y.astype(np.float64)
         refuse_non_finite(X.to_host())
         shard = Shard(X, y, None, None, None)
-        family, classes, all_targets, _ = target_sets(specification, shard, Single())
+        family, classes, all_targets, *_ = target_sets(specification, shard, Single())
         if family.loss.hinged and classes is not None and len(classes) > 2:
             raise InputError(f"an SVM is modelled for two classes, not {len(classes)}; use --family logistic")
         design = prepare(shard, specification, Options(settings=SGD()), Single())

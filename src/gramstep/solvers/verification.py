@@ -33,7 +33,7 @@ _HELD_FAST = 1e-7  # relative: rows that collapse for a smaller gain own their c
 _ROUNDS = 4  # rows that were hidden behind the ones left out may collapse in their turn
 _FEWEST_ROWS = 4  # of a sample, for its curvature in a column to say anything of the other rows'
 _WIDEST_SAMPLED = 1 << 15  # a sample lacks most of more columns, and only a ridge can then vouch for them
-_STIFF = 1e6  # curvature over penalty: an iteration may miss a direction that much flatter than its columns
+STIFF = 1e6  # curvature over penalty: an iteration may miss a direction that much flatter than its columns
 _STIFF_PASSES, _STIFFEST_BUDGET = 2, 100  # for their Gram matrix; negligible costs, if the penalty is as good as none
 _NO_CLASS = -1e30  # an offset that leaves a class out of a row's softmax
 
@@ -71,10 +71,10 @@ def stiff_step(problem: Objective, point: Point, newton_step: NewtonStep) -> tup
     penalty, step, costs = problem.penalty, np.zeros_like(point.coef), Costs(problem)
     damping = penalty.l2[:-1] + penalty.l1[:-1] ** 2 / max(point.objective, 1e-300)
     stiffness = problem.typical_curvature * problem.rough_variances / np.maximum(damping, 1e-150)
-    columns = np.flatnonzero(stiffness > _STIFF)
+    columns = np.flatnonzero(stiffness > STIFF)
     columns = columns[np.argsort(-stiffness[columns], kind="stable")]
     budget = max(
-        _STIFF_PASSES * costs.one_pass, NEGLIGIBLE_COST * (_STIFFEST_BUDGET if stiffness.max() > _STIFF**2 else 1)
+        _STIFF_PASSES * costs.one_pass, NEGLIGIBLE_COST * (_STIFFEST_BUDGET if stiffness.max() > STIFF**2 else 1)
     )
     while len(columns) > 1 and costs.newton_step(len(columns) + 1) > budget:
         columns = columns[: len(columns) * 3 // 4]

@@ -247,6 +247,6 @@ def test_coordinate_descent(outputs, sparse):
         rng.normal(size=size), rng.normal(size=size), diagonal, np.full(size, 0.1), np.full(size, 0.7), 1e-26
     )
     agree(pair, lambda X: X.by_columns(np.zeros(9)).descend(model, columns, curvature, np.zeros(size))[0], 1e-9)
-    agree(pair, lambda X: X.by_columns(np.zeros(9)).moments(columns, curvature[0]))
+    agree(pair, lambda X: X.by_columns(np.zeros(9)).sums(columns, curvature[0], curvature[-1] - 1))
     hessian = np.diag(diagonal) + 0.005 * (1 - np.eye(size))
-    agree(pair, lambda X: X.descend_gram(model, hessian, 1000), 1e-9)
+    agree(pair, lambda X: X.minimise(model, hessian, 2), 1e-9)

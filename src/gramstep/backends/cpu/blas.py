@@ -1,4 +1,4 @@
-"""The one BLAS routine that we call without the GIL, and control of the BLAS's own threads."""
+"""The BLAS and LAPACK routines that we call without the GIL, and control of the BLAS's own threads."""
 
 import ctypes
 import functools
@@ -30,6 +30,12 @@ def syrk(block: Array, out: Array, *, of_rows: bool, keep: float) -> None:
     _syrk(block.itemsize)(
         b"U", b"T" if of_rows else b"N", n, k, alpha, block.ctypes.data, lda, beta, out.ctypes.data, ldc
     )
+
+
+@functools.cache
+def lapack(name: str) -> int:
+    """The routine's address, for a kernel to call."""
+    return get_cython_function_address("scipy.linalg.cython_lapack", name)
 
 
 @functools.cache

@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 from numba import uint64
 
-from gramstep.backends.cpu import descent
 from gramstep.backends.cpu.blas import syrk
 from gramstep.backends.cpu.copies import SPARSE_WORK
 from gramstep.backends.cpu.jit import kernel
@@ -25,7 +24,7 @@ from gramstep.backends.protocols import (
     CrossTables,
     DualSteps,
     LevelMatrix,
-    Quadratic,
+    ModelBlock,
     Stepper,
     StepRule,
 )
@@ -78,6 +77,12 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
     ) -> tuple[float, Array]:
         total, gradient = super().fused_pass(kernel_loss, _padded(coef), start, stop, margins)
         return total, _unpadded(gradient)
+
+    def block_pass(
+        self, loss: Loss, targets: Targets, block: ModelBlock, rows: Array, margins: Array | None
+    ) -> tuple[Array, Array]:
+        totals, gradients = super().block_pass(loss, targets, block._replace(coefs=_padded(block.coefs)), rows, margins)
+        return totals, _unpadded(gradients)
 
     def margins(self, coef: Array) -> Array:
         return super().margins(_padded(coef))
@@ -168,9 +173,6 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
     def like(self, rows: Rows) -> CpuMatrix:  # type: ignore[override]
         return CpuMatrix(rows, self.threads)
 
-    def descend_gram(self, model: Quadratic, hessian: Array, sweeps: int) -> Array:
-        return descent.descend_gram(model, hessian, sweeps)
-
     def stepper(self, targets: Targets, rule: StepRule) -> Stepper:
         return self._csr.stepper(targets, rule)
 
@@ -185,11 +187,11 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
 
 def _padded(coef: Array) -> Array:
     """With a zero before the intercept, for the cells whose level has no column."""
-    return np.concatenate([coef[:, :-1], np.zeros((len(coef), 1)), coef[:, -1:]], axis=1)
+    return np.concatenate([coef[..., :-1], np.zeros((*coef.shape[:-1], 1)), coef[..., -1:]], axis=-1)
 
 
 def _unpadded(sums: Array) -> Array:
-    return np.concatenate([sums[:, :-2], sums[:, -1:]], axis=1)
+    return np.concatenate([sums[..., :-2], sums[..., -1:]], axis=-1)
 
 
 def _as_csr(rows: Coded, keep_zeros: bool, threads: int) -> CpuMatrix:

@@ -46,10 +46,11 @@ def _choose(priority: Array, cutoff: float, curvature: Array, sweep: int, order:
     return count
 
 
-@kernel
-def _through_gram(
+@routine
+def through_gram(
     hessian: Array, diagonal: Array, l1: Array, sweeps: int, stop: Stop, order: Array, slope: Array, w: Array
 ) -> None:
+    """Updates `w` and the `slope` there."""
     total, full = 0.0, True
     for sweep in range(sweeps):
         gain = 0.0
@@ -131,34 +132,54 @@ def _through_columns(
 
 
 @kernel
-def _moments(Xt: KernelRows, columns: Array, weights: Array, out: Array) -> None:
+def _sums(Xt: KernelRows, columns: Array, weights: Array, values: Array, out: Array) -> None:
     for c in range(len(columns)):
         first, last = Xt.span(columns[c])
-        total = squares = 0.0
+        total = squares = product = 0.0
         for entry in range(first, last):
-            x = read(Xt.values, entry, out)
-            weighted = x * weights[Xt.column(entry, first)]
-            total, squares = total + weighted, squares + weighted * x
-        out[0, c], out[1, c] = total, squares
+            x, i = read(Xt.values, entry, out), Xt.column(entry, first)
+            weighted = x * weights[i]
+            total, squares, product = total + weighted, squares + weighted * x, product + x * values[i]
+        out[0, c], out[1, c], out[2, c] = total, squares, product
+
+
+@kernel
+def _add_margins(Xt: KernelRows, columns: Array, coef: Array, margins: Array) -> None:
+    for k in range(len(coef)):
+        for c in range(len(columns)):
+            if coef[k, c] != 0.0:
+                Xt.axpys(columns[c], columns[c] + 1, coef[k, c:], margins[k], 0)
+
+
+@kernel
+def _tighten(Xt: KernelRows, values: Array, threshold: float, bounds: Array, slack: Array, dot: Array) -> None:
+    for j in range(len(bounds)):
+        bounds[j] += slack[j]
+        if bounds[j] > threshold:
+            bounds[j] = 0.0
+            for k in range(len(values)):
+                Xt.dots(j, j + 1, values[k], dot, 0)
+                bounds[j] = max(bounds[j], abs(dot[0]))
 
 
 def _stop(model: Quadratic) -> Stop:
     return float(model.rtol), float(model.atol), float(_CALL_ENTRIES)
 
 
-def descend_gram(model: Quadratic, hessian: Array, sweeps: int) -> Array:
-    w, order = model.start.copy(), np.zeros(len(hessian), np.int64)
-    _through_gram(hessian, model.diagonal, model.l1, sweeps, _stop(model), order, model.gradient.copy(), w)
-    return w
-
-
 class CpuColumns:
     def __init__(self, transposed: KernelRows) -> None:
         self._transposed = transposed
 
-    def moments(self, columns: Array, weights: Array) -> Array:
-        _moments(self._transposed, columns, weights, out := np.empty((2, len(columns))))
+    def sums(self, columns: Array, weights: Array, values: Array) -> Array:
+        _sums(self._transposed, columns, weights, values, out := np.empty((3, len(columns))))
         return out
+
+    def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
+        _add_margins(self._transposed, columns, np.ascontiguousarray(coef), margins)
+
+    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
+        _tighten(self._transposed, values, float(threshold), bounds, slack, np.empty(1))
+        return np.flatnonzero(bounds > threshold)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         w, coupling = model.start.copy(), softmax_coupling(curvature)

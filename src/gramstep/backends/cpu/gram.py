@@ -41,7 +41,8 @@ def _widen(X: KernelRows, rows: Array, roots: Array, centre: Array, out: Array) 
             line[X.width] = root
 
 
-def _widened(X: KernelRows, rows: Array, roots: Array, centre: Array, buffer: Array) -> Array:
+def widened(X: KernelRows, rows: Array, roots: Array, centre: Array, buffer: Array) -> Array:
+    """`_widen` into the first rows of `buffer`."""
     block = buffer[: len(rows)]
     if isinstance(X, Sparse):
         block.fill(0)
@@ -73,7 +74,7 @@ def column_gram(X: KernelRows, rows: Array, weights: Array, centre: Array, dtype
         height = min(max(_BLOCK_ROWS, _BLOCK_ENTRIES // size), 1 + _PIECE_PRODUCTS // size**2)
         buffer = np.empty((min(stop - start, height), size), dtype)
         for part in pieces(start, stop, len(buffer) or 1):
-            syrk(_widened(X, rows[part], np.sqrt(weights[part]), centre, buffer), total, of_rows=False, keep=1.0)
+            syrk(widened(X, rows[part], np.sqrt(weights[part]), centre, buffer), total, of_rows=False, keep=1.0)
         return total
 
     def by_entries(start: int, stop: int) -> Array:
@@ -155,6 +156,6 @@ class RowGrams:
         buffer, ones, zeros = np.empty((longest, X.width), self._dtype), np.ones(longest), np.zeros(X.width)
         for (start, stop), at in zip(blocks, edges, strict=False):
             if stop - start > self._batch:
-                syrk(_widened(X, np.arange(start, stop), ones, zeros, buffer), square, of_rows=True, keep=0.0)
+                syrk(widened(X, np.arange(start, stop), ones, zeros, buffer), square, of_rows=True, keep=0.0)
                 _pack(square, stop - start, self._batch, bits(out[at:]))
         return out

@@ -164,6 +164,16 @@ def add_to(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """array[index : index + LANES] = vector, which is of the same type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, signature, args, LANES), align=1)
+
+    return types.void(array, index, vector), generate
+
+
+@intrinsic
 def splat(_: Any, value: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         empty = context.get_value_type(signature.return_type)(ir.Undefined)

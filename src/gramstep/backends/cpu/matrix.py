@@ -11,7 +11,7 @@ from gramstep.backends.cpu.intrinsics import LANES, bits
 from gramstep.backends.cpu.rows import Dense, Sparse, kernel_rows, read_only
 from gramstep.backends.cpu.stepper import CpuStepper
 from gramstep.backends.cpu.threaded import ThreadedMatrix
-from gramstep.backends.protocols import CoordinateMatrix, DualSteps, Quadratic, StepRule
+from gramstep.backends.protocols import CoordinateMatrix, DualSteps, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
 from gramstep.core.pool import pieces
 from gramstep.objective.losses import Loss
@@ -83,9 +83,6 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
 
     def stepper(self, targets: Targets, rule: StepRule) -> CpuStepper:
         return CpuStepper(self, targets, rule)
-
-    def descend_gram(self, model: Quadratic, hessian: Array, sweeps: int) -> Array:
-        return descent.descend_gram(model, hessian, sweeps)
 
     def by_columns(self, centre: Array) -> descent.CpuColumns:
         dtype = np.dtype(np.float64 if centre.any() or self.dtype.itemsize == 8 else np.float32)

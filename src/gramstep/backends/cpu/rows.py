@@ -19,6 +19,7 @@ from gramstep.backends.cpu.intrinsics import (
     prefetch,
     read,
     splat,
+    store,
     times,
     totals,
 )
@@ -177,6 +178,19 @@ class Sparse(NamedTuple):
                     prefetch(w, self.column(p + ENTRIES_AHEAD, first))
                 w[self.column(p, first)] += factor * read(self.values, p, w)
 
+    def block_dots(self, rows: Array, w: Array, out: Array) -> None:
+        """`block_dot` of each row, end to end, where `w` has one vector for each column."""
+        for i in range(len(rows)):
+            self.fetch_weights(rows[min(i + 1, len(rows) - 1)], w, LANES)
+            block_dot(self, rows[i], w, out[i * LANES :])
+
+    def block_axpys(self, rows: Array, factors: Array, w: Array) -> None:
+        """The transpose of `block_dots`, added to `w`."""
+        for i in range(len(rows)):
+            self.fetch_weights(rows[min(i + 1, len(rows) - 1)], w, LANES)
+            block_axpy(self, rows[i], factors[i * LANES :], factors[:0], w)
+            add_to(w, self.width * LANES, load(factors, i * LANES, w))
+
     def streams(self, last: int, cached: int) -> bool:
         """Whether a pass that has come to this entry should prefetch the weights of those `ENTRIES_AHEAD`."""
         return self.width > cached and last + ENTRIES_AHEAD < len(self.indices)
@@ -235,6 +249,26 @@ class Codes(NamedTuple):
                 rest += line[i] * factors[i]
             w[self.number_columns[j]] += rest + totals(sums, sums, sums, sums)[0]
 
+    def block_dots(self, rows: Array, w: Array, out: Array) -> None:
+        codes, numbers, number_columns, width = self
+        for i in range(len(rows)):
+            row, total = uint64(rows[i]), load(w, width * LANES, w)
+            for category in range(len(codes)):
+                total = fma(load(w, int64(codes[category, row]) * LANES, w), splat(1.0, w), total)
+            for j in range(len(numbers)):
+                total = fma(load(w, number_columns[j] * LANES, w), splat(numbers[j, row], w), total)
+            store(out, i * LANES, total)
+
+    def block_axpys(self, rows: Array, factors: Array, w: Array) -> None:
+        codes, numbers, number_columns, width = self
+        for i in range(len(rows)):
+            row, factor = uint64(rows[i]), load(factors, i * LANES, w)
+            for category in range(len(codes)):
+                add_to(w, int64(codes[category, row]) * LANES, factor)
+            for j in range(len(numbers)):
+                add_to(w, number_columns[j] * LANES, times(factor, splat(numbers[j, row], w)))
+            add_to(w, width * LANES, factor)
+
 
 KernelRows: TypeAlias = Dense | Sparse
 
@@ -249,9 +283,7 @@ def block_dot(X: KernelRows, row: int, w: Array, out: Array) -> None:
         for p in range(first, last):
             x = splat(read(X.values, p, w), w)
             even, odd = odd, fma(x, load(w, int64(X.column(p, first)) * lanes + lane, w), even)
-        for k in range(LANES):
-            out[lane + k] = 0.0
-        add_to(out, lane, fma(even, splat(1.0, w), odd))
+        store(out, lane, fma(even, splat(1.0, w), odd))
 
 
 @routine
@@ -288,10 +320,12 @@ def kernel_rows(rows: Rows) -> KernelRows:
 
 def _expose(name: str, inline: bool) -> None:
     @overload_method(types.BaseNamedTuple, name, jit_options=OPTIONS | {"forceinline": inline})
-    @functools.wraps(getattr(Dense, name))
+    @functools.wraps(getattr(Sparse, name))
     def choose(self: Any, *_: Any, **__: Any) -> Any:
         return getattr(self.instance_class, name, None) if self.instance_class in (Dense, Sparse, Codes) else None
 
 
-for _name in ("span", "column", "streams", "distance", "fetch", "fetch_span", "fetch_weights", "dots", "axpys"):
-    _expose(_name, inline=_name not in ("dots", "axpys"))
+for _name in ("span", "column", "streams", "distance", "fetch", "fetch_span", "fetch_weights"):
+    _expose(_name, inline=True)
+for _name in ("dots", "axpys", "block_dots", "block_axpys"):
+    _expose(_name, inline=False)

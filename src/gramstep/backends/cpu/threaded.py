@@ -5,11 +5,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gramstep.backends.cpu import passes, products
+from gramstep.backends.cpu import active_set, passes, products
 from gramstep.backends.cpu.losses import KernelLoss, scratch_for
+from gramstep.backends.cpu.model_blocks import BlockPass
 from gramstep.backends.cpu.rows import Dense, Sparse
-from gramstep.backends.protocols import Matrix
+from gramstep.backends.protocols import Matrix, Minimum, ModelBlock, Quadratic
 from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros, side_by_side
+from gramstep.core.caching import cached
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Buffer
 from gramstep.objective.losses import Loss
@@ -20,6 +22,7 @@ T = TypeVar("T")
 _BLOCK_BYTES = 16 << 10  # a block is read twice, and should still be in the first-level cache
 _LOSS_WORK = 24  # the cost of a row's loss, in dense entries
 _LEAST_BLOCK, _MOST_BLOCK = 8, 128  # rows: whole vectors of losses, whose scratch also stays in that cache
+_BLOCK_SPEEDUP = 4  # of a model in a block, over a pass of its own
 _CHEAP_MARGINS = 1 << 20  # more come from fresh pages, which can take as long as the pass
 
 
@@ -82,6 +85,27 @@ class ThreadedMatrix(Matrix):
         total, gradient = self.fused_pass(kernel_loss, coef, 0, rows, margins)
         return total, gradient, margins if len(margins) else None
 
+    def block_pass(
+        self, loss: Loss, targets: Targets, block: ModelBlock, rows: Array, margins: Array | None
+    ) -> tuple[Array, Array]:
+        row_work = max(self._work / max(1, self.shape[0]), _LOSS_WORK)
+        over = BlockPass(self.kernel_rows, KernelLoss.of(loss, targets), block, margins, row_work)
+        work = len(rows) * row_work * block.coefs[..., 0].size / _BLOCK_SPEEDUP
+        totals, gradients = zip(*in_parallel(lambda a, b: over(rows[a:b]), len(rows), self.threads, work), strict=True)
+        return _total(list(totals)), _total(list(gradients))
+
+    def gradients(self, loss: Loss, targets: Targets, block: ModelBlock) -> tuple[Array, Array, Buffer]:
+        margins = np.empty((loss.outputs, self.shape[0]))
+        return *self.block_pass(loss, targets, block, self._every_row, margins), margins
+
+    def losses(self, loss: Loss, targets: Targets, coefs: Array, rows: Array) -> Array:
+        block = ModelBlock(coefs, np.empty(0, np.int32), np.ones((len(coefs), 1)), np.zeros(self.shape[1]))
+        return self.block_pass(loss, targets, block, rows, None)[0]
+
+    @cached
+    def _every_row(self) -> Array:
+        return np.arange(self.shape[0])
+
     def derivatives(self, loss: Loss, targets: Targets, margins: Array) -> tuple[float, Array, Array]:
         kernel_loss = KernelLoss.of(loss, Targets(targets.y, targets.weight))
         slope, curvature = np.empty_like(margins), np.empty_like(margins)
@@ -122,6 +146,9 @@ class ThreadedMatrix(Matrix):
         out = out[:, :outputs].T.copy() if self._interleaves(outputs) else out
         out[:, -1] = values.sum(axis=1)
         return out
+
+    def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
+        return active_set.minimise(model, hessian, sweeps)
 
 
 def _total(parts: list[Array]) -> Array:

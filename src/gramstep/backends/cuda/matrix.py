@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from triton import cdiv, next_power_of_2
 
-from gramstep.backends.cpu.descent import descend_gram
+from gramstep.backends.cpu.active_set import minimise
 from gramstep.backends.cuda import copies, device, losses, passes
 from gramstep.backends.cuda.gram import column_gram
 from gramstep.backends.cuda.rows import DeviceRows, tiling
 from gramstep.backends.cuda.stepper import CudaStepper
-from gramstep.backends.protocols import Matrix, Quadratic, StepRule
+from gramstep.backends.protocols import Matrix, Minimum, Quadratic, StepRule
 from gramstep.core.arrays import Array, DType, Rows
 from gramstep.core.precision import format_of
 from gramstep.core.protocols import Buffer
@@ -130,9 +130,9 @@ class CudaMatrix(Matrix):
         with device.phase("upload"):
             return cls(copies.uploaded(rows))
 
-    def descend_gram(self, model: Quadratic, hessian: Array, sweeps: int) -> Array:
+    def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
         """One coordinate after another, and X is not read: work for the host."""
-        return descend_gram(model, hessian, sweeps)
+        return minimise(model, hessian, sweeps)
 
     def stepper(self, targets: Targets, rule: StepRule) -> CudaStepper:
         return CudaStepper(self._X, targets, rule)

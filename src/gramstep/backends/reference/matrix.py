@@ -7,7 +7,15 @@ import scipy.sparse as sp
 from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp, wrightomega
 
-from gramstep.backends.protocols import CoordinateMatrix, CrossTables, DualSteps, DualTable, Quadratic, StepRule
+from gramstep.backends.protocols import (
+    CoordinateMatrix,
+    CrossTables,
+    DualSteps,
+    DualTable,
+    Minimum,
+    Quadratic,
+    StepRule,
+)
 from gramstep.backends.reference.stepper import ReferenceStepper
 from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.objective.losses import Loss
@@ -96,8 +104,12 @@ class ReferenceMatrix(CoordinateMatrix):
     def stepper(self, targets: Targets, rule: StepRule) -> ReferenceStepper:
         return ReferenceStepper(self._X, targets, rule)
 
-    def descend_gram(self, model: Quadratic, hessian: Array, sweeps: int) -> Array:
-        return _cyclic_descent(model, hessian, sweeps)
+    def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
+        w = _cyclic_descent(model, hessian)
+        step, free = w - model.start, ((w != 0) | (model.l1 == 0)) & (model.diagonal > 0)
+        gain = -step @ (model.gradient + hessian @ step / 2) - model.l1 @ (np.abs(w) - np.abs(model.start))
+        pivots = np.linalg.cholesky(hessian[np.ix_(free, free)]).diagonal() ** 2 / model.diagonal[free]
+        return Minimum(w, gain, 0.0, pivots.min(initial=1.0))
 
     def by_columns(self, centre: Array) -> "ReferenceColumns":
         return ReferenceColumns(self._with_ones(centre))
@@ -141,18 +153,26 @@ class ReferenceColumns:
     def __init__(self, U: Any) -> None:
         self._U = U
 
-    def moments(self, columns: Array, weights: Array) -> Array:
-        return np.array([weights @ self._U[:, columns] ** power for power in (1, 2)])
+    def sums(self, columns: Array, weights: Array, values: Array) -> Array:
+        U = self._U[:, columns]
+        return np.array([weights @ U, weights @ U**2, values @ U])
+
+    def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
+        margins += coef @ self._U[:, columns].T
+
+    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
+        bounds[:] = np.abs(values @ self._U).max(axis=0)
+        return np.flatnonzero(bounds > threshold)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         U, units = self._U[:, columns].toarray(), np.eye(len(model.start))
         hessian = [(apply_curvature(curvature, unit.reshape(len(curvature), -1) @ U.T) @ U).ravel() for unit in units]
-        return _cyclic_descent(model, hessian + np.diag(model.ridge) - np.outer(means, means), _MOST_SWEEPS), U.size
+        return _cyclic_descent(model, hessian + np.diag(model.ridge) - np.outer(means, means)), U.size
 
 
-def _cyclic_descent(model: Quadratic, hessian: Array, sweeps: int) -> Array:
+def _cyclic_descent(model: Quadratic, hessian: Array) -> Array:
     w, total = model.start.copy(), 0.0
-    for _ in range(sweeps):
+    for _ in range(_MOST_SWEEPS):
         before = w.copy()
         for j in np.flatnonzero(model.diagonal > 0):
             slope = model.gradient[j] + hessian[j] @ (w - model.start)

@@ -57,7 +57,7 @@ class Codec:
                 return {"tuple": self.encode(list(value))}
             case dict():
                 return {"dict": [self.encode([key, item]) for key, item in value.items()]}
-            case np.ndarray() if self._tensors is not None:
+            case np.ndarray() if self._tensors is not None and value.dtype.kind not in "OUS":
                 self._tensors[name := f"tensor{len(self._tensors)}"] = value
                 return {"tensor": name}
             case np.ndarray():

@@ -1,21 +1,18 @@
 """When a fit writes a checkpoint, and how it takes one up again."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from gramstep.core.collective import summed
-from gramstep.core.errors import InputError
 from gramstep.core.result import Plan
 from gramstep.core.settings import SGD
 from gramstep.fitting.checkpoints.files import CheckpointFiles
 from gramstep.fitting.checkpoints.fingerprint import fingerprints
 from gramstep.fitting.checkpoints.records import RECORDS, Manifest
-from gramstep.fitting.checkpoints.request import SIGNALS, STOPS, CheckpointRequest
+from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.options import Options
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
@@ -23,34 +20,23 @@ from gramstep.solvers.newton.solver import NewtonState
 from gramstep.solvers.proximal.solver import ProxNewtonState
 from gramstep.solvers.sgd.solver import SgdState
 
-_SECONDS_BETWEEN = 300.0  # what a crash may cost, and far more than writing takes
-
 
 class Checkpointer:
     """The checkpoint of one problem. Every method is collective."""
 
     def __init__(self, request: CheckpointRequest, name: str, problem: Objective) -> None:
-        self._request, self._comm, self._written = request, problem.comm, time.monotonic()
-        columns = problem.design.columns
-        self._settings = request.settings | {"columns": f"{columns[-1]} (sum {columns.sum()})"}
+        self._request, self._comm = request, problem.comm
+        self._settings = request.settings_for(problem.design.columns)
         self._files = CheckpointFiles(request.folder, name, RECORDS, problem.comm)
         self._data, self._shards = fingerprints(problem)
         self.found: Manifest | None = self._files.read_manifest()
         self.exact = self.found is not None and self.found.shards == self._shards
         if self.found is not None:
-            self._check(self.found)
+            fixed = {name: value for name, value in self._settings.items() if self.exact or name != "grid"}
+            self._files.check(self.found, fixed, self._data)
             if problem.comm.rank == 0:
                 how = "" if self.exact else ", with its weights alone, because the rows are split another way"
                 print(f"resuming from step {len(self.found.history)}{how}", file=sys.stderr, flush=True)
-
-    def _check(self, found: Manifest) -> None:
-        advice = f"use another folder, or empty {self._request.folder} to start again"
-        for name, value in self._settings.items():
-            if found.settings.get(name, value) != value and (self.exact or name != "grid"):
-                was = f"{name}={found.settings[name]}, and this fit has {value}"
-                raise InputError(f"the settings changed: the checkpoint {self._files.manifest} has {was}; {advice}")
-        if found.data != self._data:
-            raise InputError(f"the data changed since the checkpoint {self._files.manifest} was written; {advice}")
 
     def pinned(self, options: Options) -> Options:
         """With what was left to chance or to measurement set as it was before."""
@@ -108,14 +94,8 @@ class Checkpointer:
         self._request.deferring = before
 
     def _poll(self, has_moved: bool) -> None:
-        """Save if any rank wants a checkpoint now, and then stop if a signal says so."""
-        every = _SECONDS_BETWEEN if self._request.every is None else self._request.every
-        received, late = set(self._request.received), time.monotonic() - self._written >= every
-        (flags,) = summed(self._comm, [*(number in received for number in SIGNALS), late and has_moved])
-        self._request.received -= received - set(STOPS)
-        if flags.any():
-            self._save(self._last)
-        self._request.stop_if_asked(flags, f"after step {self._step}")
+        age = self._files.seconds_since_written if has_moved else None
+        self._request.poll(self._comm, age, lambda: self._save(self._last), f"after step {self._step}")
 
     def write(self, solver: Solver[Any], state: State, plan: Plan, seed: int, history: list[Any]) -> None:
         coef, shared = solver.problem.raw(solver.solution(state)), None
@@ -123,4 +103,3 @@ class Checkpointer:
             shared = replace(state, point=replace(state.point, margins=None))
         about = self._settings, self._data, self._shards, seed, plan, solver.name
         self._files.write(Manifest(*about, history, coef, state.steps, shared), None if shared else state)
-        self._written = time.monotonic()

@@ -4,6 +4,7 @@ The ranks' files are written first, under new names. Replacing the manifest then
 or a full disk at any moment leaves the last checkpoint whole.
 """
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,8 +27,23 @@ class CheckpointFiles:
     def __init__(self, folder: Path, name: str, records: Sequence[Record], comm: Communicator) -> None:
         self._folder, self._name, self._records, self._comm = folder, name, records, comm
         self.manifest, self._generation = folder / f"{name}.safetensors", 0
+        self._written = time.monotonic()
         with same_error_everywhere(comm):
             check_writable(self.manifest)
+
+    @property
+    def seconds_since_written(self) -> float:
+        return time.monotonic() - self._written
+
+    def check(self, found: Any, settings: dict[str, str], data: str) -> None:
+        """That a manifest is of the same job."""
+        advice = f"use another folder, or empty {self._folder} to start again"
+        for name, value in settings.items():
+            if found.settings.get(name, value) != value:
+                was = f"{name}={found.settings[name]}, and this fit has {value}"
+                raise InputError(f"the settings changed: the checkpoint {self.manifest} has {was}; {advice}")
+        if found.data != data:
+            raise InputError(f"the data changed since the checkpoint {self.manifest} was written; {advice}")
 
     def _own(self) -> Path:
         return self._folder / f"{self._name}.{self._generation}.rank{self._comm.rank}.safetensors"
@@ -71,6 +87,7 @@ class CheckpointFiles:
             if self._comm.rank == 0:
                 self._put(self.manifest, (self._generation, manifest))
                 self._remove_stale()
+        self._written = time.monotonic()
 
     def _remove_stale(self) -> None:
         """Earlier generations, and what a kill left half written."""

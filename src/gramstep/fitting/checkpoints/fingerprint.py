@@ -38,13 +38,16 @@ def _extended(hashes: Array, values: Rows, threads: int) -> Array:
     return hashes
 
 
-def fingerprints(problem: Objective) -> tuple[str, list[str]]:
-    """One of all the rows, whatever their order and split; and one of each rank's rows, in order."""
+def fingerprints(problem: Objective, *further: Array) -> tuple[str, list[str]]:
+    """One of all the rows, whatever their order and split; and one of each rank's rows, in order.
+
+    `further` are more numbers for each row.
+    """
     X, targets, comm = problem.X, problem.targets, problem.comm
     hashes = problem.design.kept(
         "hashes", lambda: _extended(np.zeros(X.shape[0], np.uint64), X.to_host(), X.threads)
     ).copy()
-    for column in [targets.y, targets.weights, *(() if targets.offset is None else targets.offset)]:
-        _extended(hashes, column[:, None], X.threads)
+    for column in [targets.y, targets.weights, *(() if targets.offset is None else targets.offset), *further]:
+        _extended(hashes, np.asarray(column, np.float64)[:, None], X.threads)
     sums, shards = zip(*comm.allgather((int(hashes.sum()), hashlib.sha256(hashes.data).hexdigest()[:16])), strict=True)
     return f"{sum(sums) % 2**64:016x}", list(shards)

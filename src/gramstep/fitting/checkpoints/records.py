@@ -6,6 +6,7 @@ from typing import Any
 from gramstep.core.arrays import Array
 from gramstep.core.files.codec import PLAN, Record
 from gramstep.core.result import Plan
+from gramstep.fitting.paths.trace import Trace
 from gramstep.problem.objective import Point
 from gramstep.solvers.driver import State
 from gramstep.solvers.dual.admm import AdmmState
@@ -19,6 +20,7 @@ from gramstep.solvers.newton.kronecker import Kronecker
 from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
 from gramstep.solvers.newton.selection import Preconditioner
 from gramstep.solvers.newton.solver import NewtonState
+from gramstep.solvers.paths.points import PathPoint
 from gramstep.solvers.proximal.solver import ProxNewtonState
 from gramstep.solvers.sgd.solver import SgdState
 
@@ -39,9 +41,19 @@ class Manifest:
     """Unless each rank has its own."""
 
 
+@dataclass(eq=False)
+class PathManifest:
+    settings: dict[str, str]
+    data: str
+    traces: dict[str, Trace]
+
+
 _STATE = "objective gap steps finished"
 RECORDS = (
     Record("Manifest", Manifest, "settings data shards seed plan solver history coef steps state"),
+    Record("PathManifest", PathManifest, "settings data traces"),
+    Record("Trace", Trace, "points solvers losses"),
+    Record("PathPoint", PathPoint, "coef objective gap steps"),
     PLAN,
     Record("Point", Point, "coef objective gradient margins"),
     Record(

@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +18,7 @@ from gramstep.core.protocols import Communicator
 
 STOPS = (signal.SIGTERM, signal.SIGINT)
 SIGNALS = (*STOPS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else []))
+_SECONDS_BETWEEN = 300.0  # what a crash may cost, and far more than writing takes
 
 
 @dataclass(eq=False)
@@ -48,6 +49,21 @@ class CheckpointRequest:
                     stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
             yield
             self.stop_if_asked(summed(comm, [number in self.received for number in STOPS])[0], "after the last step")
+
+    def settings_for(self, columns: Array) -> dict[str, str]:
+        return self.settings | {"columns": f"{columns[-1]} (sum {columns.sum()})"}
+
+    def poll(self, comm: Communicator, age: float | None, save: Callable[[], None], when: str) -> None:
+        """Collective. Save if any rank wants a checkpoint now, and then stop if a signal says so.
+
+        `age` is that of the last one, or None if nothing has changed since.
+        """
+        every, received = _SECONDS_BETWEEN if self.every is None else self.every, set(self.received)
+        (flags,) = summed(comm, [*(number in received for number in SIGNALS), age is not None and age >= every])
+        self.received -= received - set(STOPS)
+        if flags.any():
+            save()
+        self.stop_if_asked(flags, when)
 
     def stop_if_asked(self, flags: Array, when: str) -> None:
         """`flags` say which of the signals any rank has had."""

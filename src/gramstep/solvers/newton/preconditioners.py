@@ -13,7 +13,7 @@ from gramstep.problem.objective import Objective
 CANCELLATION = 1e-12  # of a column's sum of squares: a variance below it is the rounding of the subtraction
 _TALL, _LEAST_SCALING = 4, 0.01  # rows a column from which columns are scaled in full, and the share for far fewer
 _JITTER, _JITTER_GROWTH = 8, 100  # epsilons first added to a unit diagonal, and the factor after each failure
-_LEAST_PIVOT = 1e5  # epsilons of a unit diagonal: a pivot near the rounding error has no correct digit
+LEAST_PIVOT = 1e5  # epsilons of a unit diagonal: a pivot near the rounding error has no correct digit
 _PANEL, _WHOLE = 512, 3072  # columns factored at a time in a larger matrix, so that Ctrl-C need not wait for LAPACK
 
 
@@ -72,7 +72,7 @@ class Cholesky:
     @property
     def singular(self) -> bool:
         """As far as a Gram matrix can tell: squaring the rows has lost half of their digits."""
-        return bool(self.least_pivot < _LEAST_PIVOT * np.finfo(self.factors.dtype).eps)
+        return bool(self.least_pivot < LEAST_PIVOT * np.finfo(self.factors.dtype).eps)
 
 
 def factor_in_place(block: Array) -> None:
@@ -106,21 +106,33 @@ def reciprocal(values: Array) -> Array:
 
 def lower_hessian(problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType) -> Array:
     """Its lower triangle from these rows, ridge included, one output after another."""
-    outputs, size = len(curvature), problem.width + 1
-    curvature = curvature.take(rows, axis=1)
-    weightings = list(own_curvature(curvature) / chances)
-    pairs = [(k, j) for k in range(outputs) for j in range(k)]
-    coupling = softmax_coupling(curvature)
-    grams = problem.grams(rows, weightings + [coupling[k] * coupling[j] / chances for k, j in pairs], dtype)
+    outputs = len(curvature)
+    grams = problem.grams(rows, gram_weightings(curvature.take(rows, axis=1) / chances), dtype)
     np.einsum("kjj->kj", grams[:outputs])[:] += problem.penalty.l2
-    if not pairs:
+    return assembled_hessian(grams, outputs)
+
+
+def gram_weightings(curvature: Array) -> list[Array]:
+    """The rows' weights in each block of the Hessian: those on its diagonal, and then the others, negated."""
+    coupling = softmax_coupling(curvature)
+    return [*own_curvature(curvature), *(coupling[k] * coupling[j] for k, j in _pairs(len(curvature)))]
+
+
+def assembled_hessian(grams: Array, outputs: int) -> Array:
+    """Its lower triangle, from the Gram matrices of `gram_weightings`."""
+    if outputs == 1:
         return grams[0]
-    whole = np.zeros((outputs, size, outputs, size), dtype)
+    size = grams.shape[1]
+    whole = np.zeros((outputs, size, outputs, size), grams.dtype)
     for k in range(outputs):
         whole[k, :, k] = grams[k]
-    for (k, j), gram in zip(pairs, grams[outputs:], strict=True):
+    for (k, j), gram in zip(_pairs(outputs), grams[outputs:], strict=True):
         whole[k, :, j] = -symmetric(gram)
     return whole.reshape(outputs * size, outputs * size)
+
+
+def _pairs(outputs: int) -> list[tuple[int, int]]:
+    return [(k, j) for k in range(outputs) for j in range(k)]
 
 
 def symmetric(lower: Array) -> Array:

@@ -162,7 +162,7 @@ class Selector:
         return 1.0 if 2 * wanted > rows else wanted / rows
 
     def _from_gram(self, gram: _Gram, curvature: Array, work: float, careful: bool, dtype: DType) -> Preconditioner:
-        problem, importance = self._problem, _importance(curvature)
+        problem, importance = self._problem, importance_of(curvature)
         share = 1.0 if careful else self._share(gram, work)
         rows, chances = draw_rows(problem, importance, share)
         view, matrix = factored_hessian(problem, curvature, rows, chances, dtype)
@@ -178,7 +178,7 @@ class Selector:
         problem = self._problem
         wanted = min(problem.design.rows, _KRONECKER_ROWS * gram.fewest_rows)
         view, matrix = Kronecker.at(
-            problem, curvature, *draw_rows(problem, _importance(curvature), wanted / problem.design.rows)
+            problem, curvature, *draw_rows(problem, importance_of(curvature), wanted / problem.design.rows)
         )
         return Preconditioner(matrix, gram.fixed + gram.each_row * wanted, False, False, shift=view.shift)
 
@@ -192,7 +192,7 @@ class Selector:
         return factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
 
 
-def _importance(curvature: Array) -> Array:
+def importance_of(curvature: Array) -> Array:
     """The trace of each row's Hessian."""
     if len(curvature) == 1:
         return curvature[0]

@@ -92,10 +92,10 @@ class ProxNewton(Solver[ProxNewtonState]):
         """The step, its decrement, what the model may have left to gain, and its cost if that took no Gram matrix."""
         penalty, curvature = problem.penalty, problem.curvature(point)
         movable = np.arange(problem.width + 1) if problem.width < _FEW else _movable(problem, point)
-        by_columns = 0 < state.iterative_cost < _COST_AFTER_MISS and len(movable) < problem.width / 2
-        view, diagonal, border = (
-            by_columns and border_by_columns(problem, curvature, movable)
-        ) or problem.centred_border(curvature)
+        apart = 0 < state.iterative_cost < _COST_AFTER_MISS and len(movable) < problem.width / 2
+        view, diagonal, border = (apart and border_by_columns(problem, curvature, movable)) or problem.centred_border(
+            curvature
+        )
         coef, gradient = shifted_coef(point.coef, view.shift), shifted_gradient(point.gradient, view.shift)
         diagonal += penalty.l2
         diagonal *= view.varying(diagonal)
@@ -114,7 +114,7 @@ class ProxNewton(Solver[ProxNewtonState]):
         best, remainder, cost = solve_model(view, model, columns, curvature, cut(border), state.iterative_cost)
         best = np.where((model.diagonal == 0) & (model.l1 > 0), 0.0, best)  # only the penalty knows of these
         start, step = coef[:, columns], np.zeros_like(coef)
-        target = _least_penalised(best.reshape(start.shape), penalty.l1[columns], penalty.l2[columns])
+        target = least_penalised(best.reshape(start.shape), penalty.l1[columns], penalty.l2[columns])
         step[:, columns] = target - start
         decrement = -inner(model.gradient, target - start) - inner(np.abs(target) - np.abs(start), model.l1)
         return shifted_coef(step, view.shift, -1.0), decrement, remainder + 2 * gains[~chosen].sum(), cost
@@ -153,7 +153,7 @@ def _working_set(coef: Array, gains: Array) -> Array:
     return chosen
 
 
-def _least_penalised(coef: Array, l1: Array, l2: Array) -> Array:
+def least_penalised(coef: Array, l1: Array, l2: Array) -> Array:
     """Softmax ignores what all classes share. Moving them together is a step that single coordinates make slowly."""
     if len(coef) == 1:
         return coef

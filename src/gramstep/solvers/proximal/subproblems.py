@@ -16,13 +16,11 @@ from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
-from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, lower_hessian, symmetric
+from gramstep.solvers.newton.preconditioners import CANCELLATION, lower_hessian, symmetric
 
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
 _REMAINDER = 10  # what an iteration may have left to gain, in units of the gain at which it stopped
-_ROUNDS, _SWEEPS, _GRAM_RTOL = 50, 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
-_FACE_WORK = 2e10  # the cube of the size, times the faces that a round may factor: a fraction of a second
-_LENGTHS = 6  # tried along a face, from the first zero crossing to the whole step
+_SWEEPS, GRAM_RTOL = 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
 _MOST_PRODUCTS, _FEWEST_PRODUCTS = 2000, 8  # momentum needs a few iterations before its gains mean anything
 _RELAXATION = 0.95  # of the Lipschitz estimate at each iteration, so that one hard direction does not slow the rest
 
@@ -43,46 +41,54 @@ def solve_model(
     `iterative_cost` is about what doing without a Gram matrix has cost a step.
     """
     costs = Costs(problem)
-    local = _is_local(problem)
-    gram_cost = costs.newton_step(len(columns)) + costs.factor(len(model.start), 8)
+    local = is_local(problem)
     limit = max(
         NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
     )
-    by_gram, remainder = gram_cost <= limit and len(model.start) <= LARGEST_GRAM // 2, _REMAINDER * model.atol
-    if local and not by_gram:
-        w, entries = _by_columns(problem, model, columns, curvature, border)
-        return Solved(w, remainder, 2 * entries * costs.entry)
-    part = problem if len(columns) > problem.width else problem.restricted(columns[:-1])
-    if by_gram:
-        return Solved(*_by_gram(part, model, curvature), 0.0)
-    w, products = _by_products(part, model, curvature)
-    return Solved(w, remainder, 2 * products * costs.one_pass)
+    if gram_cost(costs, columns, model) <= limit:
+        return Solved(*by_gram(problem, model, columns, curvature), 0.0)
+    if local:
+        w, entries = by_columns(problem, model, columns, curvature, border)
+        return Solved(w, _REMAINDER * model.atol, 2 * entries * costs.entry)
+    w, products = _by_products(_part(problem, columns), model, curvature)
+    return Solved(w, _REMAINDER * model.atol, 2 * products * costs.one_pass)
 
 
-def _is_local(problem: Objective) -> bool:
+def gram_cost(costs: Costs, columns: Array, model: Quadratic) -> float:
+    if len(model.start) > LARGEST_GRAM // 2:
+        return np.inf
+    return costs.newton_step(len(columns)) + costs.factor(len(model.start), 8)
+
+
+def _part(problem: Objective, columns: Array) -> Objective:
+    return problem if len(columns) > problem.width else problem.restricted(columns[:-1])
+
+
+def is_local(problem: Objective) -> bool:
     return problem.comm.size == 1 and isinstance(problem.X, CoordinateMatrix)
 
 
-def _transposed(problem: Objective) -> Columns:
+def transposed_of(problem: Objective) -> Columns:
     X = cast(CoordinateMatrix, problem.X)
     return problem.design.kept("transposed", lambda: X.by_columns(problem.centre), problem.centre)
 
 
 def border_by_columns(problem: Objective, curvature: Array, columns: Array) -> tuple[Objective, Array, Array] | None:
     """`Objective.centred_border` for these columns alone, if they can be read apart and need no other centre."""
-    if not _is_local(problem):
+    if not is_local(problem):
         return None
     diagonal, border = np.zeros((2, len(curvature), problem.width + 1))
     for k, weights in enumerate(own_curvature(curvature) / problem.totals.weight):
-        border[k, columns], diagonal[k, columns] = _transposed(problem).moments(columns, weights)
+        border[k, columns], diagonal[k, columns] = transposed_of(problem).sums(columns, weights, weights)[:2]
     border *= problem.fit_intercept
     return (problem, diagonal, border) if problem.recentred(diagonal, border) is problem else None
 
 
-def _by_columns(
+def by_columns(
     problem: Objective, model: Quadratic, columns: Array, curvature: Array, border: Array
 ) -> tuple[Array, int]:
-    transposed, curvature = _transposed(problem), curvature / problem.totals.weight
+    """The minimiser, and about how many entries were read."""
+    transposed, curvature = transposed_of(problem), curvature / problem.totals.weight
     if not (problem.free_intercept and len(curvature) == 1 and border[-1] > 0):
         return transposed.descend(model, columns, curvature, np.zeros(len(border)))
     # Eliminate the intercept, which would otherwise be correlated with every column.
@@ -95,50 +101,12 @@ def _by_columns(
     return w, entries
 
 
-def _by_gram(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, float]:
-    """Coordinate descent finds the signs, and a linear solve finishes what it would take thousands of sweeps to."""
-    rows = np.flatnonzero(curvature.any(axis=0))
-    lower = lower_hessian(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64))
-    hessian, w, total = symmetric(lower), model.start, 0.0
-
-    def slope_at(w: Array) -> Array:
-        return model.gradient + hessian @ (w - model.start)
-
-    for _ in range(_ROUNDS):
-        before, slope = w, slope_at(w)
-        w = problem.X.descend_gram(replace(model, start=w, gradient=slope, rtol=_GRAM_RTOL), hessian, _SWEEPS)
-        for _ in range(1 + int(_FACE_WORK / len(w) ** 3)):  # until a face is left by more than its nearest edge
-            w, remainder = _along_face(hessian, slope_at(w), w, model)
-            if not remainder:
-                break
-        gain = -(slope + slope_at(w)) @ (w - before) / 2 - model.l1 @ (np.abs(w) - np.abs(before))
-        total += gain
-        if gain <= _GRAM_RTOL * total:
-            break
-    return w, remainder
-
-
-def _along_face(hessian: Array, slope: Array, w: Array, model: Quadratic) -> tuple[Array, float]:
-    """Towards the minimum over the non-zero weights with their signs held; those that reach zero stay there.
-
-    Where the first of them stops the move, what the whole step would have gained is returned too.
-    """
-    free = np.flatnonzero(((w != 0) | (model.l1 == 0)) & (model.diagonal > 0))
-    if not len(free):
-        return w, 0.0
-    face, signs = hessian[np.ix_(free, free)], np.sign(w[free]) * (model.l1[free] > 0)
-    gradient = slope[free] + model.l1[free] * signs
-    step = -Cholesky.of(face.copy()[None], np.ones(len(free))).solve(gradient)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossing = np.where(signs * step < 0, -w[free] / step, np.inf)
-    first = min(crossing.min(), 1.0)
-    moves = [
-        np.where(crossing <= length, -w[free], length * step)
-        for length in np.geomspace(max(first, 1e-300), 1, _LENGTHS)
-    ]
-    w, best = w.copy(), int(np.argmin([gradient @ move + move @ face @ move / 2 for move in moves]))
-    w[free] += moves[best]
-    return w, -(gradient @ step) / 2 if best == 0 and first < 1 else 0.0
+def by_gram(problem: Objective, model: Quadratic, columns: Array, curvature: Array) -> tuple[Array, float]:
+    """The minimiser, and what may be left to gain."""
+    problem, rows = _part(problem, columns), np.flatnonzero(curvature.any(axis=0))
+    hessian = symmetric(lower_hessian(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64)))
+    minimum = problem.X.minimise(replace(model, rtol=GRAM_RTOL, atol=0.0), hessian, _SWEEPS)
+    return minimum.w, minimum.remainder
 
 
 def _by_products(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, int]:

@@ -1,0 +1,142 @@
+"""The minimum of a quadratic with an L1 penalty, given its Hessian.
+
+Coordinate descent finds the signs, and a Cholesky factor of the non-zero weights' Hessian finishes what would take it
+thousands of sweeps. A weight that reaches zero on the way leaves the factor by plane rotations.
+
+Source: Osborne, Presnell and Turlach, IMA J. Numer. Anal. 2000.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gramstep.backends.cpu.blas import lapack
+from gramstep.backends.cpu.descent import through_gram
+from gramstep.backends.cpu.intrinsics import call
+from gramstep.backends.cpu.jit import kernel, routine
+from gramstep.backends.protocols import Minimum, Quadratic
+from gramstep.core.arrays import Array
+
+_ROUNDS = 50  # of guessing the signs and solving; two or three are usual
+_JITTER, _JITTER_GROWTH = 8 * np.finfo(float).eps, 100  # first added to a unit diagonal, and after each failure
+_EXACT_PIVOT = 1e-8  # above it, the jitter changes a step too little to need another
+_REMOVAL_WORK = 3e8  # the square of the size, times the weights that may leave in a round: a fraction of a second
+_UPLO, _SIZE, _ONE, _INFO = range(4)
+
+
+class _Face(NamedTuple):
+    """The weights that are `free`, with U'U = their Hessian, scaled to a unit diagonal. The rest is scratch."""
+
+    free: Array
+    upper: Array
+    scales: Array
+    gradient: Array
+    step: Array
+    moves: Array
+    integers: Array
+    potrf: int
+    potrs: int
+
+
+@routine
+def _factor(hessian: Array, size: int, face: _Face) -> float:
+    """Returns the least pivot, or 0 if no jitter helps."""
+    free, upper, scales, integers = face.free, face.upper, face.scales, face.integers
+    jitter, integers[_SIZE] = _JITTER * np.sqrt(size), size
+    while jitter < size:
+        for a in range(size):
+            line, source = upper[a * size :], hessian[free[a]]
+            for b in range(a + 1, size):
+                line[np.uint64(b)] = source[np.uint64(free[np.uint64(b)])] * scales[a] * scales[np.uint64(b)]
+            line[a] = 1 + jitter
+        call(face.potrf, (integers, integers[_SIZE:], upper, integers[_SIZE:], integers[_INFO:]))
+        if integers[_INFO] == 0:
+            least = 1.0
+            for a in range(size):
+                least = min(least, upper[a * size + a] ** 2)
+            return least
+        jitter *= _JITTER_GROWTH
+    return 0.0
+
+
+@routine
+def _remove(upper: Array, size: int, gone: int, row: Array) -> None:
+    """Make this row and column of U'U those of the identity."""
+    for b in range(gone + 1, size):
+        row[b], upper[gone * size + b] = upper[gone * size + b], 0.0
+    for a in range(gone + 1):
+        upper[a * size + gone] = a == gone
+    for a in range(gone + 1, size):
+        line, rest = upper[a * size + a : (a + 1) * size], row[a:size]
+        length = np.sqrt(line[0] ** 2 + rest[0] ** 2)
+        cosine, sine = line[0] / length, rest[0] / length
+        for b in range(len(line)):
+            line[b], rest[b] = cosine * line[b] + sine * rest[b], cosine * rest[b] - sine * line[b]
+
+
+@routine
+def _descend_face(l1: Array, size: int, face: _Face, w: Array) -> float:
+    """Towards the minimum with the signs held. Returns what it would still gain, if too many weights reach zero."""
+    free, upper, scales, gradient, step, moves, integers = face[:7]
+    sizes, promised = integers[_SIZE:], 0.0
+    for _ in range(2 + int(_REMOVAL_WORK / size**2)):
+        for a in range(size):
+            step[a] = -gradient[a]
+        call(face.potrs, (integers, sizes, integers[_ONE:], upper, sizes, step, sizes, integers[_INFO:]))
+        length, gone, promised = 1.0, -1, 0.0
+        for a in range(size):
+            j, change = free[a], scales[a] * step[a]
+            promised -= gradient[a] * step[a] / 2
+            if l1[j] > 0.0 and w[j] * change < 0.0 and -w[j] / change <= length:
+                length, gone = -w[j] / change, a
+        for a in range(size):
+            change = -w[free[a]] if a == gone else length * scales[a] * step[a]
+            w[free[a]] += change
+            moves[a] += change
+            gradient[a] *= 1 - length
+        if gone < 0:
+            return 0.0
+        gradient[gone] = 0.0
+        _remove(upper, size, gone, step)
+    return promised
+
+
+@kernel
+def _round(
+    hessian: Array, diagonal: Array, l1: Array, sweeps: int, rtol: float, face: _Face, slope: Array, w: Array
+) -> tuple[float, float, float]:
+    """Returns what the face has left to gain, what the zero weights would gain alone, and the least pivot."""
+    through_gram(hessian, diagonal, l1, sweeps, (rtol, 0.0, 0.0), face.free, slope, w)
+    size, remainder, outside, pivot = 0, 0.0, 0.0, 1.0
+    for j in range(len(w)):
+        if diagonal[j] > 0.0 and (w[j] != 0.0 or l1[j] == 0.0):
+            face.free[size], face.scales[size], face.moves[size] = j, 1 / np.sqrt(diagonal[j]), 0.0
+            face.gradient[size] = (slope[j] + l1[j] * np.sign(w[j])) * face.scales[size]
+            size += 1
+    if size:
+        pivot = _factor(hessian, size, face)
+        remainder = _descend_face(l1, size, face, w) if pivot else np.inf
+    for a in range(size):
+        line, change = hessian[face.free[a]], face.moves[a]
+        for j in range(len(w)):
+            slope[j] += change * line[j]
+    for j in range(len(w)):
+        if diagonal[j] > 0.0 and w[j] == 0.0:
+            outside += max(abs(slope[j]) - l1[j], 0.0) ** 2 / diagonal[j]
+    return remainder, outside, pivot
+
+
+def minimise(model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
+    size, l1, total = len(hessian), model.l1, 0.0
+    w, slope, sweeps = model.start.copy(), model.gradient.copy(), sweeps if l1.any() else 0
+    integers = np.array([int.from_bytes(b"LLLL"), 0, 1, 0], np.int32)  # Fortran sees the transpose
+    vectors, routines = np.empty((4, size)), (lapack("dpotrf"), lapack("dpotrs"))
+    face = _Face(np.empty(size, np.int64), np.empty(size * size), *vectors, integers, *routines)  # type: ignore[call-arg]
+    for _ in range(_ROUNDS):
+        before, slope_before = w.copy(), slope.copy()
+        remainder, outside, pivot = _round(hessian, model.diagonal, l1, sweeps, float(model.rtol), face, slope, w)
+        gain = -(slope_before + slope) @ (w - before) / 2 - l1 @ (np.abs(w) - np.abs(before))
+        total += gain
+        if not gain > model.rtol * total + model.atol or (pivot > _EXACT_PIVOT and not remainder and not outside):
+            break
+    return Minimum(w, total, remainder + outside, pivot)

@@ -1,0 +1,1 @@
+"""What both the library and the command line show: progress and pictures."""

@@ -1,0 +1,1 @@
+"""Many penalties, and the choice among them."""
