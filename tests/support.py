@@ -1,12 +1,16 @@
 """Test problems, an objective written apart from the library's, and ways to run several ranks."""
 
+import contextlib
 import os
+import pty
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,6 +74,29 @@ def forked_ranks(ranks, modules, *argv, timeout=120, env=None):
     """Like `torchrun`, with one import of `modules` for all ranks, and no rank ended by the launcher."""
     launcher = [sys.executable, Path(__file__).with_name("fork_ranks.py"), ranks, ",".join(modules)]
     return isolated(*launcher, *argv, timeout=timeout, env={"GLOO_SOCKET_IFNAME": "lo"} | (env or {}))
+
+
+def on_a_terminal(work):
+    """What `work` draws, when standard error is a terminal."""
+    screen, line = pty.openpty()
+
+    def watch():
+        """As a terminal does: one that nobody reads fills up, and blocks its writer."""
+        drawn = b""
+        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as stream:
+            while piece := stream.read(1 << 16):
+                drawn += piece
+        return drawn
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        with (
+            open(line, "w") as terminal,
+            contextlib.redirect_stderr(terminal),
+            mock.patch.dict(os.environ, TERM="xterm"),
+        ):
+            work()
+    return watching.result().decode()
 
 
 def terms(loss, y, z):

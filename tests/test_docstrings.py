@@ -19,7 +19,7 @@ REPORTS = {f"gramstep.core.result.{kind.__name__}": kind for kind in (Plan, Resu
 PUBLIC = {f"gramstep.{name}": getattr(gs, name) for name in gs.__all__} | REPORTS
 PUBLIC |= {
     f"gramstep.{kind.__name__}.{name}": method
-    for kind in ESTIMATORS
+    for kind in (*ESTIMATORS, gs.Path)
     for name, method in inspect.getmembers(kind, inspect.isfunction)
     if name[0] != "_" and not method.__module__.startswith("sklearn.")  # scikit-learn documents its own
 }
@@ -29,6 +29,7 @@ IGNORED = {
     "ES01": "an extended summary is optional in numpydoc, and some names need only a line",
     "SA01": "See Also is optional in numpydoc, and help() lists a method's siblings beside it",
 }
+NEVER_CONSTRUCTED = {*REPORTS, "gramstep.Path"}
 IGNORED_IN_REPORTS = {"PR01": "users never construct them, so their fields are listed as attributes"}
 
 
@@ -38,7 +39,7 @@ def entries(owner, section):
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_numpydoc_finds_no_fault(name):
-    ignored = IGNORED | (IGNORED_IN_REPORTS if name in REPORTS else {})
+    ignored = IGNORED | (IGNORED_IN_REPORTS if name in NEVER_CONSTRUCTED else {})
     assert [error for error in validate(name)["errors"] if error[0] not in ignored] == []
 
 
@@ -53,9 +54,10 @@ def test_the_stated_defaults_are_the_signatures(name):
     assert stated == {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
+@pytest.mark.filterwarnings("ignore:the best penalty")
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_every_fitted_attribute_is_described(kind):
-    model = kind().fit(pd.DataFrame({"age": [0.0, 1, 2, 3]}), [0, 1, 0, 1])
+    model = kind().fit(pd.DataFrame({"age": np.arange(10.0)}), [0, 1] * 5)
     fitted = {name for name in vars(model) if name[0] != "_" and name[-1] == "_"}
     assert {entry.name for entry in entries(kind, "Attributes") if entry.desc} == fitted
 

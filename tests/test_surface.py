@@ -27,6 +27,9 @@ SIGNATURES = {
     "LogisticRegression": f"C=1.0 * l1_ratio=0.0 class_weight=None {COMMON}",
     "LinearSVC": f"C=1.0 * loss='squared_hinge' penalty='l2' intercept_scaling=1 class_weight=None {COMMON}",
     "GLMRegressor": f"family='gaussian' * power=1.5 alpha=0.0 l1_ratio=0.0 {COMMON}",
+    "GLMRegressorCV": f"family='gaussian' * alphas=100 l1_ratio=0.0 cv=5 rule='min' power=1.5 {COMMON}",
+    "LogisticRegressionCV": "* Cs=10 l1_ratios=None cv=None scoring=None rule='min' refit=True penalty=None dual=False "
+    f"intercept_scaling=1.0 class_weight=None use_legacy_attributes=True {COMMON.replace('warm_start=False ', '')}",
     "SGD": "batch_size='auto' learning_rate='auto' epochs=10 s='auto' tau='auto' grid='auto' shuffle=True "
     "gram_memory='auto'",
     "ADMM": "rho='auto' local_epochs=None",
@@ -38,19 +41,24 @@ PREDICTS = "X * offset=None"
 METHODS = {
     "fit": "X y sample_weight=None * offset=None comm=None checkpoint=None",
     "score": "X y sample_weight=None * offset=None",
+    "path": "X y sample_weight=None * alphas=100 min_ratio='auto' offset=None comm=None checkpoint=None",
     "predict": PREDICTS,
     "save": "path",
 }
+CHANCES = dict.fromkeys(["decision_function", "predict_proba", "predict_log_proba"], PREDICTS)
+GROUPED = {"fit": "X y sample_weight=None * groups=None offset=None comm=None checkpoint=None"}
 OWN_METHODS = {
-    "LogisticRegression": dict.fromkeys(["decision_function", "predict_proba", "predict_log_proba"], PREDICTS),
+    "LogisticRegression": CHANCES,
+    "LogisticRegressionCV": CHANCES | GROUPED,
+    "GLMRegressorCV": GROUPED,
     "LinearSVC": {"decision_function": PREDICTS},
     "GLMRegressor": {},
 }
 FLAGS = {
-    "train": "-o --output --family -C --alpha --l1-ratio --solver --precision --device --tol --batch-size --epochs"
-    " --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure --categorical"
-    " --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history --tensorboard "
-    "--json",
+    "train": "-o --output --family -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
+    " --batch-size --epochs --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
+    " --categorical --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history --tensorboard"
+    " --json",
     "predict": "-o --output --proba --exposure --header --no-header --decimal",
     "evaluate": "--json --plot --target --exposure --header --no-header --decimal",
     "show": "--json",
@@ -72,7 +80,14 @@ def spelled(function):
 
 
 def test_names_and_signatures():
-    assert {name: spelled(getattr(gs, name)) for name in gs.__all__} == SIGNATURES
+    assert {name: spelled(getattr(gs, name)) for name in gs.__all__ if name != "Path"} == SIGNATURES
+
+
+def test_a_path():
+    path = gs.GLMRegressor().path([[0], [1]], [0, 1], alphas=2)
+    assert isinstance(path, gs.Path)
+    assert " ".join(name for name in dir(path) if name[0] != "_") == "alphas coefs gaps intercepts objectives plot"
+    assert spelled(path.plot) == "file=None"
 
 
 @pytest.mark.parametrize("name", OWN_METHODS)
@@ -80,6 +95,7 @@ def test_methods(name):
     estimator = getattr(gs, name)()
     ours = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith("gramstep")]
     public = {key for kind in ours for key in vars(kind) if not key.startswith(("_", "set_"))}
+    public -= {"warm_start"}  # a constant where it is no parameter
     assert {key: spelled(getattr(estimator, key)) for key in public} == METHODS | OWN_METHODS[name]
 
 
@@ -113,6 +129,19 @@ def test_a_stored_model_of_version_1_opens_whole():
     assert list(model.feature_names_in_) == ["zone", "age"]
     assert (model.result_.converged, model.result_.plan.solver) == (True, "newton")
     assert model.result_.history[-1]["gap"] == model.result_.gap
+
+
+@pytest.mark.filterwarnings("ignore:the best penalty")
+def test_a_stored_model_of_version_2_opens_whole():
+    model = gs.load(Path(__file__).parent / "files" / "model-2.safetensors")
+    rows = np.arange(18)
+    frame, y = pd.DataFrame({"zone": list("nse") * 6, "age": rows % 4}), rows % 3 * 2 + rows % 2
+    again = gs.GLMRegressorCV("poisson", alphas=[1, 0.01, 0.001], l1_ratio=[0.5, 1], cv=3, rule="1se")
+    assert model.get_params() == again.fit(frame, y).get_params()
+    assert (model.alpha_, model.l1_ratio_) == (again.alpha_, again.l1_ratio_)
+    pd.testing.assert_frame_equal(pd.DataFrame(model.cv_results_), pd.DataFrame(again.cv_results_))
+    for ours, theirs in zip([model, *model.path_], [again, *again.path_], strict=True):
+        assert_allclose(ours.predict(frame), theirs.predict(frame), rtol=1e-6)
 
 
 def test_training_from_the_command_line_imports_nothing_that_it_does_not_need(tmp_path):

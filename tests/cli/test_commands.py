@@ -1,22 +1,17 @@
-import contextlib
-import io
 import json
 import os
-import pty
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
-from support import mpiexec
+from support import mpiexec, on_a_terminal
 
 import gramstep as gs
-from gramstep.cli import demo, main
+from gramstep.cli import demo
 
 X = np.array([[1, 0], [2, 1], [0, 1], [3, 0], [1, 2], [0, 0], [2, 2], [0, 4]], float)
 Y = np.array([0, 1, 0, 1, 1, 0, 0, 1])
@@ -25,30 +20,11 @@ POLICIES = "id,claims,years,zone\n1,2,1,n\n2,1,2,n\n3,4,0.5,s\n4,8,1.5,s\n5,0,0,
 FREQUENCY = "train policies.csv -o m --family poisson --target claims --exposure years --drop id"
 
 
-class Run(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        assert self.status == 0, self.err
-        return json.loads(self.out)
-
-
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in this process, in a folder that holds a.svm and policies.csv."""
-    monkeypatch.chdir(tmp_path)
+def run(run, tmp_path):
+    """In a folder that holds a.svm and policies.csv."""
     dump_svmlight_file(X, Y, "a.svm", zero_based=False)
     (tmp_path / "policies.csv").write_text(POLICIES)
-
-    def run(command, *more, stdin=""):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
-        with pytest.raises(SystemExit) as exit_:
-            main([*command.split(), *map(str, more)])
-        return Run(exit_.value.code, *capsys.readouterr())
-
     return run
 
 
@@ -234,25 +210,10 @@ def test_the_program_starts_without_heavy_imports(run):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
-def test_a_terminal_gets_a_progress_bar(run, monkeypatch):
-    monkeypatch.setenv("TERM", "xterm")
-    screen, line = pty.openpty()
-
-    def watch():
-        """As a terminal does: one that nobody reads fills up, and blocks its writer."""
-        drawn = b""
-        with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as stream:
-            while piece := stream.read(1 << 16):
-                drawn += piece
-        return drawn
-
-    with ThreadPoolExecutor(1) as pool:
-        watching = pool.submit(watch)
-        with open(line, "w") as terminal, monkeypatch.context() as patch:
-            patch.setattr(sys, "stderr", terminal)
-            assert run("train a.svm -o m").status == 0
-    assert b"objective" in watching.result()
-    assert b"\x1b[" in watching.result()
+def test_a_terminal_gets_a_progress_bar(run):
+    drawn = on_a_terminal(lambda: run("train a.svm -o m"))
+    assert "objective" in drawn
+    assert "\x1b[" in drawn
 
 
 def test_ranks_train_and_rank_zero_alone_reports(run):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -58,3 +59,14 @@ def test_copies_that_spill_to_disk_change_no_bit(sparse, monkeypatch):
     monkeypatch.setattr(system, "available_memory", lambda: 2000)
     assert_array_equal(coefficients(case.fit_on(4, solver=solver)), expected)
     assert sum(spilled) >= (case.X.data if sparse else case.X).nbytes
+
+
+@pytest.mark.filterwarnings("ignore:the best penalty")
+def test_folds_do_not_copy_the_rows():
+    case, model = make_case("binomial", 20_000, 60), gs.GLMRegressorCV("binomial", alphas=10, l1_ratio=1)
+    model.fit(case.X[:200], case.y[:200])
+    tracemalloc.start()
+    model.fit(case.X, case.y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < case.X.nbytes * 0.75

@@ -16,6 +16,7 @@ from gramstep.data.readers.libsvm import read_libsvm
 from gramstep.display.progress import ShowProgress
 from gramstep.estimators.classifiers import LinearSVC, LogisticRegression
 from gramstep.estimators.regressor import FAMILIES, GLMRegressor
+from gramstep.estimators.regressor_cv import GLMRegressorCV
 
 _SVMS = (("squared_hinge", "auto"), ("hinge", "dual-cd"), ("hinge", "multipliers"))
 
@@ -41,5 +42,7 @@ def precompile(progress: ShowProgress) -> None:
         table = pa.table({"level": [str(row % 7) for row in range(len(narrow))], "number": narrow[:, 0]})
         for X, model in product([*matrices, table], [LogisticRegression(max_iter=2), LinearSVC(max_iter=2)]):
             model.fit(X, np.arange(X.shape[0]) % 3)
+        for X, share in product([*matrices, table], (0, 1)):
+            GLMRegressorCV(alphas=2, l1_ratio=share, cv=2).fit(X, rng.random(X.shape[0]))
         Path(scratch, "rows").write_text("1 1:0.5\n")
         read_libsvm(Path(scratch, "rows"))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -61,11 +62,18 @@ def read_tables(
         y = joined(request.target if request.labelled else None, read_target)
         weight = joined(request.weight if request.labelled else None, _non_negative)
         exposure = joined(request.exposure, _non_negative)
-        groups = joined(request.group, _groups)
+        groups = joined(request.group, lambda table, name: _texts(table, name, "group"))
         X = mapped[0] if mapped else encode(tables, schema)
     tables.clear()
     pa.default_memory_pool().release_unused()
-    return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure, groups)
+    return Dataset(
+        X,
+        np.empty(0) if y is None else y,
+        schema,
+        weight,
+        exposure,
+        None if groups is None else _as_identifiers(groups),
+    )
 
 
 def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
@@ -172,14 +180,12 @@ def _labels(table: Table, name: str) -> Array:
     return _texts(table, name, "label")
 
 
-def _groups(table: Table, name: str) -> Array:
-    """Whole numbers stay exact, as identifiers must."""
-    column = table.column(name)
-    return (
-        column.to_numpy()
-        if pa.types.is_signed_integer(column.type) and not column.null_count
-        else _texts(table, name, "group")
-    )
+def _as_identifiers(groups: Array) -> Array:
+    """Whole numbers sort as they would in Python, and so give the same folds. Ranks that differ are joined as text."""
+    with suppress(ValueError, OverflowError):
+        if ((numbers := groups.astype(np.int64)).astype(str) == groups).all():
+            return numbers
+    return groups
 
 
 def _texts(table: Table, name: str, kind: str) -> Array:

@@ -12,7 +12,7 @@ from support import LOSSES, loss_named, make_case
 from gramstep.backends.cpu import stepper as cpu_stepper
 from gramstep.backends.cpu.coded import CodedMatrix
 from gramstep.backends.cpu.matrix import CpuMatrix
-from gramstep.backends.protocols import DualSteps, DualTable, Quadratic, StepRule
+from gramstep.backends.protocols import DualSteps, DualTable, ModelBlock, Quadratic, StepRule
 from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr, side_by_side
 from gramstep.core.coded import Coded
@@ -203,6 +203,22 @@ def test_passes_with_many_outputs(name, classes, sparse):
     agree(pair, lambda X: (X.margins(coef), X.transposed(targets.offset)), 1e-11)
 
 
+def agree_on_a_block(pair, loss, targets, models, dtype=DOUBLE):
+    rng, (rows, width) = np.random.default_rng(0), pair[0].shape
+    coefs, centre = rng.normal(0, 0.1, (models, loss.outputs, width + 1)), rng.random(width) * pair[0].always_stored()
+    cells, counts = rng.integers(4, size=rows, dtype=np.int32), rng.integers(3, size=(models, 4)) * 1.0
+    block, tolerance = ModelBlock(coefs, cells, counts, centre, dtype), 1e-10 if dtype == DOUBLE else 1e-4
+    agree(pair, lambda X: X.gradients(loss, targets, block), tolerance)
+    agree(pair, lambda X: X.losses(loss, targets, coefs, np.flatnonzero(cells)), 1e-10)
+
+
+@pytest.mark.parametrize(("sparse", "dtype"), [(True, "fp64"), (False, "fp64"), (False, "fp32")])
+@pytest.mark.parametrize(("name", "models"), [("logistic", 1), ("poisson", 19), ("softmax", 8)])
+def test_a_block_of_models(name, models, sparse, dtype):
+    case = make_case(name, 301, 13, sparse=sparse)
+    agree_on_a_block(twins(case.X), *parts(case), models, FORMATS[dtype])
+
+
 def test_passes_that_prefetch_the_weights_of_very_wide_rows():
     case = make_case("logistic", 40, 200_000, sparse=True, density=1e-4)
     pair, coef = twins(case.X), np.random.default_rng(0).normal(0, 0.3, (1, 200_001))
@@ -227,6 +243,7 @@ def test_coded_rows(rows, numbers):
             rng.normal(0, 0.1, (loss.outputs, width + 1)),
         )
         agree(pair, lambda X, loss=loss, targets=targets, coef=coef: X.gradient(loss, targets, coef), 1e-10)
+        agree_on_a_block(pair, loss, targets, 9)
     agree(pair, lambda X: (X.margins(coef), X.transposed(weights[None]), X.moments(weights, centre)), 1e-10)
     agree(pair, lambda X: (X.squared_norms(), X.column_counts(), X.gram(some, weights[some], centre, DOUBLE)), 1e-10)
     for kept, shift in product([None, np.array([1, 2, 8, width - 1])], [None, centre]):
@@ -250,3 +267,16 @@ def test_coordinate_descent(outputs, sparse):
     agree(pair, lambda X: X.by_columns(np.zeros(9)).sums(columns, curvature[0], curvature[-1] - 1))
     hessian = np.diag(diagonal) + 0.005 * (1 - np.eye(size))
     agree(pair, lambda X: X.minimise(model, hessian, 2), 1e-9)
+
+
+@FORMS
+def test_margins_and_screening_by_columns(sparse):
+    rng, X = np.random.default_rng(0), make_case("logistic", 80, 30, sparse=sparse).X
+    columns, U = twins(X)[0].by_columns(np.zeros(30)), np.column_stack([sp.csr_array(X).toarray(), np.ones(80)])
+    some, coef, margins = np.array([0, 7, 30]), rng.normal(size=(2, 3)), np.ones((2, 80))
+    columns.add_margins(some, coef, margins)
+    assert_allclose(margins, 1 + coef @ U[:, some].T)
+    products = np.abs(margins @ U).max(axis=0)
+    bounds, threshold = products + np.arange(31) % 2 * 1e3 - 1, np.sort(products)[15:17].mean()
+    assert_array_equal(columns.exceeding(margins, threshold, bounds, np.ones(31)), np.flatnonzero(products > threshold))
+    assert_allclose(bounds, products)

@@ -34,6 +34,14 @@ def test_auto(loss, l1_ratio, sparse):
     assert model.result_.converged
 
 
+@pytest.mark.filterwarnings("ignore:the best penalty")
+def test_cross_validation():
+    case, model = make_case("poisson", 40, 3), gs.GLMRegressorCV("poisson", alphas=[0.1, 0.08], l1_ratio=0.5, cv=2)
+    cpu, gpu = (model.set_params(device=name).fit(case.X, case.y).cv_results_ for name in ("cpu", "cuda"))
+    assert model.result_.plan.backend == "cuda"
+    assert_allclose(gpu["deviance"], cpu["deviance"], rtol=1e-7)
+
+
 @both_forms
 @pytest.mark.parametrize("rate", [0.2, "auto"])
 def test_ca_sgd(rate, sparse):

@@ -137,6 +137,9 @@ def minimise(model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
         remainder, outside, pivot = _round(hessian, model.diagonal, l1, sweeps, float(model.rtol), face, slope, w)
         gain = -(slope_before + slope) @ (w - before) / 2 - l1 @ (np.abs(w) - np.abs(before))
         total += gain
-        if not gain > model.rtol * total + model.atol or (pivot > _EXACT_PIVOT and not remainder and not outside):
+        # Between nearly equal columns, a change of signs that gains nothing can open the way to a large gain.
+        goes_on = pivot <= _EXACT_PIVOT and outside and (np.sign(w) != np.sign(before)).any()
+        exact = pivot > _EXACT_PIVOT and not remainder and not outside
+        if exact or not (goes_on or gain > model.rtol * total + model.atol):
             break
     return Minimum(w, total, remainder + outside, pivot)

@@ -158,7 +158,10 @@ class Blocks:
             border = np.einsum("kkj->kj", hessian.reshape(*self._shape, *self._shape)[:, -1])
             if not np.isfinite(diagonal).all() or problem.recentred(diagonal, border) is not problem:
                 return []
-            nodes.append(Node(*own, hessian, problem.varying(diagonal).ravel(), curvature))
+            movable, size = problem.varying(diagonal).ravel(), self._shape[1]
+            if problem.loss.softmax and problem.free_intercept:  # or rounding along their sum would pass for a gap
+                hessian[size - 1 :: size, size - 1 :: size] += diagonal[:, -1].min() / len(diagonal)
+            nodes.append(Node(*own, hessian, movable, curvature))
         return nodes
 
     def _change(self, old: list[Node], new: list[Node], strength: float) -> float:
