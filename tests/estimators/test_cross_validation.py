@@ -15,6 +15,7 @@ from support import coefficients, make_case
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
+from gramstep.problem.folds import Folds
 
 pytestmark = pytest.mark.filterwarnings("ignore:the best penalty")
 ALPHAS = [0.3, 0.05, 0.01, 1e-3]
@@ -73,6 +74,24 @@ def test_folds_of_many_rows_share_their_curvature(tol):
     assert_allclose(
         model.cv_results_["deviance"][9::10], by_separate_fits(case, pairs, alphas[9::10])[0], rtol=10 * tol
     )
+
+
+@pytest.mark.parametrize("tol", [1e-5, 1e-8])
+def test_points_that_are_not_measured_are_within_tol(tol, monkeypatch):
+    """With rare levels, which make the folds unlike each other."""
+    rng, measured, evaluate = np.random.default_rng(0), [], Folds.evaluate
+    monkeypatch.setattr(Folds, "evaluate", lambda *given: measured.extend(given[2]) or evaluate(*given))
+    monkeypatch.setattr("gramstep.solvers.paths.blocks.NEGLIGIBLE_COST", 0)
+    case = make_case("logistic", 9000, 110, sparse=True, density=0.9, l1_ratio=1)
+    case.X = case.X.toarray() * (rng.random((9000, 110)) < np.geomspace(1, 1e-3, 110))
+    Cs, pairs = np.geomspace(3e-3, 3, 40), list(model_selection.KFold(3).split(case.y))
+    model = gs.LogisticRegressionCV(Cs=Cs, l1_ratios=[1], cv=pairs, tol=tol).fit(case.X, case.y)
+    assert measured.count(1) < 0.8 * measured.count(0) or tol < 1e-5
+    train = pairs[0][0]
+    fold = replace(case, X=case.X[train], y=case.y[train], weight=np.ones(6000), offset=np.zeros(6000))
+    best = gs.LogisticRegression(l1_ratio=1, tol=1e-12).path(fold.X, fold.y, alphas=1 / (6000 * Cs))
+    for alpha, least, coef in zip(best.alphas, best.objectives, model.coefs_paths_[1][0, :, 0], strict=True):
+        assert replace(fold, alpha=alpha).objective(coef[None]) <= least * (1 + tol)
 
 
 @pytest.mark.parametrize(

@@ -189,6 +189,17 @@ def times(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def weighted(_: Any, terms: Any, weights: Any) -> Any:
+    """Their product, which is zero under a weight of zero even if the term has overflowed."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = ir.Constant(args[1].type, None)
+        return builder.select(builder.fcmp_unordered("!=", args[1], zeros), builder.fmul(*args), zeros)
+
+    return terms(terms, weights), generate
+
+
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
 

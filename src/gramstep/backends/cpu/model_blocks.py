@@ -7,11 +7,12 @@ entry costs one vector operation.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import uint64
 
 from gramstep.backends.cpu.gram import widened
-from gramstep.backends.cpu.intrinsics import LANES, add_to, load, splat, store, times
+from gramstep.backends.cpu.intrinsics import LANES, add_to, call, fma, load, splat, store, times, weighted
 from gramstep.backends.cpu.jit import kernel, routine
-from gramstep.backends.cpu.losses import MARGIN, SLOPE, VALUE, KernelLoss, evaluate_loss, scratch_for
+from gramstep.backends.cpu.losses import MARGIN, SLOPE, VALUE, KernelLoss
 from gramstep.backends.cpu.rows import Dense
 from gramstep.backends.protocols import ModelBlock
 from gramstep.core.arrays import Array, aligned_zeros
@@ -23,33 +24,36 @@ _PIECE_WORK = 1 << 28  # in one call, a fraction of a second
 
 
 class _Scratch(NamedTuple):
-    """For a few rows under one vector of models. `copies` holds each row's targets once for each model."""
+    """For a few rows under one vector of models. `y` holds each row's target once for each model."""
 
     planes: Array
-    copies: KernelLoss
+    y: Array
 
     @classmethod
-    def of(cls, loss: KernelLoss, outputs: int) -> "_Scratch":
-        y, weight = np.empty((2, _ROWS * LANES))
-        offset = np.empty((len(loss.offset), len(y)))
-        return cls(scratch_for(outputs, len(y)), loss._replace(y=y, weight=weight, offset=offset))
+    def of(cls, outputs: int) -> "_Scratch":
+        return cls(_zeros((4, outputs, _ROWS, LANES)).reshape(4, outputs, -1), _zeros((_ROWS, LANES)).ravel())
 
 
 @routine
 def _evaluate(loss: KernelLoss, rows: Array, cells: Array, counts: Array, scratch: _Scratch, totals: Array) -> None:
-    """`evaluate_loss` for one vector of models, whose sums are added to `totals`."""
-    planes, copies = scratch
+    """`evaluate_loss` for one vector of models, whose sums are added to `totals`. It leaves the curvature unweighted."""
+    planes, y = scratch
     for i in range(len(rows)):
-        row = rows[i]
+        store(y, i * LANES, splat(loss.y[uint64(rows[i])], planes))
+    for k in range(len(loss.offset)):
+        margins, offset = planes[MARGIN, k], loss.offset[k]
+        for i in range(len(rows)):
+            add_to(margins, i * LANES, splat(offset[uint64(rows[i])], planes))
+    call(loss.address, (len(rows) * LANES, planes.shape[1], planes.shape[2], y, planes, loss.parameter))
+    total, values, slopes = splat(0.0, planes), planes[VALUE, 0], planes[SLOPE]
+    for i in range(len(rows)):
+        row = uint64(rows[i])
         weight, cell = loss.weight[row] if len(loss.weight) else 1.0, cells[row] if len(cells) else 0
-        store(copies.y, i * LANES, splat(loss.y[row], planes))
-        store(copies.weight, i * LANES, times(load(counts, cell * LANES, planes), splat(weight, planes)))
-        for k in range(len(loss.offset)):
-            store(copies.offset[k], i * LANES, splat(loss.offset[k, row], planes))
-    evaluate_loss(copies, 0, len(rows) * LANES, planes)
-    values = planes[VALUE, 0]
-    for i in range(len(rows)):
-        add_to(totals, 0, load(values, i * LANES, planes))
+        weights = times(load(counts, cell * LANES, planes), splat(weight, planes))
+        total = fma(weighted(load(values, i * LANES, planes), weights), splat(1.0, planes), total)
+        for at in range(i * LANES, slopes.size, planes.shape[2]):
+            store(slopes, at, weighted(load(slopes, at, planes), weights))
+    add_to(totals, 0, total)
 
 
 @routine
@@ -119,7 +123,7 @@ class BlockPass:
     def __call__(self, rows: Array) -> tuple[Array, Array]:
         coef, count = self._coef, len(self._block.coefs)
         totals, gradients = np.zeros((len(coef), LANES)), _zeros((len(coef) * self._wants_gradients, *coef.shape[1:]))
-        scratch, sums = _Scratch.of(self._loss, coef.shape[1]), (totals, gradients, self._margins)
+        scratch, sums = _Scratch.of(coef.shape[1]), (totals, gradients, self._margins)
         if isinstance(self._X, Dense):
             self._by_products(rows, scratch, sums)
         else:

@@ -95,6 +95,8 @@ class ThreadedMatrix(Matrix):
         return _total(list(totals)), _total(list(gradients))
 
     def gradients(self, loss: Loss, targets: Targets, block: ModelBlock) -> tuple[Array, Array, Buffer]:
+        if len(block.coefs) == 1:
+            return super().gradients(loss, targets, block)
         margins = np.empty((loss.outputs, self.shape[0]))
         return *self.block_pass(loss, targets, block, self._every_row, margins), margins
 

@@ -157,14 +157,13 @@ class Search:
             messages.of_path([gap for gap in gaps if gap is not None and not gap <= tol], len(gaps), tol)
         messages.of_missing_codes(suspects(problems.design, self._job.shard.weight, result), problems.design.comm.size)
         outcomes, rows = [], [split.held_out for split in problems.splits]
-        for at, strengths in enumerate(grids):
+        for at, (ratio, strengths) in enumerate(zip(l1_ratios, grids, strict=True)):
             folds = [self._trace(at, 0, fold) for fold in range(1, len(problems.folds[0]))]
             deviance, error, by_fold = self._deviance(at) if any(problems.held_out[0]) else (np.empty(0),) * 3
             steps = np.array([[max(point.steps, 1) for point in trace.points] for trace in folds])
-            kept = [trace.stacked(problems.design.columns) for trace in folds if self._keep_folds]
-            outcomes.append(
-                Outcome(self._path(at, strengths, result, unbounded[at]), deviance, error, by_fold, kept, steps, rows)
-            )
+            kept = [trace.stacked(problems.design.columns, ratio > 0) for trace in folds if self._keep_folds]
+            path = self._path(at, ratio, strengths, result, unbounded[at])
+            outcomes.append(Outcome(path, deviance, error, by_fold, kept, steps, rows))
         return outcomes
 
     def _result(self) -> Result:
@@ -190,14 +189,14 @@ class Search:
             unbounded |= bool(findings.separating) & ((strengths == 0) | (strengths[-1] > 0))
         return unbounded
 
-    def _path(self, at: int, strengths: Array, result: Result, unbounded: Array) -> ModelPath:
+    def _path(self, at: int, ratio: float, strengths: Array, result: Result, unbounded: Array) -> ModelPath:
         problems, shard = self._problems, self._job.shard
         traces = [self._trace(at, part, 0) for part in range(len(problems.each))]
         objectives, gaps, steps = (
             np.array([[getattr(point, name) for point in trace.points] for trace in traces], float)
             for name in ("objective", "gap", "steps")
         )
-        coefs, intercepts = zip(*(trace.stacked(problems.design.columns) for trace in traces), strict=True)
+        coefs, intercepts = zip(*(trace.stacked(problems.design.columns, ratio > 0) for trace in traces), strict=True)
         joined = coefs[0] if len(coefs) == 1 else sp.hstack(coefs, "csr") if sp.issparse(coefs[0]) else np.hstack(coefs)
         gaps, steps = gaps.max(axis=0), np.maximum(steps.max(axis=0), 1).astype(np.int64)
         converged = ~(gaps > self._job.options.tol) & ~unbounded

@@ -9,18 +9,20 @@ import scipy.sparse as sp
 from gramstep.core.arrays import Array
 from gramstep.solvers.paths.points import PathPoint
 
+_FEW = 1024  # coefficients, which are not worth the time to compress
+
 
 @dataclass(eq=False)
 class Trace:
     points: list[PathPoint] = field(default_factory=list)
-    """Under L1 their coefficients are CSR. They are dropped once nothing needs them."""
+    """Under L1, many coefficients are kept as CSR. They are dropped once nothing needs them."""
     solvers: list[str] = field(default_factory=list)
     """Those that have found any."""
     losses: Array | None = None
     """Once it is finished: for each part of its held-out rows, the summed loss at each point."""
 
     def add(self, point: PathPoint, solver: str, sparse: bool) -> None:
-        self.points.append(replace(point, coef=_compressed(point.coef)) if sparse else point)
+        self.points.append(replace(point, coef=_compressed(point.coef)) if sparse and point.coef.size > _FEW else point)
         self.solvers += [solver] * (solver not in ("", *self.solvers))
 
     def coef(self, at: int) -> Array:
@@ -31,7 +33,7 @@ class Trace:
         """But for the last, from which a longer path would go on."""
         self.points[:-1] = [replace(point, coef=None) for point in self.points[:-1]]
 
-    def stacked(self, columns: Array) -> tuple[Any, Array]:
+    def stacked(self, columns: Array, sparse: bool) -> tuple[Any, Array]:
         """The coefficients in the user's columns, with a row for each point, and the intercepts."""
         count, outputs, width = len(self.points), self.points[0].coef.shape[0], int(columns[-1])
         if sp.issparse(self.points[0].coef):
@@ -46,7 +48,7 @@ class Trace:
         for at, point in enumerate(self.points):
             coefs[at][:, columns[:-1]], intercepts[at] = point.coef[:, :-1], point.coef[:, -1]
             self.points[at] = replace(point, coef=None)  # or the answer would be held twice
-        return coefs.reshape(count, -1), intercepts
+        return (_compressed if sparse else np.asarray)(coefs.reshape(count, -1)), intercepts
 
 
 def _compressed(coef: Array) -> sp.csr_array:

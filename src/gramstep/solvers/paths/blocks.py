@@ -4,6 +4,10 @@ A predictor and corrector. Nodes are placed along the path, so close that the He
 next. The solutions between two are predicted from both, without reading X. One pass then measures them all, beside
 the next node. A point is accepted once a proximal Newton step from it, over all the columns, would gain under `tol`.
 
+The folds' errors follow each other closely, and change slowly along the path. So at a loose `tol` only the first fold
+is measured at every point. The others' last measurement is spared where that fold and their own neighbouring points
+have passed.
+
 A decrement misleads where a row that owns the Hessian is losing its curvature (see `verification`). The Hessians of
 two nodes then differ by a factor of e however close they are, and this solver stops.
 
@@ -13,7 +17,7 @@ Cost of a node: a Gram matrix, a pass, and one AllReduce for each. Of a point: a
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -22,7 +26,6 @@ from gramstep.core.arrays import Array, DType
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Buffer
 from gramstep.objective.families import GAUSSIAN
-from gramstep.objective.penalties import Penalty
 from gramstep.problem.folds import Folds
 from gramstep.problem.objective import relative_gap, shifted_coef
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
@@ -31,6 +34,7 @@ from gramstep.solvers.newton.preconditioners import LEAST_PIVOT
 from gramstep.solvers.paths.hessians import Hessians
 from gramstep.solvers.paths.nodes import Node, Segment, moved
 from gramstep.solvers.paths.points import Origin, PathPoint
+from gramstep.solvers.paths.trials import Trial, name_witnesses
 
 T = TypeVar("T")
 
@@ -41,27 +45,13 @@ _SHORTEST, _SHORTER = 1e-3, 0.7  # in the same; the factor by which a step that 
 _SAFETY = 4  # the gap over the predicted gain, if the Hessian is off by as much as it may be
 _SLOW, _MOST_STEPS = 0.3, 30  # of the last gap: a step that leaves more has a poor Hessian
 _LOOSE = 1e-6  # a tol for which float32 products are enough, and a sampled Hessian
+_WITNESSED = 1e-5  # the least tol for unmeasured points: smaller gaps depend on where single weights change sign
 _ROWS_AN_UNKNOWN = 50  # of that sample; the gap falls by about this factor in a step
 _SINGLE_PIVOT = 1e-3  # with a smaller one, the rounding of float32 would be amplified too much
 _THREADED_SOLVE = 1e6  # a cheaper one is mostly Python, and threads would only wait for each other
 _EPSILON = float(np.finfo(float).eps)
 _DOUBLE: DType = np.dtype(np.float64)
 _SINGLE: DType = np.dtype(np.float32)
-
-
-@dataclass(eq=False)
-class _Trial:
-    """A point that is not yet accepted."""
-
-    index: int
-    fold: int
-    penalty: Penalty
-    segment: Segment
-    coef: Array
-    gap: float = np.inf
-    steps: int = 0
-    accepted: PathPoint | None = None
-    stalled: bool = False
 
 
 class Blocks:
@@ -73,7 +63,8 @@ class Blocks:
         self._shape, self._quadratic = (problem.loss.outputs, problem.width + 1), problem.family is GAUSSIAN
         size, costs = math.prod(self._shape), Costs(problem)
         self._solve_work, self._loose = costs.factor(size, 8), min(stopping.tol, stopping.refine_to) >= _LOOSE
-        exact = self._quadratic or not self._loose or costs.newton_step(problem.width + 1) <= NEGLIGIBLE_COST
+        self._cheap = costs.newton_step(problem.width + 1) <= NEGLIGIBLE_COST
+        exact = self._quadratic or not self._loose or self._cheap
         share = 1.0 if exact else min(1.0, _ROWS_AN_UNKNOWN * size / problem.totals.effective_rows)
         self._hessians, self._dtype = Hessians(folds, share, _DOUBLE), _DOUBLE
         self._may_round = not (self._quadratic or problem.X.sparse or costs.one_pass < NEGLIGIBLE_COST / _SAFETY)
@@ -97,15 +88,16 @@ class Blocks:
         return True
 
     def _sweep(self, origin: Origin, strengths: Array) -> Iterator[list[PathPoint]]:
-        count, trials, done, predicted = len(self._folds), list[_Trial](), 0, 0
+        count, trials, done, predicted = len(self._folds), list[Trial](), 0, 0
         coefs: Array | None = self._problem.from_raw(origin.coefs).reshape(count, -1)
         nodes, strength, ahead, reach = list[Node](), origin.strength, origin.strength, 1.0
         while done < len(strengths):
             self._pause()
-            pending = [trial for trial in trials if not (trial.accepted or trial.stalled)]
-            if coefs is None and not pending:
+            if coefs is None and not any(trial.is_due for trial in trials):
                 return
-            measured = self._measure(coefs, pending)
+            measured = self._measure(coefs, [trial for trial in trials if trial.is_due])
+            for trial in trials:
+                self._infer(trial)
             if coefs is not None:
                 new = self._nodes(coefs, *measured, nodes)
                 change = self._change(nodes, new, ahead) if new else np.inf
@@ -178,26 +170,29 @@ class Blocks:
 
     def _predicted(
         self, old: list[Node], new: list[Node], ends: tuple[float, float], strengths: Array, indices: range
-    ) -> list[_Trial]:
+    ) -> list[Trial]:
         problem, segments = self._problem, list(map(Segment, old, new))
 
-        def predict(place: int) -> _Trial:
-            index, at = divmod(place, len(segments))
+        def predict(place: int) -> Trial:
+            at, index = place // len(indices), indices[place % len(indices)]  # a fold's Hessians stay in the cache
             segment, penalty = segments[at], self._folds.each[at].penalty(problem, strengths[index])
             share = np.clip((ends[0] - strengths[index]) / ((ends[0] - ends[1]) or 1.0), 0, 1)
             minimum = segment.predict(problem, penalty, share)
             if not self._quadratic and not (self._loose and penalty.has_l1):
                 minimum = segment.predict(problem, penalty, segment.position(minimum.w))
-            trial = _Trial(index, at, penalty, segment, minimum.w)
+            trial = Trial(index, at, penalty, segment, minimum.w)
             if self._quadratic:  # the model is the objective, but for rounding
                 rounding = len(minimum.w) * _EPSILON / max(minimum.least_pivot, _EPSILON)
                 gain = minimum.remainder + abs(minimum.gain) * rounding**2
                 self._judge(trial, segment.last.expansion(minimum.w), gain, measured=False)
             return trial
 
-        return self._for_each(predict, range(indices.start * len(segments), indices.stop * len(segments)))
+        trials = sorted(self._for_each(predict, range(len(indices) * len(segments))), key=attrgetter("index"))
+        if trials and self._stopping.tol >= _WITNESSED and not (self._cheap or self._quadratic):
+            name_witnesses(trials, len(segments))
+        return trials
 
-    def _measure(self, ahead: Array | None, trials: list[_Trial]) -> tuple[Array, Array, Buffer]:
+    def _measure(self, ahead: Array | None, trials: list[Trial]) -> tuple[Array, Array, Buffer]:
         """One pass, after which each trial is accepted or corrected. Returns what it found of the node `ahead`."""
         first = 0 if ahead is None else len(ahead)
         coefs = np.array([*(() if ahead is None else ahead), *(trial.coef for trial in trials)])
@@ -209,23 +204,40 @@ class Blocks:
             trial = trials[at - first]
             minimum = trial.segment.correct(self._problem, trial.penalty, trial.coef, gradients[at])
             singular = minimum.least_pivot < LEAST_PIVOT * _EPSILON and not (trial.penalty.has_l1 or self._shape[0] > 1)
-            self._judge(trial, losses[at], np.inf if singular else abs(minimum.gain) + minimum.remainder, measured=True)
+            loss, gain = losses[at], np.inf if singular else abs(minimum.gain) + minimum.remainder
+            if self._is_fold(trial):  # it takes the step unmeasured, since held-out losses are linear in the error
+                loss, trial.coef = loss + gradients[at] @ (minimum.w - trial.coef), minimum.w
+            self._judge(trial, loss, gain, measured=True)
             trial.coef = minimum.w
 
         self._for_each(correct, range(first, len(coefs)))
         return losses[:first], gradients[:first], margins
 
-    def _judge(self, trial: _Trial, loss: float, gain: float, measured: bool) -> None:
+    def _judge(self, trial: Trial, loss: float, gain: float, measured: bool) -> None:
         stopping, coef = self._stopping, trial.coef.reshape(self._shape)
         objective = float(loss) + trial.penalty.value(coef)
         gap = relative_gap(_SAFETY * gain, objective, self._nulls[trial.fold])
-        trial.steps += measured
-        limit = stopping.max_iter or _MOST_STEPS
-        exhausted = measured and (not gap < _SLOW * trial.gap or trial.steps >= limit)
-        if gap <= stopping.tol and (exhausted or gap <= stopping.refine_to):
-            trial.accepted = PathPoint(shifted_coef(coef, self._problem.centre, -1.0), objective, gap, trial.steps)
-        elif measured:
-            trial.gap, trial.stalled = gap, exhausted
+        slow = not gap < _SLOW * min(trial.gaps, default=np.inf)
+        trial.gaps += [gap] * measured
+        exhausted = measured and (slow or len(trial.gaps) >= (stopping.max_iter or _MOST_STEPS))
+        # Further digits are for the coefficients that users read.
+        refined = gap <= stopping.refine_to or (self._is_fold(trial) and not self._cheap)
+        if gap <= stopping.tol and (exhausted or refined):
+            self._accept(trial, objective, gap)
+        else:
+            trial.stalled = exhausted
+
+    def _is_fold(self, trial: Trial) -> bool:
+        return self._folds.each[trial.fold].counts is not None
+
+    def _infer(self, trial: Trial) -> None:
+        if trial.is_open and (gap := trial.witnessed_gap) is not None and gap <= self._stopping.tol:
+            loss = trial.segment.last.expansion(trial.coef)
+            self._accept(trial, loss + trial.penalty.value(trial.coef.reshape(self._shape)), gap)
+
+    def _accept(self, trial: Trial, objective: float, gap: float) -> None:
+        coef = shifted_coef(trial.coef.reshape(self._shape), self._problem.centre, -1.0)
+        trial.accepted = PathPoint(coef, objective, gap, len(trial.gaps))
 
     def _for_each(self, task: Callable[[int], T], places: range) -> list[T]:
         @np.errstate(over="ignore", invalid="ignore")
