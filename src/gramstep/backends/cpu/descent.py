@@ -5,6 +5,8 @@ coordinates, and through columns those whose recent gain per entry read is above
 pseudo-random order, which correlated columns need.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numba import uint64
 
@@ -13,6 +15,7 @@ from gramstep.backends.cpu.jit import inlined, kernel, routine
 from gramstep.backends.cpu.rows import KernelRows
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array
+from gramstep.core.pool import in_parallel
 from gramstep.objective.softmax import softmax_coupling
 
 _MOST_SWEEPS = 4000  # a safeguard; the tolerance normally ends the descent
@@ -132,8 +135,8 @@ def _through_columns(
 
 
 @kernel
-def _sums(Xt: KernelRows, columns: Array, weights: Array, values: Array, out: Array) -> None:
-    for c in range(len(columns)):
+def _sums(Xt: KernelRows, start: int, stop: int, columns: Array, weights: Array, values: Array, out: Array) -> None:
+    for c in range(start, stop):
         first, last = Xt.span(columns[c])
         total = squares = product = 0.0
         for entry in range(first, last):
@@ -152,8 +155,10 @@ def _add_margins(Xt: KernelRows, columns: Array, coef: Array, margins: Array) ->
 
 
 @kernel
-def _tighten(Xt: KernelRows, values: Array, threshold: float, bounds: Array, slack: Array, dot: Array) -> None:
-    for j in range(len(bounds)):
+def _tighten(
+    Xt: KernelRows, start: int, stop: int, values: Array, threshold: float, bounds: Array, slack: Array, dot: Array
+) -> None:
+    for j in range(start, stop):
         bounds[j] += slack[j]
         if bounds[j] > threshold:
             bounds[j] = 0.0
@@ -167,18 +172,27 @@ def _stop(model: Quadratic) -> Stop:
 
 
 class CpuColumns:
-    def __init__(self, transposed: KernelRows) -> None:
-        self._transposed = transposed
+    def __init__(self, transposed: KernelRows, counts: Array, threads: int) -> None:
+        self._transposed, self._threads = transposed, threads
+        self._costs = counts + _VISIT_COST
+        self._ends = np.cumsum(self._costs)
+
+    def _in_parallel(self, task: Callable[[int, int], None], ends: Array) -> None:
+        """`ends` is the running sum of the columns' costs, by which they are divided."""
+        total = int(ends[-1]) if len(ends) else 0
+        in_parallel(lambda *span: task(*np.searchsorted(ends, span, "right")), total, self._threads, total)
 
     def sums(self, columns: Array, weights: Array, values: Array) -> Array:
-        _sums(self._transposed, columns, weights, values, out := np.empty((3, len(columns))))
+        out, ends = np.empty((3, len(columns))), np.cumsum(self._costs[columns])
+        self._in_parallel(lambda *span: _sums(self._transposed, *span, columns, weights, values, out), ends)
         return out
 
     def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
         _add_margins(self._transposed, columns, np.ascontiguousarray(coef), margins)
 
     def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
-        _tighten(self._transposed, values, float(threshold), bounds, slack, np.empty(1))
+        given = values, float(threshold), bounds, slack
+        self._in_parallel(lambda *span: _tighten(self._transposed, *span, *given, np.empty(1)), self._ends)
         return np.flatnonzero(bounds > threshold)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:

@@ -87,7 +87,7 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
     def by_columns(self, centre: Array) -> descent.CpuColumns:
         dtype = np.dtype(np.float64 if centre.any() or self.dtype.itemsize == 8 else np.float32)
         transposed = copies.transposed_copy(self.kernel_rows, self.shape[0], self._counts, centre, dtype)
-        return descent.CpuColumns(kernel_rows(transposed))
+        return descent.CpuColumns(kernel_rows(transposed), np.append(self._counts, self.shape[0]), self.threads)
 
     def dual_epoch(
         self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0

@@ -36,7 +36,7 @@ class _Scratch(NamedTuple):
 
 @routine
 def _evaluate(loss: KernelLoss, rows: Array, cells: Array, counts: Array, scratch: _Scratch, totals: Array) -> None:
-    """`evaluate_loss` for one vector of models, whose sums are added to `totals`. It leaves the curvature unweighted."""
+    """`evaluate_loss` for one vector of models, with the sums added to `totals` and the curvature unweighted."""
     planes, y = scratch
     for i in range(len(rows)):
         store(y, i * LANES, splat(loss.y[uint64(rows[i])], planes))
