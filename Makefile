@@ -21,6 +21,7 @@ gpu-check:
 # Every figure in the docs. Real data sets are used where GRAMSTEP_DATA has them; see benchmarks/workloads.py.
 bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py
+	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/one_process.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/reading.py
@@ -52,5 +53,6 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 	touch $@
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
-	$(BIN)/pip install -q -e ".[mpich,plot]" glum liblinear-multicore pandas skglm snapml
+	$(BIN)/pip install -q -e ".[mpich,plot]" glum ipython liblinear-multicore pandas skglm snapml
+	$(BIN)/pip install -q --no-deps adelie  # it asks for NumPy 1, and runs with 2
 	touch $@

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 import time
+import tracemalloc
 from importlib import metadata
 from pathlib import Path
 
@@ -27,6 +28,15 @@ def best_seconds(contenders, repeats=5):
         for name, run in contenders.items():
             seconds[name] = min(seconds[name], timed(run)[0])
     return seconds
+
+
+def peak_bytes(run):
+    """The most that NumPy and Python hold at once, beyond what they held before."""
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def row(*cells):

@@ -3,11 +3,9 @@
 python benchmarks/one_process.py
 """
 
-import tracemalloc
-
 import numba
 import numpy as np
-from common import best_seconds, describe_machine, heading, row, timed
+from common import best_seconds, describe_machine, heading, peak_bytes, row, timed
 from sklearn.linear_model import SGDClassifier
 from workloads import clicks, narrow, wide
 
@@ -74,10 +72,7 @@ def growth():
         for work in (make(rows), make(10 * rows)):
             model = gs.LogisticRegression(**settings).fit(work.X, work.y)
             seconds = min(timed(lambda model=model, work=work: model.fit(work.X, work.y))[0] for _ in range(2))
-            tracemalloc.start()
-            model.fit(work.X, work.y)
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+            peak = peak_bytes(lambda model=model, work=work: model.fit(work.X, work.y))
             size = work.X.nbytes if isinstance(work.X, np.ndarray) else work.X.data.nbytes + work.X.indices.nbytes
             row(name, f"{len(work.y):,}", seconds, peak // 10**6, f"{peak / size:.0%}")
 

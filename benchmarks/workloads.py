@@ -3,6 +3,7 @@
 The generated ones need nothing. The real ones are read from $GRAMSTEP_DATA, and are left out where it lacks them:
 
     libsvm/covtype.libsvm.binary.xz, news20.xz, a9a.xz   the LIBSVM data sets page (multi-class news20), packed with xz
+    libsvm/dorothea_train.svm.xz                         the UCI repository's Dorothea, written as LIBSVM text
     tables/freMTPL2freq.parquet                          the R package CASdatasets, saved as Parquet
 """
 
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit, log_softmax, xlogy
-from sklearn.preprocessing import OneHotEncoder, normalize
+from sklearn.preprocessing import OneHotEncoder, normalize, scale
 
 import gramstep as gs
 
@@ -245,6 +246,23 @@ def news():
 
 def news_l1():
     return replace(news(), C=10, l1=True)
+
+
+def molecules():
+    """DuPont's compounds that bind to thrombin, as Guyon prepared them."""
+    X, y = _sparse("dorothea_train.svm.xz")
+    return Workload(X, (y > 0) * 1.0)
+
+
+def tall():
+    return _with_labels(rng := np.random.default_rng(10), _factor_model(rng, 200_000, 200).astype(float), signal=2)
+
+
+def standardised_claims():
+    """So that the two numbers do not own the top of a path."""
+    work, numbers = claims(), ["BonusMalus", "Density"]
+    frame = work.frame.assign(**{name: scale(work.frame[name]) for name in numbers})
+    return _of_frame(frame, numbers, work.y, family=work.family, weight=work.weight)
 
 
 _DENSE = narrow, covtype, pixels, wide, embeddings, spectra, tiny

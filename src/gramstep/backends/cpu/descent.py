@@ -184,7 +184,7 @@ class CpuColumns:
 
     def sums(self, columns: Array, weights: Array, values: Array) -> Array:
         out, ends = np.empty((3, len(columns))), np.cumsum(self._costs[columns])
-        self._in_parallel(lambda *span: _sums(self._transposed, *span, columns, weights, values, out), ends)
+        self._in_parallel(lambda a, b: _sums(self._transposed, a, b, columns, weights, values, out), ends)
         return out
 
     def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
@@ -192,7 +192,7 @@ class CpuColumns:
 
     def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
         given = values, float(threshold), bounds, slack
-        self._in_parallel(lambda *span: _tighten(self._transposed, *span, *given, np.empty(1)), self._ends)
+        self._in_parallel(lambda a, b: _tighten(self._transposed, a, b, *given, np.empty(1)), self._ends)
         return np.flatnonzero(bounds > threshold)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
