@@ -200,3 +200,16 @@ def test_a_bad_grid_is_named(arguments, message):
 def test_a_nan_is_found():
     with pytest.raises(ValueError, match="X, row 2, column 0: NaN"):
         gs.GLMRegressor().path(np.where(np.arange(8)[:, None] == 2, np.nan, A), COUNTS)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_a_lasso_with_many_minima_keeps_to_one(family):
+    """The intercept can trade against all of a column's levels, at no cost if their number is even."""
+    rng, levels = np.random.default_rng(0), [2, 4, 6, 10]
+    codes = [rng.integers(count, size=20_000) for count in levels]
+    frame = pd.DataFrame({f"x{at}": pd.Categorical(each) for at, each in enumerate(codes)})
+    y = rng.poisson(np.exp(sum(rng.normal(0, 0.2, count)[each] for count, each in zip(levels, codes, strict=True))))
+    model = gs.GLMRegressor(family, l1_ratio=1)
+    coefs, reversed_rows = (model.path(frame[::step], y[::step]).coefs.toarray() for step in (1, -1))
+    assert np.abs(np.diff(coefs[50:], axis=0)).max() < 0.005
+    assert_allclose(coefs, reversed_rows, atol=1e-5)

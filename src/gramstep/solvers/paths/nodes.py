@@ -1,5 +1,6 @@
 """Nodes: points near a path at which each fold's gradient and Hessian are known, and the models between two of them."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from gramstep.problem.objective import Objective
 from gramstep.solvers.proximal.subproblems import GRAM_RTOL
 
 _SWEEPS = 2  # the signs at a neighbouring penalty are nearly all right
+_TIE_BREAK = 1e-7  # of the L1 penalty: well over rounding, and it costs the objective only its square
 _ROUNDING = 1e-9  # of the L1 penalty: a gradient that exceeds it by less does not show that a weight should move
 
 
@@ -75,6 +77,7 @@ class Segment:
 def _minimum(problem: Objective, penalty: Penalty, node: Node, coef: Array, gradient: Array, hessian: Array) -> Minimum:
     """`hessian` is overwritten."""
     l1, ridge = (np.tile(each, problem.loss.outputs) for each in (penalty.l1, penalty.l2))
+    l1 *= _tie_breaks(len(l1))
     diagonal = np.einsum("jj->j", hessian)
     diagonal += ridge
     model = Quadratic(coef, gradient + ridge * coef, diagonal * (node.movable | (ridge > 0)), ridge, l1, GRAM_RTOL)
@@ -85,6 +88,12 @@ def _minimum(problem: Objective, penalty: Penalty, node: Node, coef: Array, grad
     wrong = (np.abs(gradient[unseen]) > (1 + _ROUNDING) * l1[unseen]).any()
     gain = np.inf if wrong else minimum.gain + l1[unseen] @ np.abs(coef[unseen])
     return minimum._replace(w=np.where(unseen, 0.0, minimum.w), gain=gain)
+
+
+@functools.cache
+def _tie_breaks(size: int) -> Array:
+    """A lasso has many minima where columns are dependent, and its path would jump among them. This picks one."""
+    return 1 + _TIE_BREAK * np.random.default_rng(0).random(size)
 
 
 def moved(node: Node, coef: Array, loss: float, gradient: Array) -> Node:
