@@ -283,3 +283,34 @@ def test_the_search_is_saved_whole(model, tmp_path):
         np.testing.assert_equal({name: getattr(twin, name) for name in fitted}, fitted)
         assert_array_equal(sp.csr_array(twin.path_.coefs).toarray(), sp.csr_array(model.path_.coefs).toarray())
         assert_array_equal(twin.path_[1].predict(frame), model.path_[1].predict(frame))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("scoring", "labels"), [("f1", [1, 2]), ("neg_mean_absolute_error", [0, 1, 10]), ("neg_brier_score", [0, 1, 2, 7])]
+)
+def test_scorers_see_the_labels_themselves_and_all_of_them(scoring, labels):
+    case = make_case("softmax" if len(labels) > 2 else "logistic", 150, 3)
+    y = np.array(labels)[case.y.astype(int)]
+    y[:3] = labels[-1]
+    theirs = linear_model.LogisticRegressionCV(Cs=[0.1, 1], scoring=scoring, tol=1e-10, use_legacy_attributes=False)
+    ours = gs.LogisticRegressionCV(**theirs.get_params()).fit(case.X, y)
+    assert_allclose(ours.scores_, theirs.fit(case.X, y).scores_, atol=1e-4)
+    assert ours.score(case.X, y) == pytest.approx(theirs.score(case.X, y), abs=1e-4)
+
+
+def test_groups_of_a_rare_class_are_spread_over_the_folds():
+    X, groups = make_case("logistic", 300).X, np.arange(300) // 3
+    model = gs.LogisticRegressionCV(Cs=[1], scoring="roc_auc").fit(X, groups < 5, groups=groups)
+    assert np.isfinite(model.scores_[True]).all()
+
+
+@pytest.mark.parametrize(("name", "values"), [("scoring", ["accuracy", "neg_log_loss"]), ("rule", ["min", "1se"])])
+def test_ranks_that_would_choose_differently_are_refused(name, values):
+    case = make_case("logistic", 60)
+
+    def fit(comm):
+        with pytest.raises(ValueError, match=f"rank 1: {name} is {values[1]}"):
+            gs.LogisticRegressionCV(**{name: values[comm.rank]}).fit(case.X, case.y, comm=comm)
+
+    run_on_threads(2, fit)

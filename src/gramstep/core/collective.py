@@ -27,6 +27,11 @@ def summed(comm: Communicator, *parts: Any) -> list[Array]:
     return [message[end - array.size : end].reshape(array.shape) for end, array in zip(ends, arrays, strict=True)]
 
 
+def concatenated(comm: Communicator, own: Array) -> Array:
+    """Every rank's array, joined along the last axis. Empty ones have no say in the type."""
+    return own if comm.size == 1 else np.concatenate([part for part in comm.allgather(own) if part.size] or [own], -1)
+
+
 @contextmanager
 def same_error_everywhere(comm: Communicator) -> Iterator[None]:
     """Bad input found by one rank inside this block is raised on all. The block must not communicate."""

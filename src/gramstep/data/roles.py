@@ -107,7 +107,7 @@ def _with_checked_columns(request: Request, source: str, header: tuple[str, ...]
         if name not in header:
             raise no_such_column(source, name, header)
     for name in request.roles:
-        if [*request.roles, *request.drop].count(name) > 1:
+        if request.roles.count(name) > 1 or (name in request.drop and name != request.group):
             raise InputError(f"column {name!r} is given to two of --target, --weight, --exposure, --group and --drop")
     return request
 

@@ -35,7 +35,7 @@ def draw_path(
     file: Path | None, title: str, alphas: Array, coefs: Any, name: Callable[[int], str], curve: Curve | None
 ) -> Any:
     with panels_of(file, 1 + bool(curve), title, _PANEL_INCHES) as panels:
-        _draw_coefficients(panels[0], alphas, coefs, name)
+        _draw_coefficients(panels[0], alphas, coefs, name, curve.chosen[1] if curve else -1)
         if curve:
             _draw_curve(panels[1], curve)
             panels[0].axvline(curve.alphas[curve.chosen], color="black", linestyle="--", linewidth=1)
@@ -44,9 +44,11 @@ def draw_path(
     return figure
 
 
-def _draw_coefficients(panel: Any, alphas: Array, coefs: Any, name: Callable[[int], str]) -> None:
+def _draw_coefficients(panel: Any, alphas: Array, coefs: Any, name: Callable[[int], str], place: int) -> None:
+    """The names go to the largest at this place on the path, and then to the largest anywhere."""
     sizes = abs(coefs).max(axis=0).toarray().ravel() if sp.issparse(coefs) else np.maximum(coefs.max(0), -coefs.min(0))
-    drawn = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_DRAWN)]
+    there = abs(coefs[[place]].toarray()[0] if sp.issparse(coefs) else coefs[place])
+    drawn = np.lexsort((-sizes, -there))[: min(np.count_nonzero(sizes), _MOST_DRAWN)]
     lines = coefs[:, drawn].toarray() if sp.issparse(coefs) else coefs[:, drawn]
     marker = "o" if len(alphas) == 1 else None
     panel.axhline(0, color="grey", linewidth=0.8)
@@ -92,10 +94,10 @@ def _draw_curve(panel: Any, curve: Curve) -> None:
         panel.errorbar(alphas[finite], values[finite], errors[finite], color=f"C{at}", label=label, **bars)
     alpha = curve.alphas[curve.chosen]
     panel.axvline(alpha, color="black", linestyle="--", linewidth=1, label=f"chosen: alpha={alpha:.3g}")
-    panel.plot(alpha, curve.values[curve.chosen], "o", color="black", zorder=3)
+    panel.errorbar(alpha, curve.values[curve.chosen], curve.errors[curve.chosen], fmt="o", color="black", zorder=3)
     _penalty_axis(panel, curve.alphas)
     panel.set(title=f"Held-out {printable(curve.measure)}")
-    panel.legend()
+    panel.legend(frameon=True, edgecolor="none")
 
 
 def _penalty_axis(panel: Any, alphas: Array) -> None:

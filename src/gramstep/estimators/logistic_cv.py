@@ -8,7 +8,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError, check_choice, check_flag, check_number
+from gramstep.core.errors import InputError, check_choice, check_flag, check_number, warn
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights, as_vector
@@ -19,10 +19,9 @@ from gramstep.estimators.tuned import TunedModel
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_count, checked_values
 from gramstep.fitting.paths.selection import RULES
-from gramstep.fitting.paths.splits import Splitting
+from gramstep.fitting.paths.splits import FOLDS, Splitting
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-_FOLDS = 5
 
 
 class LogisticRegressionCV(TunedModel, LogisticRegression):
@@ -39,13 +38,14 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         The shares of the penalty that are L1, to try. None is a ridge.
     cv : int, splitter or iterable, default=None
         A count of stratified folds, which are not shuffled; a scikit-learn splitter; or (train, test) pairs of
-        indices. None is 5.
+        indices. None is 5. With `groups`, a count deals out shuffled groups by the rarest class in each.
     scoring : str or callable, default=None
         The name of a scikit-learn scorer, or ``scorer(estimator, X, y)``, whose mean over the folds decides. None
         is the accuracy; "neg_log_loss" is steadier. A callable cannot be combined with `offset` or `comm`.
     $rule
     refit : bool, default=True
-        Whether the model is the fit to all the rows. If not, it is the mean of each fold's own best.
+        Whether the model is the fit to all the rows. If not, it is the mean of each fold's own best, while
+        `result_` still describes that fit.
     penalty : {"l1", "l2", "elasticnet"}, default=None
         The older way to say `l1_ratios`, which only "elasticnet" then reads.
     dual : bool, default=False
@@ -152,6 +152,8 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
 
     def _l1_ratios(self) -> list[float]:
         given = self._given_ratios()
+        if given is not None and self.penalty in ("l1", "l2") and (given != (self.penalty == "l1")).any():
+            warn(f'penalty="{self.penalty}" overrides l1_ratios; leave out penalty to try them')
         if given is None or self.penalty in ("l1", "l2"):
             return [float(self.penalty == "l1")] * (1 if given is None else len(given))
         return given.tolist()
@@ -180,9 +182,9 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
     def _splitting(self, X: Any, groups: Any) -> Splitting:
         from sklearn.model_selection import StratifiedKFold
 
-        cv = _FOLDS if self.cv is None else self.cv
+        cv = FOLDS if self.cv is None else self.cv
         cv = StratifiedKFold(cv) if isinstance(cv, numbers.Integral) and groups is None and int(cv) > 1 else cv
-        return Splitting(cv, groups, X)
+        return Splitting(cv, groups, X, stratified=True)
 
     def fit(
         self,
@@ -234,7 +236,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
             with same_error_everywhere(comm):
                 Cs, ratios, scoring = self._values_of_C(), self._l1_ratios(), checked_scoring(self.scoring)
                 check_choice("rule", self.rule, RULES)
-                legacy = isinstance(self.use_legacy_attributes, str) or self.use_legacy_attributes
+                legacy = self.use_legacy_attributes == "warn" or self.use_legacy_attributes
                 for name, flag in (("refit", self.refit), ("dual", self.dual), ("use_legacy_attributes", legacy)):
                     check_flag(name, flag)
                 if self.rule != "min" and not self.refit:
@@ -284,6 +286,6 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
             if offset is not None:
                 raise InputError("a callable scoring cannot be combined with offset; name a scorer instead")
             return called(scoring, self, X, y, sample_weight)
-        margins = model.margins(X, offset)
-        codes = class_positions(as_vector(y, margins.shape[1], model.estimator), np.asarray(model.classes))
-        return score_of(scoring, margins, codes, as_score_weights(sample_weight, len(codes)))
+        margins, classes = model.margins(X, offset), np.asarray(model.classes)
+        codes = class_positions(as_vector(y, margins.shape[1], model.estimator), classes)
+        return score_of(scoring, classes, margins, codes, as_score_weights(sample_weight, len(codes)))

@@ -58,6 +58,7 @@ def checkpoint_of(
         raise InputError(f"checkpoint={checkpoint!r} must be the path of a folder")
     request = checkpoint if isinstance(checkpoint, CheckpointRequest) else CheckpointRequest(Path(checkpoint))
     settings = _as_text(estimator, ("device", "max_iter", "n_jobs", "verbose", "warm_start"))  # these may change
+    settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
     return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
 
 
@@ -72,7 +73,7 @@ def _with_grid(settings: dict[str, str], grid: Grid | None) -> dict[str, str]:
     """The folds are not among the settings: one rank draws them, and a checkpoint knows them by their rows."""
     if grid is None:
         return settings
-    replaced = ("alpha", "alphas", "C", "Cs", "cv", "scoring", "rule", "refit")
+    replaced = ("alpha", "alphas", "C", "Cs", "cv")
     return {name: value for name, value in settings.items() if name not in replaced} | {"the grid": str(grid)}
 
 

@@ -58,6 +58,8 @@ class Path:
     def __getitem__(self, index: int) -> Any:
         from gramstep.estimators.public import estimator_of
 
+        if isinstance(index, slice):
+            raise TypeError("a path gives one estimator at a time; slice its arrays, or list(path)")
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"the path has {len(self)} points, and so none at {index}")
         return estimator_of(self._models.model(index % len(self)))

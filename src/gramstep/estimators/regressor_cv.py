@@ -16,7 +16,7 @@ from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_values
 from gramstep.fitting.paths.selection import RULES
 
-_REMEDIES = "Give alphas that go higher", "Give alphas that go lower, such as np.geomspace(alpha, alpha / 1e4, 100)"
+_REMEDIES = "Give alphas that go higher", "Try alphas=np.geomspace({first:.3g}, {last:.3g}, 100)"
 
 
 class GLMRegressorCV(TunedModel, GLMRegressor):
@@ -160,14 +160,14 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
         0.1
         """
         from gramstep.fitting.paths.jobs import by_deviance, search
-        from gramstep.fitting.paths.splits import Splitting
+        from gramstep.fitting.paths.splits import FOLDS, Splitting
 
         with self._running(comm) as (comm, observer):
             with same_error_everywhere(comm):
                 grid, ratios = Grid.of(self.alphas), self._l1_ratios().tolist()
                 check_choice("rule", self.rule, RULES)
             job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
-            outcomes = search(job, grid, ratios, observer, Splitting(self.cv, groups, X))
+            outcomes = search(job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, X))
             tuned = by_deviance(outcomes, ratios, self.rule, _REMEDIES)
         path = named_path(tuned.path, self._as(GLMRegressor, l1_ratio=tuned.l1_ratio))
         choice = {"alpha_": float(path.alphas[tuned.place]), "l1_ratio_": tuned.l1_ratio}

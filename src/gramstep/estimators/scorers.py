@@ -1,6 +1,8 @@
 """scikit-learn's scorers on the held-out rows of a logistic model's folds."""
 
+import inspect
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import summed
+from gramstep.core.collective import concatenated, summed
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data.encoding.classes import codes_of
 from gramstep.model.model import class_codes, probabilities
@@ -34,23 +36,32 @@ def checked_scoring(scoring: Any) -> Any:
 
 
 class _FromMargins(ClassifierMixin, BaseEstimator):
-    """A classifier whose X is the margins, and whose labels are the classes' codes."""
+    """A classifier whose X is the margins."""
 
-    def __init__(self, outputs: int) -> None:
-        self.outputs, self.classes_ = outputs, np.arange(max(outputs, 2))
+    def __init__(self, classes: Array) -> None:
+        self.classes = self.classes_ = classes
 
     def decision_function(self, X: Array) -> Array:
-        return X[:, 0] if self.outputs == 1 else X
+        return X[:, 0] if X.shape[1] == 1 else X
 
     def predict(self, X: Array) -> Array:
-        return class_codes(X.T)
+        return self.classes_[class_codes(X.T)]
 
     def predict_proba(self, X: Array) -> Array:
         return probabilities(X.T)
 
 
-def score_of(name: str, margins: Array, codes: Array, weight: Array | None) -> float:
-    return called(get_scorer(name), _FromMargins(len(margins)), margins.T, codes.astype(np.intp), weight)
+def score_of(scoring: Any, classes: Array, margins: Array, codes: Array, weight: Array | None) -> float:
+    return called(get_scorer(scoring), _FromMargins(classes), margins.T, classes[codes.astype(np.intp)], weight)
+
+
+def _for_folds(scoring: Any, classes: Array) -> Any:
+    """A fold may lack a class, so its metric is told them all, as in scikit-learn. That has no public way to say so."""
+    scorer = copy(get_scorer(scoring))
+    if hasattr(scorer, "_score_func") and "labels" in (takes := inspect.signature(scorer._score_func).parameters):
+        positive = {"pos_label": classes[-1]} if len(classes) == 2 and "pos_label" in takes else {}
+        scorer._kwargs = {"labels": classes} | positive | scorer._kwargs
+    return scorer
 
 
 def called(scorer: Callable[..., float], estimator: Any, X: Any, y: Array, weight: Array | None) -> float:
@@ -61,6 +72,7 @@ def fold_scores(scoring: Any, job: "Job", X: Any, outcome: "Outcome", fold: int)
     """Collective. At each penalty; greater is better. `X` is the user's own, which only a function needs."""
     shard, comm, path, rows = job.shard, job.comm, outcome.path, outcome.fold_rows[fold]
     (coefs, intercepts), weight = outcome.fold_coefs[fold], None if shard.weight is None else shard.weight[rows]
+    scorer = _for_folds(scoring, classes := np.asarray(path.classes))
     if callable(scoring):
         from gramstep.estimators.public import estimator_of
 
@@ -69,20 +81,16 @@ def fold_scores(scoring: Any, job: "Job", X: Any, outcome: "Outcome", fold: int)
             _safe_indexing(X.tocsr() if sp.issparse(X) else X, rows),
         )
         models = (estimator_of(own.model(at)) for at in range(len(path.alphas)))
-        return np.array([called(scoring, model, held, shard.y[rows], weight) for model in models])
+        return np.array([called(scorer, model, held, shard.y[rows], weight) for model in models])
     if scoring == "neg_log_loss":
         return -outcome.fold_deviances[fold] / 2
-    codes, margins = codes_of(shard.y[rows], np.asarray(path.classes)), _margins(job, coefs, intercepts, rows)
+    codes, margins = codes_of(shard.y[rows], classes), _margins(job, coefs, intercepts, rows)
     if scoring == "accuracy":  # the default, for which scikit-learn's checks of the labels would outweigh the fits
         weight = np.ones(len(rows)) if weight is None else weight
         right, total = summed(comm, [(class_codes(each) == codes) @ weight for each in margins], weight.sum())
         return right / total
-
-    def gathered(own: Any) -> Any:
-        return own if own is None or comm.size == 1 else np.concatenate(comm.allgather(own), axis=-1)
-
-    codes, weight = gathered(codes), gathered(weight)
-    return np.array([score_of(scoring, gathered(each), codes, weight) for each in margins])
+    codes, weight = concatenated(comm, codes), None if weight is None else concatenated(comm, weight)
+    return np.array([score_of(scorer, classes, concatenated(comm, each), codes, weight) for each in margins])
 
 
 def _margins(job: "Job", coefs: Any, intercepts: Array, rows: Array) -> Iterator[Array]:

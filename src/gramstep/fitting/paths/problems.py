@@ -65,7 +65,7 @@ class Problems:
     def _checked(self, at: int, split: Split) -> Array:
         """The fold's held-out rows, without those of a class that it cannot predict at any penalty."""
         (problem, *_), (whole, *_), fold = self.each, self.folds[0], self.folds[0][at + 1]
-        advice = "use fewer folds, or a stratified splitter"
+        advice = "use fewer folds, and spread the rarer class's rows over them"
         if not fold.totals.weight:
             raise InputError(f"fold {at} has no row with any weight to train on; use fewer folds")
         if self.classes is None:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import same_error_everywhere
+from gramstep.core.collective import concatenated, same_error_everywhere
 from gramstep.core.errors import InputError, check_count
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import on_host
+
+FOLDS = 5
 
 
 class Split(NamedTuple):
@@ -38,7 +40,7 @@ class Splitting:
         lengths, grouped = zip(*comm.allgather((len(y), own is not None)), strict=True)
         if any(grouped) and not all(grouped):
             raise InputError(f"rank {grouped.index(False)}: groups is None, but other ranks have groups")
-        labels, groups = (None if each is None else _gathered(each, comm) for each in (y, own))
+        labels, groups = (None if each is None else concatenated(comm, each) for each in (y, own))
         with same_error_everywhere(comm):
             whole = None if comm.rank else self._drawn(labels, groups, seed, self.X if comm.size == 1 else None)
         start, stop = sum(lengths[: comm.rank]), sum(lengths[: comm.rank + 1])
@@ -55,7 +57,7 @@ class Splitting:
             check_count(self.name, cv, least=2)
             folds = self._shuffled(y, groups, int(cv), seed)
             return [Split((folds != fold).view(np.uint8), np.flatnonzero(folds == fold)) for fold in range(cv)]
-        if hasattr(cv, "split") and not isinstance(cv, str):
+        if hasattr(cv, "split") and not isinstance(cv, str | type):
             pairs = cv.split(np.empty((len(y), 0)) if X is None else X, y, groups)
         elif isinstance(cv, Iterable) and not isinstance(cv, str):
             if groups is not None:
@@ -69,7 +71,7 @@ class Splitting:
         return splits
 
     def _shuffled(self, y: Array, groups: Array | None, count: int, seed: int) -> Array:
-        """Each row's fold. Those of rows, unless they are stratified, and of groups are scikit-learn's own."""
+        """Each row's fold. Unless they are stratified, the folds are scikit-learn's own."""
         members = None if groups is None else _codes(groups)
         units, kind = (len(y), "rows") if members is None else (members.max() + 1, "groups")
         if count > units:
@@ -79,16 +81,22 @@ class Splitting:
             np.random.RandomState(seed % 2**32).permutation(units),
             np.empty(units, np.min_scalar_type(count)),
         )
-        if self.stratified and members is None:
-            folds[order[np.argsort(_codes(y)[order], kind="stable")]] = np.arange(units) % count
+        if self.stratified:
+            folds[order[np.argsort(_strata(y, members, units)[order], kind="stable")]] = np.arange(units) % count
         else:
             for fold, some in enumerate(np.array_split(order, count)):
                 folds[some] = fold
         return folds if members is None else folds[members]
 
 
-def _gathered(values: Array, comm: Communicator) -> Array:
-    return values if comm.size == 1 else np.concatenate([part for part in comm.allgather(values) if len(part)])
+def _strata(y: Array, members: Array | None, units: int) -> Array:
+    """Each row's class, or the rarest class in each group."""
+    codes = _codes(y)
+    if members is None:
+        return codes
+    places = np.argsort(np.argsort(np.bincount(codes), kind="stable"))
+    np.minimum.at(rarest := np.full(units, len(places)), members, places[codes])
+    return rarest
 
 
 def _as_groups(groups: Any, rows: int) -> Array:

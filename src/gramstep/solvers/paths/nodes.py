@@ -12,7 +12,7 @@ from gramstep.problem.objective import Objective
 from gramstep.solvers.proximal.subproblems import GRAM_RTOL
 
 _SWEEPS = 2  # the signs at a neighbouring penalty are nearly all right
-_TIE_BREAK = 1e-7  # of the L1 penalty: well over rounding, and it costs the objective only its square
+_TIE_BREAK = 1e-9  # of the L1 penalty: over rounding, and below the digits that a path has
 _ROUNDING = 1e-9  # of the L1 penalty: a gradient that exceeds it by less does not show that a weight should move
 
 
