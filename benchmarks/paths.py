@@ -16,7 +16,7 @@ import numpy as np
 import scipy.sparse as sp
 from common import best_seconds, describe_machine, heading, peak_bytes, row, timed
 from sklearn.model_selection import KFold
-from workloads import covtype, molecules, news, standardised_claims, tall
+from workloads import molecules, news, standardised_claims, tall
 
 import gramstep as gs
 
@@ -100,11 +100,11 @@ def folds():
         row(name, *times, *(peak_bytes(run) // 10**6 for run in runs.values()))
 
 
-def beside_scikit_learn(work, **settings):
+def beside_scikit_learn(work):
     from sklearn.linear_model import LogisticRegressionCV
 
     common = {"scoring": "neg_log_loss", "l1_ratios": [0], "use_legacy_attributes": False}
-    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(**common, **settings)
+    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(**common)
     return ours, peer, lambda model: model.fit(work.X, work.y).C_
 
 
@@ -122,7 +122,6 @@ def peers():
     heading("Five folds and the refit", "workload", "gramstep", "its choice", "peer", "seconds", "its choice", "ratio")
     for name, make, peer, contest in [
         ("tall", tall, "scikit-learn lbfgs", beside_scikit_learn),
-        ("covtype", covtype, "scikit-learn newton-cholesky", partial(beside_scikit_learn, solver="newton-cholesky")),
         ("news", news, "scikit-learn lbfgs", beside_scikit_learn),
         ("claims", standardised_claims, "glum", beside_glum),
     ]:

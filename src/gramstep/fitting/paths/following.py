@@ -26,6 +26,7 @@ _FACTORS_A_POINT, _POINTS_A_NODE = 3, 8  # that `Blocks` takes, roughly
 _PASSES_A_POINT = 8, 30  # that it must beat: those of coordinate descent, and of a solve of its own
 _MOST_FOLDS = 12  # in a block: ten-fold cross-validation at once
 _HESSIANS_A_FOLD, _FREE_BYTES, _SHARE_OF_X = 6, 64 << 20, 0.25  # at once; the memory that they may take
+_COARSE = 0.3  # of the last penalty: on such a grid, a solver for paths that has failed once is not worth another try
 _FINEST = 1e-22  # a gap at which coefficients have ten digits
 _AT_THE_TOP = 1 - 1e-12  # of the least penalty that leaves every weight zero: the rest is its rounding
 _OVERWHELMING = 1e100  # an L1 penalty that no gradient exceeds
@@ -47,6 +48,10 @@ def path_solver(problem: Objective, options: Options) -> tuple[type[Blocks | Wor
     ):
         return Blocks, min(folds, _MOST_FOLDS)
     return (WorkingSets, problem.X.threads) if by_columns else (None, 1)
+
+
+def _is_fine(strengths: Array) -> bool:
+    return bool(np.median(strengths[1:] / strengths[:-1].clip(1e-300)) > _COARSE) if len(strengths) > 1 else False
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +116,7 @@ class Follower:
                     yield done
                     done += 1
                 patience = 1 if done > before + 1 else 2 * patience  # a hard stretch tends to go on
-                retry_at = done + patience
+                retry_at = done + patience if _is_fine(strengths) else len(strengths)
             else:
                 self._add(done, strengths[done], [self._alone(at, strengths, done) for at in range(len(self._folds))])
                 yield done

@@ -40,7 +40,8 @@ class Damping:
         if not np.isfinite(typical):
             raise DivergenceError("the squared length of a row overflows; rescale the largest columns")
         self.move = typical * problem.totals.weight / len(self.norms) * _curvature(problem) / weakest
-        of_intercept = max(float(ridge[-1]), weakest / (_PROXIMAL_COLUMN * (typical or 1.0)))
+        most = _PROXIMAL_COLUMN * problem.totals.weight * _curvature(problem)  # or a strong ridge would hold it still
+        of_intercept = max(float(ridge[-1]), min(weakest / (_PROXIMAL_COLUMN * (typical or 1.0)), most or np.inf))
         self.steps = DualSteps(1 / weakest, factors, problem.fit_intercept / of_intercept)
         self.recentrings = _RECENTRINGS if len(columns) else 1
         self.columns = np.append(columns, problem.width)
