@@ -60,7 +60,7 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
         if selector.prefers_elimination:
             return "newton", f"{columns}, of which one category's levels are eliminated from each step"
     if not (_dual_obstacle(problem) or (warm and problem.loss.smooth)) and (why := _why_dual(problem, narrow)):
-        return "dual-cd", f"{columns} on one rank, and {why}"
+        return "dual-cd", f"{columns}, and {why}"
     if not problem.loss.smooth:
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
     if problem.penalty.has_l1:
@@ -98,8 +98,8 @@ def solves_together(joint: Objective, options: Options, warm: bool) -> bool:
 
 
 def _dual_obstacle(problem: Objective) -> str | None:
-    if problem.comm.size > 1 or not isinstance(problem.X, CoordinateMatrix):
-        return "runs on the CPU of one rank only"
+    if not isinstance(problem.X, CoordinateMatrix):
+        return "runs on CPUs only"
     if problem.penalty.has_l1 or not problem.penalty.l2[:-1].all():
         return "needs an L2 penalty and no L1"
     if problem.family.power > 2:

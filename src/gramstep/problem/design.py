@@ -65,7 +65,9 @@ class Design:
     @cached
     def counts(self) -> Array:
         """How many entries each column stores."""
-        return summed(self.comm, self.X.column_counts())[0]
+        counts = self.X.column_counts().astype(np.int32 if self.rows < 2**31 else np.int64)
+        self.comm.allreduce(counts)
+        return counts.astype(np.float64)
 
     @cached
     def always_stored(self) -> Array:

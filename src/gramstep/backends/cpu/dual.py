@@ -45,7 +45,7 @@ def _epoch(X: KernelRows, update: Update, order: Array, table: Array, steps: Dua
         old = entry[DUAL]
         entry[GAP] = entry[WEIGHT] * call(address, (entry, one[0] + w[X.width] + entry[OFFSET], parameter, safety))
         change = safety * entry[WEIGHT] * (entry[DUAL] - old)
-        if change == 0.0:
+        if change == 0.0 or steps.columns == 0.0:
             continue
         w[X.width] += change * steps.intercept
         one[0] = change = change * steps.columns
@@ -71,6 +71,8 @@ def _block_epoch(
         for k in range(len(offsets)):
             work[k] += offsets[k]
         entry[GAP] = entry[WEIGHT] * call(address, (entry, work, outputs, parameter, safety))
+        if steps.columns == 0.0:
+            continue
         for k in range(w.shape[1]):
             change = safety * entry[WEIGHT] * work[k] if k < outputs else 0.0
             w[X.width, k] += change * steps.intercept

@@ -8,19 +8,22 @@ Sources: Hsieh et al., ICML 2008; Yu, Huang and Lin, Machine Learning 2011; Shal
 Cost of a step: one pass, and another to measure the duality gap once it may be small enough.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gramstep.backends.protocols import CoordinateMatrix, DualTable
+from gramstep.backends.protocols import CoordinateMatrix, DualSteps, DualTable
 from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros
 from gramstep.core.caching import cached
+from gramstep.core.collective import summed
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
-from gramstep.solvers.dual.damping import Damping
+from gramstep.solvers.dual.averaging import SINGLE_TOL, Averaging
+from gramstep.solvers.dual.damping import SMALLEST_PART, Damping
 from gramstep.solvers.dual.gap import dual_point, duality_gap
 from gramstep.solvers.dual.momentum import Momentum, set_tangents
 from gramstep.solvers.dual.schedule import RowSchedule
@@ -30,7 +33,7 @@ _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about a
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
 _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
 _MOMENTUM_EVERY = 4  # steps, which damp what an extrapolation stirs up
-_SMALLEST_PART = 4096  # rows between recentrings, so that they outweigh the call
+_SLOW = 0.2  # of the last gap: a step on one rank leaves about half as much
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
@@ -48,6 +51,8 @@ class DualState(State):
     least_gaps: list[float] = field(default_factory=list)
     """The least gap by the end of each period so far."""
     momentum: Momentum = field(default_factory=Momentum)
+    slow: bool = False
+    """The last step was, so ranks take the trouble to correct the next."""
 
 
 class DualCoordinateAscent(Solver[DualState]):
@@ -57,11 +62,13 @@ class DualCoordinateAscent(Solver[DualState]):
         self.problem, self._tol, self._seed = problem, tol, seed
         assert isinstance(problem.X, CoordinateMatrix)
         self._X, self._run = problem.X, _RUN if problem.X.stored > _CACHED_ENTRIES else 1
-        self._outputs, self._rows = problem.loss.outputs, np.count_nonzero(problem.targets.weights)
+        self._outputs, weights = problem.loss.outputs, problem.targets.weights
         self._damping = damping = Damping(problem)
-        self._splitting = Splitting(problem, damping.move)
-        longest = damping.norms.max() * problem.targets.weights.max() * damping.steps.columns
-        self._may_drift = problem.family.link is LOG or longest > _DRIFT_DIAGONAL
+        longest = damping.norms.max(initial=0) * weights.max(initial=0) * damping.steps.columns
+        rows, long = summed(problem.comm, np.count_nonzero(weights), longest > _DRIFT_DIAGONAL)
+        self._rows, self._may_drift = int(rows), problem.family.link is LOG or bool(long)
+        self._ranks = Averaging(problem, tol >= SINGLE_TOL and not long) if problem.comm.size > 1 else None
+        self._splitting = Splitting(problem, damping.move, self._ranks)
 
     def _by_output(self, coef: Array) -> Array:
         """A view of a state's weights in the usual shape."""
@@ -92,10 +99,16 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def _add(self, coef: Array, duals: Array) -> None:
         """What a change of the weighted duals does to a state's weights."""
-        products, steps = self._X.transposed(duals), self._damping.steps
+        self._by_output(coef)[:] += self._scaled(self._products(duals))
+
+    def _products(self, duals: Array) -> Array:
+        return self._ranks.summed(self._X.transposed(duals)) if self._ranks else self._X.transposed(duals)
+
+    def _scaled(self, products: Array) -> Array:
+        steps = self._damping.steps
         products[:, :-1] *= steps.columns * (steps.factors.astype(float) if len(steps.factors) else 1.0)
         products[:, -1] *= steps.intercept
-        self._by_output(coef)[:] += products
+        return products
 
     def _new_table(self) -> Array:
         """Filled a block at a time, so that each cache line is fetched once."""
@@ -128,19 +141,23 @@ class DualCoordinateAscent(Solver[DualState]):
         return duals
 
     def step(self, state: DualState) -> DualState:
-        problem, shrunk = self.problem, len(state.schedule.active) < self._rows / 2
+        problem, shrunk = self.problem, summed(self.problem.comm, len(state.schedule.active))[0] < self._rows / 2
         if state.steps % _MOMENTUM_EVERY == 0 and state.momentum.is_needed(state.last_estimate):
             self._extrapolate(state)
+        if self._ranks:
+            self._ranks.correction = None
+            if state.slow:
+                self._ranks.foresee(self._pull(state))
         self._sweep(state)
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
             coef = self._by_output(state.coef)
             state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
         # The estimate is of the gap during the epoch; by its end the gap has fallen further.
         lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
-        estimate = problem.relative(
-            (state.table[:, DualTable.GAP].sum() + lag**2 / 2) / problem.totals.weight, state.objective
-        )
+        gaps = float(summed(problem.comm, state.table[:, DualTable.GAP].sum())[0])
+        estimate = problem.relative((gaps + lag**2 / 2) / problem.totals.weight, state.objective)
         forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
+        state.slow = state.steps > 1 and estimate > _SLOW * state.last_estimate
         state.last_estimate, state.gap = estimate or np.inf, None
         if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
             self._measure(state)
@@ -148,21 +165,29 @@ class DualCoordinateAscent(Solver[DualState]):
         state.least_gaps[state.steps // _PERIOD :] = [least]
         return state
 
+    def _pull(self, state: DualState) -> Array:
+        """How this rank's rows would move the weights, if each took its step from them as they are."""
+        table, still = state.table.copy(), DualSteps(0.0, np.empty(0), 0.0)
+        self._X.dual_epoch(self.problem.loss, state.schedule.active, table, still, state.coef, self.problem.comm.size)
+        new, old = (DualTable.of_outputs(each, DualTable.DUAL, self._outputs) for each in (table, state.table))
+        return self._scaled(self._X.transposed((new - old) * self.problem.targets.weights))
+
     def _sweep(self, state: DualState) -> None:
-        visits, gaps, rng = 0, state.table[:, DualTable.GAP], np.random.default_rng([self._seed, state.steps])
+        comm, visits, gaps = self.problem.comm, 0, state.table[:, DualTable.GAP]
+        rng = np.random.default_rng([self._seed, state.steps, comm.rank])
 
         def epoch(order: Array, coef: Array, safety: float) -> None:
             self._X.dual_epoch(self.problem.loss, order, state.table, self._damping.steps, coef, safety)
 
         for _ in range(_MOST_SWEEPS):
             order = state.schedule.sweep(gaps, rng, self._run)
-            for part in np.array_split(order, min(self._damping.recentrings, 1 + len(order) // _SMALLEST_PART)):
-                state.proximal_centre = self._damping.recentre(self._by_output(state.coef), state.proximal_centre)
-                if state.schedule.even:
-                    self._splitting.sweep(epoch, part, state.coef)
-                else:
-                    epoch(part, state.coef, 1.0)
-            if (visits := visits + len(order)) >= _STEP_VISITS * self._rows:
+            total = int(summed(comm, len(order))[0])
+            parts = min(self._damping.recentrings, 1 + total // SMALLEST_PART)
+            with self._ranks.sweeping(state.coef) if self._ranks else nullcontext():
+                for part in np.array_split(order, parts):
+                    state.proximal_centre = self._damping.recentre(self._by_output(state.coef), state.proximal_centre)
+                    self._splitting.sweep(epoch, part, state.coef, total / (parts * self._rows), state.schedule.even)
+            if (visits := visits + total) >= _STEP_VISITS * self._rows:
                 break
 
     def _extrapolate(self, state: DualState) -> None:
@@ -188,7 +213,7 @@ class DualCoordinateAscent(Solver[DualState]):
         duals, tangents = (
             DualTable.of_outputs(table, at, self._outputs).copy() for at in (DualTable.DUAL, DualTable.TANGENT)
         )
-        if self._rows < len(table):
+        if self._rows < problem.design.rows:
             tangents[:, targets.weights == 0] = 0.0
         rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
 
@@ -198,7 +223,9 @@ class DualCoordinateAscent(Solver[DualState]):
                 dual_point(part, duals[outputs], tangents[outputs]),
             )
             point = point._replace(moved=point.moved + self._damping.lag(coef[outputs], centre[outputs]))
-            return duality_gap(part, coef[outputs], margins[outputs], loss, point, self._tol, rounding_matters)
+            return duality_gap(
+                part, coef[outputs], margins[outputs], loss, point, self._tol, rounding_matters, self._products
+            )
 
         state.objective, state.gap = measured(problem, slice(None))
         if problem.loss.against_the_rest and (last or state.gap <= self._tol):  # the sum can hide a rare class's
@@ -218,7 +245,8 @@ class DualCoordinateAscent(Solver[DualState]):
         """The duals of a release that damped otherwise are kept, and the weights are made from them again."""
         diagonal, columns = self._new_table()[:, DualTable.DIAGONAL], self._damping.columns
         same_columns = np.size(state.proximal_centre) == self._outputs * len(columns)
-        if not (same_columns and np.allclose(state.table[:, DualTable.DIAGONAL], diagonal, rtol=1e-12, atol=0)):
+        same = same_columns and np.allclose(state.table[:, DualTable.DIAGONAL], diagonal, rtol=1e-12, atol=0)
+        if not all(self.problem.comm.allgather(same)):
             state.table[:, DualTable.DIAGONAL], state.proximal_centre = diagonal, coef[:, columns]
             duals = DualTable.of_outputs(state.table, DualTable.DUAL, self._outputs)
             state.coef = self._weights(duals, state.proximal_centre)

@@ -12,10 +12,12 @@ import numpy as np
 
 from gramstep.backends.protocols import CoordinateMatrix, DualSteps
 from gramstep.core.arrays import Array, inner
+from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.precision import FORMATS
 from gramstep.problem.design import stratified_rows
 from gramstep.problem.objective import Objective
+from gramstep.solvers.dual.averaging import ROUNDS, frequent_of
 
 _PROXIMAL_COLUMN = 0.05  # the squared size of the intercept's damped column, over that of a typical row
 _SOFTMAX_CURVATURE = 0.25  # of a row in doubt between two classes, however many there are
@@ -24,6 +26,10 @@ _WORTH_DAMPING, _WIDEST = 1.5, 2  # a row's move, and columns a row: on wider da
 _SHARE, _LEAST, _MOST = 0.3, 0.25, 15  # a damping is this share of the curvature, within these multiples of the ridge
 _SUBSAMPLE, _FEWEST_ROWS = 16, 3  # a column is frequent if one row in so many shows it so often
 _RECENTRINGS = 8  # in a sweep, since a direction that no row sees gains only ridge / damping from each
+SMALLEST_PART = 4096  # rows between recentrings, so that they outweigh the call
+_WORTH_ON_RANKS = 0.6  # a row's move times the safety factor, past which fewer epochs pay for reading the factors
+_PACE_ON_RANKS = 2  # or the lag of the centre would outlast their other errors
+_DENSE_MOVE, _RECENTRINGS_A_RIDGE = 0.15, 3  # what damping leaves of that; in a sweep, for each multiple of the ridge
 
 
 class Damping:
@@ -35,20 +41,25 @@ class Damping:
         self._problem, weakest = problem, float(ridge[:-1].min())
         columns, curvature = _frequent(problem, weakest)
         factors = _factors(ridge[:-1], columns, np.minimum(_SHARE * curvature, _MOST * ridge[columns]))
+        damped, scale = weakest / factors[columns].astype(float), 1.0
+        if len(columns) == problem.width and factors.min() == factors.max():  # dense rows then keep their quick kernel
+            scale, factors = float(factors[0]), factors[:0]
         self.norms = X.weighted_norms(factors) if len(factors) else problem.design.squared_norms
-        typical = float(problem.targets.total(self.norms)) / problem.totals.weight
+        typical = scale * float(summed(problem.comm, problem.targets.total(self.norms))[0]) / problem.totals.weight
         if not np.isfinite(typical):
             raise DivergenceError("the squared length of a row overflows; rescale the largest columns")
-        self.move = typical * problem.totals.weight / len(self.norms) * _curvature(problem) / weakest
+        self.move = typical * problem.totals.weight / problem.design.rows * _curvature(problem) / weakest
         most = _PROXIMAL_COLUMN * problem.totals.weight * _curvature(problem)  # or a strong ridge would hold it still
         of_intercept = max(float(ridge[-1]), min(weakest / (_PROXIMAL_COLUMN * (typical or 1.0)), most or np.inf))
-        self.steps = DualSteps(1 / weakest, factors, problem.fit_intercept / of_intercept)
-        self.recentrings = _RECENTRINGS if len(columns) else 1
+        self.steps = DualSteps(scale / weakest, factors, problem.fit_intercept / of_intercept)
+        self.recentrings = (_RECENTRINGS if X.sparse else ROUNDS) if len(columns) else 1
         self.columns = np.append(columns, problem.width)
-        self._ridge, damped = ridge[self.columns], np.append(weakest / factors[columns].astype(float), of_intercept)
+        self._ridge, damped = ridge[self.columns], np.append(damped, of_intercept)
         self._damping = (damped - self._ridge) * (self.columns < problem.width + problem.fit_intercept)
         self.pull = self._damping / damped
-        self._pace = np.append(np.minimum(_SHARE * curvature / (self._damping[:-1] * _RECENTRINGS), 1.0), 1.0)
+        pace = _SHARE * curvature / (self._damping[:-1] * (_RECENTRINGS if X.sparse else 1))
+        pace *= _PACE_ON_RANKS if problem.comm.size > 1 else 1
+        self._pace = np.append(np.minimum(pace, 1.0), 1.0)
 
     def recentre(self, coef: Array, centre: Array) -> Array:
         """Move the centre towards `coef`, which follows in place, as fast as the rows can keep up."""
@@ -72,16 +83,30 @@ class Damping:
 
 def _frequent(problem: Objective, ridge: float) -> tuple[Array, Array]:
     """The columns worth damping, and about their curvature once each row's rare columns have taken their part."""
-    design = problem.design
-    if not problem.X.sparse or problem.width > _WIDEST * design.rows or not dual_move(problem) > _WORTH_DAMPING:
+    design, ranks = problem.design, problem.comm.size
+    if not problem.X.sparse:
+        return _dense(problem, ridge)
+    worth = _WORTH_DAMPING if ranks == 1 else _WORTH_ON_RANKS / ranks
+    if problem.width > _WIDEST * design.rows or not dual_move(problem) > worth:
         return np.empty(0, np.intp), np.empty(0)
     some, rows = design.subsample(_SUBSAMPLE)
     weights = problem.targets.take(rows).weights * _curvature(problem)
     weights /= (1 + weights * some.squared_norms / ridge) * np.sqrt(problem.loss.outputs)
-    curvature = some.X.moments(weights * _SUBSAMPLE, np.zeros(problem.width))[1]
-    own_ridge = problem.penalty.l2[:-1] * problem.totals.weight
-    columns = np.flatnonzero((_SHARE * curvature > _LEAST * own_ridge) & (some.counts >= _FEWEST_ROWS))
-    return columns, curvature[columns]
+    # Ranks can recentre only the columns on which they agree in mid-sweep.
+    columns = np.arange(problem.width) if ranks == 1 else frequent_of(problem)[:-1]
+    own = some.X.moments(weights * _SUBSAMPLE, np.zeros(problem.width))[1][columns], some.X.column_counts()[columns]
+    curvature, counts = summed(problem.comm, *own)
+    own_ridge = problem.penalty.l2[columns] * problem.totals.weight
+    worth = (_SHARE * curvature > _LEAST * own_ridge) & (counts >= _FEWEST_ROWS)
+    return columns[worth], curvature[worth]
+
+
+def _dense(problem: Objective, ridge: float) -> tuple[Array, Array]:
+    """On ranks, one damping of all columns undoes the safety factor. It is given as the curvature that asks for it."""
+    ranks, recentrings = problem.comm.size, min(ROUNDS, problem.design.rows // SMALLEST_PART)
+    multiple = min(ranks * dual_move(problem) / _DENSE_MOVE - 1, recentrings / _RECENTRINGS_A_RIDGE) if ranks > 1 else 0
+    columns = np.arange(problem.width if multiple > _LEAST else 0)
+    return columns, np.full(len(columns), multiple * ridge / _SHARE)
 
 
 def _factors(ridge: Array, columns: Array, damping: Array) -> Array:
@@ -102,5 +127,6 @@ def dual_move(problem: Objective) -> float:
     """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
     rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
     norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
-    mean = float(np.mean(norms * problem.targets.take(rows).weights))
+    total = np.sum(norms * problem.targets.take(rows).weights) * (problem.X.shape[0] / max(len(rows), 1))
+    mean = float(summed(problem.comm, total)[0]) / problem.design.rows
     return mean * _curvature(problem) / (ridge * problem.totals.weight)

@@ -15,6 +15,7 @@ from scipy.special import log_softmax
 
 from gramstep.backends.protocols import DualTable
 from gramstep.core.arrays import Array
+from gramstep.core.collective import summed
 from gramstep.objective.targets import Targets
 from gramstep.problem.objective import Objective
 
@@ -45,10 +46,8 @@ class Momentum:
             DualTable.of_outputs(table, at, problem.loss.outputs) for at in (DualTable.DUAL, DualTable.TANGENT)
         )
         before, points = duals.copy(), np.nan_to_num(tangents.copy(), copy=False, posinf=0.0)
-        height = (
-            problem.X.derivatives(problem.loss, problem.targets, points)[0]
-            + problem.targets.total(before * points).sum()
-        )
+        loss = problem.X.derivatives(problem.loss, problem.targets, points)[0]
+        (height,) = summed(problem.comm, loss + problem.targets.total(before * points).sum())
         now, earlier, value = points if problem.loss.smooth else before, self.earlier, float(height - of_weights)
         self.earlier, self.count, self.value = now, self.count + 1 if value >= self.value else 0, value
         if earlier is None or not self.count:

@@ -1,4 +1,4 @@
-"""A sweep of dual coordinate ascent on several threads.
+"""A sweep of dual coordinate ascent on several threads, and on the ranks that `averaging` joins.
 
 Each of the T has a copy of the weights, which it moves by T times its own changes. The mean of the copies is then
 always what the duals give, and no step lowers the dual objective. Frequent columns are averaged many times in a sweep,
@@ -17,50 +17,62 @@ from gramstep.core.caching import cached
 from gramstep.core.pool import in_parallel
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
+from gramstep.solvers.dual.averaging import ROUNDS, Averaging, by_column, most_frequent
 
-_FREQUENT = 4096  # columns, which hold most entries of hashed or text data
+Epoch = Callable[[Array, Array, float], None]
+"""Visits some rows, given the weights and a safety factor."""
+
 _MOST_ROUNDS, _FEWEST_ROUNDS, _ROUND_COST = 48, 8, 6e6  # of a sweep; a round must outweigh waking the threads
 _ENTRIES_A_WEIGHT = 4  # of X, for each weight in the copies, so that they stay small beside it
 _MOST_MOVE = 1.5  # of a row's own margin, safety factor included: beyond it, shorter steps cost what threads gain
+_CORRECTIONS = 8  # parts in which a round takes its correction: all at once, the first few rows would absorb it
 
 
 class Splitting:
-    def __init__(self, problem: Objective, move: float) -> None:
+    def __init__(self, problem: Objective, move: float, ranks: Averaging | None) -> None:
         """`move` is how far a row's dual moves its own margin, in units of the loss's curvature."""
-        self._problem, self._cost = problem, Costs(problem).one_pass
+        self._problem, self._ranks, self._cost = problem, ranks, Costs(problem).one_pass / problem.comm.size
         by_memory = problem.X.stored / (_ENTRIES_A_WEIGHT * (problem.width + 1) * problem.loss.outputs)
-        by_work, by_move = self._cost / (_FEWEST_ROUNDS * _ROUND_COST), _MOST_MOVE / (move or 1e-300)
+        by_work = self._cost / (_FEWEST_ROUNDS * _ROUND_COST)
+        by_move = _MOST_MOVE / (move * problem.comm.size or 1e-300)
         self.threads = max(1, int(min(problem.X.threads, by_memory, by_work, by_move)))
         self._copies: list[Array] = []
 
     @cached
     def _frequent(self) -> Array:
-        counts = np.append(self._problem.design.sample[0].column_counts(), np.inf)
-        columns = np.flatnonzero(counts > 1)
-        return np.sort(columns[np.argsort(-counts[columns], kind="stable")[:_FREQUENT]])
+        return most_frequent(self._problem.design.sample[0].column_counts())
 
-    def sweep(self, epoch: Callable[[Array, Array, float], None], order: Array, coef: Array) -> None:
-        """`epoch(rows, coef, safety)` visits some rows. `order` holds none twice."""
-        threads, cost = self.threads, self._cost * len(order) / self._problem.design.rows
-        rounds = min(_MOST_ROUNDS, int(cost / (threads * _ROUND_COST)))
-        if threads == 1 or not rounds:
+    def sweep(self, epoch: Epoch, order: Array, coef: Array, share: float, distinct: bool) -> None:
+        """Collective. `share` is of an epoch, over all ranks. Threads need rows that are `distinct`."""
+        ranks, rounds = self._ranks, min(_MOST_ROUNDS, int(self._cost * share / (self.threads * _ROUND_COST)))
+        threads = self.threads if rounds and distinct else 1
+        if threads == 1 and not ranks:
             epoch(order, coef, 1.0)
             return
-        self._copies = self._copies or [aligned_zeros(coef.shape, coef.dtype) for _ in range(1, threads)]
-        copies, frequent, parts = [coef, *self._copies], self._frequent, np.array_split(order, rounds)
-        by_column = [copy.T if self._problem.loss.outputs == 1 else copy for copy in copies]
-        for copy in self._copies:
+        self._copies += [aligned_zeros(coef.shape, coef.dtype) for _ in range(1 + len(self._copies), threads)]
+        copies, safety = [coef, *self._copies[: threads - 1]], threads * self._problem.comm.size
+        views = [by_column(copy, self._problem.loss.outputs) for copy in copies]
+        for copy in copies[1:]:
             copy[:] = coef
+        rounds = max(1, round(ROUNDS * share)) if ranks else rounds
 
         def visit(shares: list[Array], first: int, last: int) -> None:
             for thread in range(first, last):
-                epoch(shares[thread], copies[thread], threads)
+                if not ranks or ranks.correction is None:
+                    epoch(shares[thread], copies[thread], safety)
+                    continue
+                for rows in np.array_split(shares[thread], _CORRECTIONS):
+                    views[thread][ranks.frequent] -= ranks.correction * (share / (rounds * _CORRECTIONS))
+                    epoch(rows, copies[thread], safety)
 
-        for part in parts:
-            in_parallel(partial(visit, np.array_split(part, threads)), threads, threads, cost)
-            mean = sum(copy.take(frequent, axis=0) for copy in by_column) / threads
-            for copy in by_column:
-                copy[frequent] = mean
-        for copy in self._copies:
+        for rows in np.array_split(order, rounds):
+            in_parallel(partial(visit, np.array_split(rows, threads)), threads, threads, self._cost * share)
+            columns = ranks.next_round() if ranks else self._frequent
+            mean = np.mean([view.take(columns, axis=0) for view in views], axis=0)
+            mean = ranks.mean(columns, mean) if ranks else mean
+            for view in views:
+                view[columns] = mean
+        for copy in copies[1:]:
             coef += copy
-        coef /= threads
+        if threads > 1:
+            coef /= threads
