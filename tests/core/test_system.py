@@ -1,5 +1,7 @@
 """The cores and the memory that a rank may use."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from gramstep.comm.threads import run_on_threads
@@ -50,3 +52,22 @@ def test_threads_follow_the_quota(files, host):
 def test_memory_follows_the_cgroups_limit(host):
     host({"membership": "0::/job", "job/memory.max": "5000000", "job/memory.stat": "anon 1000000\nfile 3900000"})
     assert system.available_memory() == 4_000_000
+
+
+def test_ranks_share_the_memory_of_their_host_and_of_their_cgroup(host, monkeypatch):
+    def share(comm):
+        system.available_cores(comm)
+        return system.available_memory(), system.fits_in_memory(4e8)
+
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=12e8))
+    assert run_on_threads(1, share) == [(12e8, True)]
+    assert run_on_threads(3, share) == [(4e8, False)] * 3
+    host({"membership": "0::/job", "job/memory.max": "700000000", "job/memory.stat": "anon 100000000"})
+    assert run_on_threads(3, share) == [(2e8, False)] * 3
+
+
+def test_ranks_on_other_hosts_take_none_of_the_memory(host, monkeypatch):
+    hosts = iter("aab")
+    monkeypatch.setattr(system, "_kernel_identity", lambda: next(hosts))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8e8))
+    assert run_on_threads(3, lambda comm: system.available_cores(comm) and system.available_memory()) == [4e8, 4e8, 8e8]

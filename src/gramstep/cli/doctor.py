@@ -60,7 +60,7 @@ def doctor(
         "cpu": binding.get_host_cpu_name(),
         "vector_instructions": " ".join(name for name in _VECTOR_FEATURES if features.get(name)) or "basic",
         "threads_per_rank": threads,
-        "free_memory": f"{available_memory() / 2**30:.1f} GiB",
+        "free_memory": f"{available_memory() / 2**30:.1f} GiB" + " a rank" * (comm.size > 1),
         "mpi": _mpi_library(),
         "launcher": _launcher(comm.size),
         "gpu": _gpus(),

@@ -1,16 +1,19 @@
 """Small patterns built on the `Communicator` protocol."""
 
 import os
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import GramstepError, InputError
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Communicator, Unlike
+
+T = TypeVar("T")
 
 MESSAGE_BYTES = int(os.environ.get("GRAMSTEP_MESSAGE_BYTES", 1 << 30))
 """The longest single message: MPI counts are 32-bit."""
@@ -32,17 +35,46 @@ def concatenated(comm: Communicator, own: Array) -> Array:
     return own if comm.size == 1 else np.concatenate([part for part in comm.allgather(own) if part.size] or [own], -1)
 
 
+def agreed(comm: Communicator, value: T) -> T:
+    """Collective. Rank 0's result of what each rank has computed from shared numbers. Like nodes send nothing.
+
+    Elementwise + - * / and sqrt, NumPy's sums and stable sorts give the same bits anywhere. The BLAS, LAPACK, einsum,
+    exp, log, powers and our kernels do not: their results must pass through here before any rank branches on them.
+    """
+    return comm.broadcast(value) if isinstance(comm, Unlike) else value
+
+
+def check_same(comm: Communicator, coef: Array) -> None:
+    """Collective. On unlike nodes, raise an error unless every rank has these bits."""
+    if isinstance(comm, Unlike):
+        comm.check(f"coefficients with the checksum {zlib.crc32(coef.tobytes()):08x}")
+
+
 @contextmanager
 def same_error_everywhere(comm: Communicator) -> Iterator[None]:
-    """Bad input found by one rank inside this block is raised on all. The block must not communicate."""
+    """Bad input or a lack of memory on one rank in this block is raised on all. The block must not communicate."""
     if comm.size == 1:
         yield
         return
-    reason = None
+    failure: tuple[type[Exception], str] | None = None
     try:
         yield
     except (GramstepError, ValueError, TypeError, OSError) as error:
-        reason = str(error)
-    for rank, theirs in enumerate(comm.allgather(reason)):
+        failure = InputError, str(error)
+    except MemoryError as error:
+        failure = InputError, f"{str(error) or 'out of memory'}; use more nodes, or fewer ranks on each"
+    except Warning as error:  # the user's filter has made it an error
+        failure = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins"), str(error)
+    for rank, theirs in enumerate(comm.allgather(failure)):
         if theirs is not None:
-            raise InputError(f"rank {rank}: {theirs}")
+            raise theirs[0](f"rank {rank}: {theirs[1]}")
+
+
+def refuse_differences(settings: Sequence[dict[str, str]]) -> None:
+    """Given each rank's."""
+    for rank, theirs in enumerate(settings):
+        for name in theirs | settings[0]:
+            if theirs.get(name) != settings[0].get(name):
+                raise InputError(
+                    f"rank {rank}: {name} is {theirs.get(name)}, but on rank 0 it is {settings[0].get(name)}"
+                )

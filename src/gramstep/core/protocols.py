@@ -1,10 +1,13 @@
 """What a transport offers: the collectives that ranks take part in."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from gramstep.core.arrays import Array
+
+T = TypeVar("T")
 
 Buffer: TypeAlias = Any
 """A contiguous array in the backend's own memory. Solvers only slice it and hand it on."""
@@ -50,3 +53,15 @@ class Metered(Protocol):
 
     traffic: Traffic
     recordable: bool
+
+
+class Unlike(ABC):
+    """A communicator whose ranks may get different last bits from the same numbers. See `collective.agreed`."""
+
+    @abstractmethod
+    def broadcast(self, value: T) -> T:
+        """Rank 0's."""
+
+    @abstractmethod
+    def check(self, doing: str) -> object:
+        """Raise an error on every rank, unless all say the same."""

@@ -5,6 +5,7 @@ import math
 import os
 import socket
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,13 +19,21 @@ from gramstep.core.protocols import Communicator
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _ALWAYS_FITS = 16 << 20
+_rank = threading.local()  # a rank may be a thread
+
+
+def meet_neighbours(comm: Communicator, value: Any = None) -> list[Any]:
+    """Collective. The values of the ranks on this host. Until the next call, `available_memory` is shared with them."""
+    here, groups = (_kernel_identity(), set(map(_inode, _cgroups("memory")))) if comm.size > 1 else ("", set())
+    neighbours = [theirs[1:] for theirs in comm.allgather((here, groups, value)) if theirs[0] == here]
+    _rank.on_host, _rank.in_cgroup = len(neighbours), Counter(inode for inodes, _ in neighbours for inode in inodes)
+    return [value for _, value in neighbours]
 
 
 def available_cores(comm: Communicator | None = None) -> int:
     """Our share of the cores that we may run on and of the cgroup's quota. OMP_NUM_THREADS overrides it."""
     mine = frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
-    here = comm and comm.size > 1 and _kernel_identity()
-    neighbours = [cores for host, cores in comm.allgather((here, mine)) if host == here] if comm else [mine]
+    neighbours = meet_neighbours(comm, mine) if comm else [mine]
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     if asked.isdigit() and int(asked):
         return int(asked)
@@ -54,17 +63,17 @@ def _known_quota(cgroups: Path) -> float:
 
 
 def available_memory() -> float:
-    """Bytes that we could still allocate, under the host's, the cgroup's and the process's own limits."""
+    """Bytes that we could still allocate: our share of the host's and of each cgroup's, within our own limit."""
     import psutil  # slow to import, and small inputs never ask
 
     limits = [math.inf]
     with suppress(OSError):  # a sandbox may hide /proc
-        limits.append(psutil.virtual_memory().available)
+        limits.append(psutil.virtual_memory().available / getattr(_rank, "on_host", 1))
     for group in _cgroups("memory"):
         limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
         if limit and limit[0].isdigit():  # mapped files count as used, but give way, so leave them out
-            stat = group / "memory.stat"
-            limits.append(int(limit[0]) - _field(stat, "anon", _field(stat, "total_rss", 0)))
+            stat, ranks = group / "memory.stat", getattr(_rank, "in_cgroup", {}).get(_inode(group), 1)
+            limits.append((int(limit[0]) - _field(stat, "anon", _field(stat, "total_rss", 0))) / ranks)
     with suppress(ImportError):
         import resource
 
@@ -103,6 +112,14 @@ def _cgroups(controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
             yield from (CGROUPS / controllers / part for part in (group, *group.parents))
+
+
+def _inode(group: Path) -> tuple[int, int] | None:
+    """It tells cgroups apart where paths do not: each container sees its own as the root."""
+    try:
+        return (status := group.stat()).st_dev, status.st_ino
+    except OSError:
+        return None
 
 
 def _words(path: Path) -> list[str]:

@@ -8,6 +8,7 @@ from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.classes import agree_on_labels
 from gramstep.data.readers.formats import TABLE, Format, detect_format
 from gramstep.data.readers.sources import Paths, Source, partition_files
+from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 
 
@@ -16,6 +17,7 @@ def read_dataset(
 ) -> Dataset:
     """Rows for training, or for the model that the request names, which has `width` coefficients."""
     sources = partition_files(paths, comm)
+    unpack_once(sources, comm)
     found, name = _common_format(sources, request, comm)
     if found.kind == TABLE:
         from gramstep.data.roles import read_tables

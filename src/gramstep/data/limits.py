@@ -10,5 +10,5 @@ QUOTED_CHARACTERS = 60  # of bad input in a message, so that it stays on a line 
 
 
 def unpacked_bytes() -> float:
-    """How much a compressed file or a pipe may hold: half of the free memory, since the parsed rows need some too."""
+    """How much a compressed file or a pipe may hold: half of a rank's free memory, as the parsed rows need some too."""
     return available_memory() / 2

@@ -85,8 +85,9 @@ def read_sparse_npz(sources: list[Source], request: Request, comm: Communicator,
     widths = {width, *(theirs for some in comm.allgather([X.shape[1] for X, _ in parts]) for theirs in some)} - {None}
     if len(widths) > 1:
         raise InputError(f"the files and the model must have one width, but have {' and '.join(map(str, widths))}")
-    X = sparse.vstack([sparse.csr_array((0, widths.pop())), *(X for X, _ in parts)], format="csr")
-    y = np.concatenate([np.empty(0), *(y for _, y in parts if y is not None)])
+    with same_error_everywhere(comm):
+        X = sparse.vstack([sparse.csr_array((0, widths.pop())), *(X for X, _ in parts)], format="csr")
+        y = np.concatenate([np.empty(0), *(y for _, y in parts if y is not None)])
     return Dataset(X, y, request.model or Schema())
 
 

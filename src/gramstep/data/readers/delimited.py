@@ -18,7 +18,8 @@ from gramstep.core.errors import InputError
 from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
 from gramstep.data.readers import number_formats
 from gramstep.data.readers.layout import find_layout, records
-from gramstep.data.readers.sources import Source, next_line
+from gramstep.data.readers.quotes import row_start
+from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import Table
 
@@ -41,7 +42,8 @@ class _Reader:
         self.source, self.layout = source, find_layout(source, request)
         self.request = request.resolved(self.layout.names)
         self.names = [name or f"unnamed column {at}" for at, name in enumerate(self.layout.names, 1)]
-        self.start, self.stop = map(self._row_start, source.share(len(source.content)))
+        body = self.layout.body_start, self.layout.delimiter
+        self.start, self.stop = (row_start(source.content, edge, *body) for edge in source.share(len(source.content)))
         self.has_quotes = source.content.find(b'"', self.start, self.stop) >= 0
 
         sample = {name: [row.cells[at] for row in self.layout.sample] for at, name in enumerate(self.names)}
@@ -79,22 +81,6 @@ class _Reader:
 
     def _guess(self, name: str, cells: Iterable[str]) -> bool | None:
         return number_formats.are_numbers(cells, allow_booleans=name != (self.request.target or self.names[0]))
-
-    def _quoted_cells(self, start: int, stop: int) -> Iterable[re.Match[bytes]]:
-        pattern = re.compile(_QUOTED_CELL % re.escape(self.layout.delimiter.encode()))
-        return pattern.finditer(self.source.content, start, stop)
-
-    def _row_start(self, position: int) -> int:
-        """Where the first row after `position` starts. A line break inside quotes ends no row."""
-        content, body = self.source.content, self.layout.body_start
-        cut = max(next_line(content, position), body)
-        if body < cut < len(content) and content.find(b'"', max(cut - LINE_BYTES, body), cut) >= 0:
-            for cell in self._quoted_cells(body, len(content)):
-                if cell.start() >= cut:
-                    break
-                if cell.end() > cut:
-                    cut = next_line(content, cell.end())
-        return cut
 
     def _text(self) -> tuple[pa.Buffer, str]:
         text = pa.py_buffer(self.source.content).slice(self.start, self.stop - self.start)
@@ -215,7 +201,8 @@ class _Reader:
         last = self.names[-1]
         if not self.has_quotes or (last in cells.column_names and not _has_line_breaks(cells[last])):
             return
-        for cell in self._quoted_cells(self.start, self.stop):
+        quoted = re.compile(_QUOTED_CELL % re.escape(self.layout.delimiter.encode()))
+        for cell in quoted.finditer(self.source.content, self.start, self.stop):
             follower = self.source.content[cell.end() : cell.end() + 1]
             if not cell[1] or (follower.strip() not in self.layout.delimiter.encode() and b"\n" in cell[0]):
                 raise InputError(f"{self._line(cell.start())}: a quote is left open; close it or remove it")

@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from gramstep.comm import as_communicator
+from gramstep.comm.launch import ending_job_on_failure
 from gramstep.core.arrays import Array, starts_of
-from gramstep.core.collective import same_error_everywhere
+from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError, check_count
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
@@ -21,6 +22,7 @@ from gramstep.core.system import allocate, available_cores
 from gramstep.data.limits import INDEX_BITS, QUOTED_CHARACTERS
 from gramstep.data.readers import libsvm_kernels as kernels
 from gramstep.data.readers.sources import Paths, Source, next_line, partition_files
+from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
 
@@ -91,20 +93,24 @@ def read_libsvm(
     >>> y
     array([ 1., -1.])
     """
-    if n_features is not None:
-        check_count("n_features", n_features)
-    if zero_based not in ("auto", True, False):
-        raise InputError(f'zero_based={zero_based!r} must be True, False or "auto"')
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise InputError(f"dtype={np.dtype(dtype)} must be float64 or float32")
-    ranks = as_communicator(comm)
-    request = Request(model=None if zero_based == "auto" else Schema(zero_based=bool(zero_based)))
-    dataset = read_sources(partition_files(paths, ranks), request, ranks, n_features)
-    X = dataset.X
-    with same_error_everywhere(ranks), np.errstate(over="ignore"):
-        X.data = X.data.astype(dtype, copy=False)
-        if X.dtype == np.float32 and np.isinf(X.data).any():
-            raise InputError("a value is too large for float32; use dtype=np.float64")
+    with ending_job_on_failure(ranks := as_communicator(comm)):
+        with same_error_everywhere(ranks):
+            if n_features is not None:
+                check_count("n_features", n_features)
+            if zero_based not in ("auto", True, False):
+                raise InputError(f'zero_based={zero_based!r} must be True, False or "auto"')
+            if np.dtype(dtype) not in (np.float32, np.float64):
+                raise InputError(f"dtype={np.dtype(dtype)} must be float64 or float32")
+        base = None if zero_based == "auto" else bool(zero_based)
+        shared = {"n_features": str(n_features), "zero_based": str(zero_based if base is None else base)}
+        refuse_differences(ranks.allgather(shared))
+        unpack_once(sources := partition_files(paths, ranks), ranks)
+        request = Request(model=None if base is None else Schema(zero_based=base))
+        X = (dataset := read_sources(sources, request, ranks, n_features)).X
+        with same_error_everywhere(ranks), np.errstate(over="ignore"):
+            X.data = X.data.astype(dtype, copy=False)
+            if X.dtype == np.float32 and np.isinf(X.data).any():
+                raise InputError("a value is too large for float32; use dtype=np.float64")
     return X, dataset.y
 
 
@@ -128,18 +134,22 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
         raise InputError("the data has no rows")
     if is_inferred := zero_based is None:
         zero_based = min(lowest) == 0
-    if not zero_based:
-        indices -= 1
     needed = max(highest) + zero_based
-    indptr = starts_of(lengths).astype(np.int32 if len(values) < 2**31 else np.int64)
-    X = csr_array((values, indices, indptr), shape=(len(labels), max(needed, width or 1)))
-    X.sum_duplicates()
-    if width is not None and needed > width:
-        ignored = sum(comm.allgather(int(np.count_nonzero(X.indices >= width))))
-        warnings.warn(f"ignored {ignored:,} entry(ies) with an index beyond the {width:,} features", stacklevel=3)
-        X.resize(len(labels), width)
-    if request.model and is_inferred and not zero_based and X.indices.max(initial=0) < X.shape[1] - 1:
-        warnings.warn("the model does not record an index base, so indices were taken to start at 1", stacklevel=2)
+    with same_error_everywhere(comm):
+        if not zero_based:
+            indices -= 1
+        indptr = starts_of(lengths).astype(np.int32 if len(values) < 2**31 else np.int64)
+        X = csr_array((values, indices, indptr), shape=(len(labels), max(needed, width or 1)))
+        X.sum_duplicates()
+        entries = X.nnz
+        if width is not None and needed > width:
+            X.resize(len(labels), width)
+    ignored = sum(comm.allgather(entries - X.nnz))
+    with same_error_everywhere(comm):
+        if ignored:
+            warnings.warn(f"ignored {ignored:,} entry(ies) with an index beyond the {width:,} features", stacklevel=3)
+        if request.model and is_inferred and not zero_based and X.indices.max(initial=0) < X.shape[1] - 1:
+            warnings.warn("the model does not record an index base, so indices were taken to start at 1", stacklevel=2)
     return Dataset(X, labels, request.model or Schema(hash_bits=hash_bits, zero_based=zero_based))
 
 

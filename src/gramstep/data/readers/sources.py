@@ -18,11 +18,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, suggestion
 from gramstep.core.protocols import Communicator
+from gramstep.core.system import meet_neighbours
 from gramstep.data import limits
 
 Bytes: TypeAlias = bytes | bytearray | mmap.mmap
@@ -47,6 +48,11 @@ class Source:
     path: str
     start: Fraction = Fraction(0)
     stop: Fraction = Fraction(1)
+    number: int = 0
+    """Its place among all the files."""
+    readers: int = 1
+    """The ranks whose shares of the memory its content may take."""
+    _memory: IO[bytes] | None = None
 
     @property
     def name(self) -> str:
@@ -59,7 +65,20 @@ class Source:
     def content(self) -> Bytes:
         """The unpacked bytes, with UTF-16 and UTF-32 as UTF-8. A plain file is mapped, so only what is used is read."""
         with self.refusing_damage():
-            return _as_utf8(self._unpacked(self._stored()))
+            content = self._unpacked(self._stored())
+            for start, encoding in _WIDE_ENCODINGS.items():
+                if re.match(start, content):
+                    text = codecs.decode(content, encoding).encode()
+                    return self._read_all(io.BytesIO(text)) if self._memory else text
+            return content
+
+    def unpack_into(self, memory: IO[bytes], readers: int) -> None:
+        """Keep `content` in this file, which so many ranks will map, unless it is that of a plain file."""
+        self._memory, self.readers = memory, readers
+        try:
+            self.content  # noqa: B018
+        finally:
+            self._memory = None
 
     @contextmanager
     def refusing_damage(self, *others: type[Exception]) -> Iterator[None]:
@@ -104,22 +123,27 @@ class Source:
                     raise InputError(f"{self.name} is a spreadsheet or a zip archive; save it as CSV, or unpack it")
         return stored
 
-    def _read_all(self, stream: Any) -> bytearray:
-        content = bytearray()
+    def _read_all(self, stream: Any) -> Bytes:
+        content, size, memory = bytearray(), 0, self._memory
+        if memory:
+            memory.truncate(memory.seek(0))
         while piece := stream.read(_READ_BYTES):
-            content += piece
-            self._check_size(len(content))
-        return content
+            self._check_size(size := size + len(piece))
+            (memory.write if memory else content.extend)(piece)
+        if not (memory and size):
+            return content
+        memory.flush()
+        return mmap.mmap(memory.fileno(), 0, access=mmap.ACCESS_READ)
 
     @cached_property
     def _most_unpacked(self) -> float:
-        return limits.unpacked_bytes()
+        return self.readers * limits.unpacked_bytes()
 
     def _check_size(self, unpacked: int) -> None:
         if unpacked > (most := self._most_unpacked):
             raise InputError(
-                f"{self.name} unpacks to over {most / 2**30:.1f} GiB, half of the free memory; "
-                "store it uncompressed or in several files, and use more ranks"
+                f"{self.name} unpacks to over {most / 2**30:.1f} GiB, half of the free memory of its readers; "
+                "store it uncompressed or in several files, and use more nodes"
             )
 
 
@@ -128,13 +152,6 @@ def as_file(content: Bytes) -> Any:
         content.seek(0)
         return content
     return io.BytesIO(content)
-
-
-def _as_utf8(content: Bytes) -> Bytes:
-    for start, encoding in _WIDE_ENCODINGS.items():
-        if re.match(start, content):
-            return codecs.decode(content, encoding).encode()
-    return content
 
 
 def next_line(content: Bytes, position: int) -> int:
@@ -148,18 +165,19 @@ def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
     with same_error_everywhere(comm):
         files = _files([paths] if isinstance(paths, str | os.PathLike) else paths)
         sizes = [_size(file) for file in files]
+    meet_neighbours(comm)
     views = comm.allgather([(os.path.basename(file), size) for file, size in zip(files, sizes, strict=True)])
     for rank, view in enumerate(views):
         if view != views[0]:
             raise InputError(f"rank {rank}: its files differ in name or size from rank 0's; give every rank the same")
     low, high = (Fraction(sum(sizes) * rank, comm.size) for rank in (comm.rank, comm.rank + 1))
     sources, before = [], 0
-    for file, size in zip(files, sizes, strict=True):
+    for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
         if size == 0 and comm.rank == 0:
-            sources.append(Source(file))
+            sources.append(Source(file, number=number))
         elif size and low < before + size and before < high:
             start, stop = (low - before) / size, (high - before) / size
-            sources.append(Source(file, max(start, Fraction(0)), min(stop, Fraction(1))))
+            sources.append(Source(file, max(start, Fraction(0)), min(stop, Fraction(1)), number))
         before += size
     return sources
 
