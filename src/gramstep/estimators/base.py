@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from gramstep.comm import as_communicator
 from gramstep.comm.counting import Counting
 from gramstep.comm.launch import ending_job_on_failure
+from gramstep.comm.lockstep import Lockstep
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.protocols import Communicator, Traffic
@@ -206,6 +207,7 @@ def job_of(
 
     `schema` is that of an X which a reader has encoded already. A `grid` takes the place of the estimator's penalty.
     """
+    from gramstep.backends.cpu.arithmetic import arithmetic_fingerprint
     from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
 
     comm = Counting(devices.for_device(comm, estimator.device), Traffic())
@@ -214,9 +216,11 @@ def job_of(
         checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name, grid)
     if grid:
         specification = replace(specification, C=None, alpha=1.0 if grid.values is None else grid.values[0])
-    options = replace(options, seed=comm.allgather(options.seed)[0], threads=thread_count(estimator.n_jobs, comm))
-    settings = parameters.shared_settings(estimator, checkpoint, grid)
+    seeds, kinds = zip(*comm.allgather((options.seed, comm.size > 1 and arithmetic_fingerprint())), strict=True)
+    options = replace(options, seed=seeds[0], threads=thread_count(estimator.n_jobs, comm))
+    settings = parameters.shared_settings(estimator, checkpoint, grid, comm.size)
     encoded = shard.encode_shard(rows, specification, options, settings, comm)
+    comm = Lockstep(comm) if len(set(kinds)) > 1 else comm
     return fit.Job(specification, options, replace(encoded, schema=schema or encoded.schema), comm, checkpoint)
 
 

@@ -32,6 +32,8 @@ class LogisticSearch:
         for fold in np.flatnonzero(self._scored).tolist():
             for at, outcome in enumerate(outcomes):
                 self._scores[fold, at, self._order] = fold_scores(scoring, job, X, outcome, fold)
+        # Not `agreed`: scikit-learn's scorers use the BLAS with all its threads, so even like nodes may differ.
+        self._scores = job.comm.allgather(None if job.comm.rank else self._scores)[0].copy()
 
     def conclusion(
         self, rule: str, refit: bool, given_ratios: Array | None, legacy: bool

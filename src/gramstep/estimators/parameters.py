@@ -1,7 +1,11 @@
 """The parameters that all the estimators take, turned from names into objects."""
 
+import hashlib
 import numbers
 import os
+import re
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +18,8 @@ from gramstep.core.settings import ADMM, DEVICES, SGD, SGD_NAMES, SOLVER_NAMES
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.options import Options
 from gramstep.fitting.paths.grid import Grid
+
+_LISTED = 8  # numbers that a message shows; a longer array is known by its hash
 
 
 def options_of(estimator: Any, solver_name: str | None) -> Options:
@@ -57,16 +63,21 @@ def checkpoint_of(
     if not isinstance(checkpoint, str | os.PathLike | CheckpointRequest):
         raise InputError(f"checkpoint={checkpoint!r} must be the path of a folder")
     request = checkpoint if isinstance(checkpoint, CheckpointRequest) else CheckpointRequest(Path(checkpoint))
-    settings = _as_text(estimator, ("device", "max_iter", "n_jobs", "verbose", "warm_start"))  # these may change
+    settings = _as_text(
+        estimator, _stored_text, ("device", "max_iter", "n_jobs", "verbose", "warm_start")
+    )  # may change
     settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
     return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
 
 
-def shared_settings(estimator: Any, checkpoint: CheckpointRequest | None, grid: Grid | None) -> dict[str, str]:
+def shared_settings(
+    estimator: Any, checkpoint: CheckpointRequest | None, grid: Grid | None, ranks: int
+) -> dict[str, str]:
     """What must be the same on every rank, or they would wait for different messages."""
-    warm = bool(estimator.warm_start and hasattr(estimator, "coef_"))
-    others = {"a warm start": str(warm), "checkpoint": str(checkpoint and checkpoint.folder)}
-    return _with_grid(_as_text(estimator, ("n_jobs", "random_state", "verbose")), grid) | others
+    warm = ranks > 1 and estimator.warm_start and hasattr(estimator, "coef_")
+    start = f"from {_exact_text(np.append(estimator.coef_, estimator.intercept_))}" if warm else "False"
+    others = {"a warm start": start, "checkpoint": str(checkpoint and checkpoint.folder)}
+    return _with_grid(_as_text(estimator, _exact_text, ("n_jobs", "random_state", "verbose")), grid) | others
 
 
 def _with_grid(settings: dict[str, str], grid: Grid | None) -> dict[str, str]:
@@ -77,15 +88,35 @@ def _with_grid(settings: dict[str, str], grid: Grid | None) -> dict[str, str]:
     return {name: value for name, value in settings.items() if name not in replaced} | {"the grid": str(grid)}
 
 
-def _as_text(estimator: Any, leaving_out: tuple[str, ...]) -> dict[str, str]:
+def _as_text(estimator: Any, text: Callable[[Any], str], leaving_out: tuple[str, ...]) -> dict[str, str]:
     values = {name: value for name, value in vars(estimator).items() if "_" not in (name[0], name[-1])}
     if isinstance(solver := estimator.solver, SGD | ADMM):
         values |= vars(solver) | {"solver": type(solver).__name__}
     if not isinstance(estimator.random_state, numbers.Integral):
         values["random_state"] = None
     values["estimator"] = type(estimator).__name__
-    return {
-        name: f"{float(value):.12g}" if isinstance(value, numbers.Real) else str(value)
-        for name, value in values.items()
-        if name not in leaving_out
-    }
+    return {name: text(value) for name, value in values.items() if name not in leaving_out}
+
+
+def _stored_text(value: Any) -> str:
+    """As checkpoints hold it. It is rounded, since a C that comes from a sum of weights varies with the ranks."""
+    return f"{float(value):.12g}" if isinstance(value, numbers.Real) else str(value)
+
+
+def _exact_text(value: Any) -> str:
+    """The same for equal values, whatever their types, order and addresses, and different for others."""
+    if isinstance(value, numbers.Integral | np.bool_):
+        return str(int(value))
+    if isinstance(value, numbers.Real):
+        return repr(float(value) + 0.0).removesuffix(".0")
+    if isinstance(value, Mapping):
+        value = {f"{_exact_text(key)}: {_exact_text(item)}" for key, item in value.items()}
+    if isinstance(value, Set):
+        return f"{{{', '.join(sorted(map(_exact_text, value)))}}}"
+    if isinstance(value, list | tuple | range) or (hasattr(value, "ndim") and value.ndim):
+        if len(value) > _LISTED:
+            with suppress(TypeError, ValueError):
+                digest = hashlib.sha256((np.asarray(value, np.float64) + 0.0).tobytes()).hexdigest()[:16]
+                return f"{len(value):,} numbers (hash {digest})"
+        return f"[{', '.join(map(_exact_text, value))}]"
+    return str(value) if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramstep.backends.cpu.blas import serial_blas
 from gramstep.backends.protocols import Matrix
+from gramstep.comm.lockstep import ending_together
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import DivergenceError, InputError
@@ -45,6 +46,7 @@ class Job:
     def running(self) -> Iterator[None]:
         with (
             serial_blas(),
+            ending_together(self.comm),
             self.checkpoint.in_use(self.comm) if self.checkpoint else nullcontext(),
             _checking_entries_on_failure(self.shard.X, self.options.precision, self.comm),
         ):

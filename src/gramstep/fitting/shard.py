@@ -7,7 +7,7 @@ import numpy as np
 
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array
-from gramstep.core.collective import same_error_everywhere
+from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
@@ -66,9 +66,7 @@ def _agreed(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard
     for rank, form in enumerate(forms):
         if form.columns != forms[0].columns:
             raise InputError(f"rank {rank}: X has {form.columns} columns, but on rank 0 it has {forms[0].columns}")
-        for name, value in form.settings.items():
-            if value != forms[0].settings.get(name):
-                raise InputError(f"rank {rank}: {name} is {value}, but on rank 0 it is {forms[0].settings.get(name)}")
+    refuse_differences([form.settings for form in forms])
     filled = [form for form in forms if form.rows]
     if not filled:
         raise InputError(f"X has no rows: 0 sample(s) (shape=(0, {X.shape[1]})) while a minimum of 1 is required")

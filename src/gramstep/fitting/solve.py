@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.collective import check_same
 from gramstep.core.errors import DivergenceError
 from gramstep.core.precision import PRESETS
 from gramstep.core.protocols import Traffic
@@ -139,7 +140,8 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
     if not (np.isfinite(objective) and np.isfinite(coef).all()):
         advice = 'lower the learning rate, or use "auto"' if as_given else 'use solver="auto"'
         raise DivergenceError(f"{plan.solver} diverged in its last step; {advice}")
-    totals = history.totals()
+    check_same(view.comm, coef)
+    coef, totals = view.agreed(view.raw(coef)), history.totals()
     complete = state.steps >= solver.step_limit if state.gap is None else state.gap <= options.tol
     result = Result(
         converged=bool(complete and not fell_back),
@@ -149,7 +151,7 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
         history=history.records,
         **totals,
     )
-    return Solution(without_shared_part(view, view.raw(coef)), state, result, fell_back)
+    return Solution(without_shared_part(view, coef), state, result, fell_back)
 
 
 def precision_name(options: Options) -> str:

@@ -8,14 +8,14 @@ and leaves F as it is.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from gramstep.backends.protocols import Matrix
-from gramstep.core.arrays import Array, DType
+from gramstep.core.arrays import Array, DType, inner
 from gramstep.core.caching import cached
-from gramstep.core.collective import summed
+from gramstep.core.collective import agreed, summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.objective.families import GAUSSIAN, Family
@@ -24,6 +24,8 @@ from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import apply_curvature, own_curvature
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
+
+T = TypeVar("T")
 
 _PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
 _BAD_START = 10  # times the null loss, which comes from a few rows: a start above it is compared with the null model
@@ -54,7 +56,7 @@ class Totals:
             targets.total(family.constant(y)) if family.constant else 0.0,
         )
         scale = float(weight) or 1.0
-        intercept = family.null_intercept(targets, total / scale, comm.allgather)
+        intercept = agreed(comm, family.null_intercept(targets, total / scale, comm.allgather))
         return cls(
             float(weight), float(weight**2 / (squares or 1.0)), total / scale, float(constants) / scale, intercept
         )
@@ -76,7 +78,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Ranks may branch on the design's totals, on `totals` and on what a method has summed, and on nothing else."""
+    """Ranks may branch on the design's totals, on `totals`, on what a method has summed and on what is `agreed`."""
 
     design: Design
     targets: Targets
@@ -110,7 +112,16 @@ class Objective:
 
     @property
     def typical_curvature(self) -> float:
-        return self.family.typical_curvature(self.totals.mean)
+        """Collective."""
+        return self.agreed(self.family.typical_curvature(self.totals.mean))
+
+    def agreed(self, value: T) -> T:
+        """See `collective.agreed`."""
+        return agreed(self.comm, value)
+
+    def inner(self, a: Array, b: Array) -> float:
+        """Collective. Of two vectors that all ranks share."""
+        return self.agreed(inner(a, b))
 
     def null_model(self) -> Array:
         coef = np.zeros((self.loss.outputs, self.width + 1))
@@ -141,11 +152,12 @@ class Objective:
         )
 
     def raw(self, coef: Array) -> Array:
-        """The coefficients for X as given."""
+        """The coefficients for X as given. The intercept's last bits are this rank's own."""
         return shifted_coef(coef, self.centre, -1.0)
 
     def from_raw(self, coef: Array) -> Array:
-        return shifted_coef(coef, self.centre)
+        """Collective."""
+        return self.agreed(shifted_coef(coef, self.centre))
 
     def restricted(self, columns: Array) -> Self:
         """With the other columns' weights held at zero."""
@@ -214,7 +226,8 @@ class Objective:
         return relative_gap(gap, objective, self.null_objective if near_perfect else 0.0)
 
     def objective(self, loss_sum: float, coef: Array) -> float:
-        return float(loss_sum) / self.totals.weight + self.totals.constant + self.penalty.value(coef)
+        """Collective."""
+        return float(loss_sum) / self.totals.weight + self.totals.constant + self.agreed(self.penalty.value(coef))
 
     def magnitude(self, objective: float) -> float:
         """The size of the terms that were summed for this value of F: its error is a few epsilons of that."""
@@ -266,7 +279,7 @@ class Objective:
             (sums,) = summed(
                 self.comm, [total, np.vdot(slope, moves), np.vdot(apply_curvature(curvature, moves), moves)]
             )
-            first, second = sums[1:] / self.totals.weight + [np.vdot(ridge, coef), np.vdot(ridge, step)]
+            first, second = sums[1:] / self.totals.weight + self.agreed([inner(ridge, coef), inner(ridge, step)])
             return self.objective(sums[0], coef), first, second
 
         return at

@@ -92,6 +92,7 @@ def drive(solver: Solver[S], state: S, stopping: Stopping, after_step: Callable[
         last_gap = state.gap
         state = solver.step(state)
         state.steps += 1
+        state.objective, state.gap, state.finished = solver.problem.agreed((state.objective, state.gap, state.finished))
         if state.finished or stopping.met(state, last_gap):
             if stopping.verified:
                 solver.verify(state, stopping.tol)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramstep.core.arrays import Array, inner
+from gramstep.core.arrays import Array
 from gramstep.problem.objective import Objective, Point
 
 Line = Callable[[float], tuple[float, float, float]]
@@ -21,8 +21,9 @@ def line_search(problem: Objective, point: Point, direction: Array, lean: bool, 
 
     Near the optimum, differences of F are lost in rounding while slopes are not, so slopes decide.
     """
-    descent, trial = inner(point.gradient, direction), problem.evaluate(point.coef + direction, lean)
-    level, slope = point.objective + _ROUNDING * problem.magnitude(point.objective), inner(trial.gradient, direction)
+    trial = problem.evaluate(point.coef + direction, lean)
+    descent, slope = (problem.inner(each.gradient, direction) for each in (point, trial))
+    level = point.objective + _ROUNDING * problem.magnitude(point.objective)
     if trial.finite and (
         trial.objective <= point.objective + _ARMIJO * descent
         or (trial.objective <= level and slope <= -_OVERSHOOT * descent)

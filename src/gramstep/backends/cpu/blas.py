@@ -45,6 +45,13 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def libraries() -> list[str]:
+    """Each BLAS that is loaded, with the processor whose kernels it chose."""
+    return sorted(
+        str([info.get(key) for key in ("prefix", "version", "architecture")]) for info in _controller().info()
+    )
+
+
 def _from_any_thread(change: Callable[[], Any]) -> Any:
     """From version 3.8, threadpoolctl ignores every thread but the first that set OpenBLAS's limit."""
 

@@ -25,11 +25,14 @@ def dependences(problem: Objective) -> tuple[Array, list[int]]:
         scalar = replace(problem, family=GAUSSIAN)
         lengths = np.sqrt(scalar.hessian_border(counted[None])[0])
         part = null_part(scalar, counted[None], np.random.default_rng(0).normal(size=size) * reciprocal(lengths))
-        return np.zeros((size, 0)), np.flatnonzero(np.abs(problem.raw(part)) * lengths > _TAKES_PART).tolist()
+        return np.zeros((size, 0)), np.flatnonzero(
+            np.abs(problem.agreed(problem.raw(part))) * lengths > _TAKES_PART
+        ).tolist()
     sampled = (_ROWS_A_COLUMN * size + _SPARE_ROWS) / problem.design.rows
     for fraction in (sampled, 1.0) if sampled < _WORTH_SAMPLING else (1.0,):  # a sample can show only independence
         rows, chances = draw_rows(problem, counted, fraction)
-        null_space, involved = _of_gram(problem, problem.grams(rows, [1 / chances], np.dtype(np.float64))[0])
+        (gram,) = problem.grams(rows, [1 / chances], np.dtype(np.float64))
+        null_space, involved = problem.agreed(_of_gram(problem, gram))
         if not involved:
             break
     return null_space, involved
@@ -37,7 +40,7 @@ def dependences(problem: Objective) -> tuple[Array, list[int]]:
 
 def shortest(problem: Objective, coef: Array, null_space: Array, tol: float) -> Array:
     """Of the coefficients that fit as well as these."""
-    short = coef - (null_space @ np.linalg.lstsq(null_space[:-1], coef[:, :-1].T)[0]).T
+    short = problem.agreed(coef - (null_space @ np.linalg.lstsq(null_space[:-1], coef[:, :-1].T)[0]).T)
     before, after = problem.evaluate(coef).objective, problem.evaluate(short).objective
     return short if problem.relative(after - before, before) <= tol else coef
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramstep.core.arrays import Array, inner
+from gramstep.core.arrays import Array
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective, shifted_coef
 from gramstep.solvers.newton.preconditioners import Cholesky
@@ -37,7 +37,7 @@ def null_part(problem: Objective, counted: Array, vector: Array) -> Array:
     part = vector - moved
     part -= part.mean(axis=0) * (len(part) > 1)  # softmax ignores what all classes share
     part *= converged & ((diagonal == 0) | (part**2 * diagonal > _NOTICEABLE**2 * np.sum(vector**2 * diagonal)))
-    return shifted_coef(part, view.shift, -1.0)
+    return problem.agreed(shifted_coef(part, view.shift, -1.0))
 
 
 def conjugate_gradients(
@@ -46,15 +46,15 @@ def conjugate_gradients(
     """The step whose product with the Hessian is `target`, and whether it was found."""
     step, residual = np.zeros_like(target), target.copy()
     direction = preconditioner.solve(problem, residual)
-    first = size = inner(residual, direction)
+    first = size = problem.inner(residual, direction)
     for _ in range(_MOST_ITERATIONS):
         if size <= _RESIDUAL**2 * first:
             return step, True
         product = problem.hessian_times(curvature, direction)
-        if not (along := inner(direction, product)) > 0:
+        if not (along := problem.inner(direction, product)) > 0:
             break
         step, residual = step + size / along * direction, residual - size / along * product
         scaled = preconditioner.solve(problem, residual)
-        size, before = inner(residual, scaled), size
+        size, before = problem.inner(residual, scaled), size
         direction = scaled + size / before * direction
     return step, False

@@ -46,7 +46,7 @@ def separating_columns(problem: Objective, coef: Array) -> list[int]:
     for candidate in (coef, _STEPS * step):
         direction = null_part(problem, (~fitted).astype(float), candidate)
         if direction.any() and _falls_along(problem, point, direction):
-            return _causes(problem, direction)
+            return problem.agreed(_causes(problem, direction))
     return []
 
 

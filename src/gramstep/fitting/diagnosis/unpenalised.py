@@ -52,7 +52,8 @@ def diagnosed(problem: Objective, solution: Solution, tol: float) -> tuple[Solut
         near = _polished(view, coef, steps)
     separating, (null_space, aliased) = separating_columns(view, near), dependences(view)
     if null_space.size and result.gap is not None:
-        solution = replace(solution, coef=without_shared_part(problem, view.raw(shortest(view, coef, null_space, tol))))
+        coef = view.agreed(view.raw(shortest(view, coef, null_space, tol)))
+        solution = replace(solution, coef=without_shared_part(problem, coef))
     rows = int(summed(problem.comm, np.count_nonzero(problem.targets.weights))[0])
     findings = Findings(separating, aliased, rows if rows < np.count_nonzero(problem.design.counts) else None)
     return replace(solution, result=replace(result, converged=result.converged and not separating)), findings

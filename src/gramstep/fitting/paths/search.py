@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
+from gramstep.core.collective import agreed
 from gramstep.core.result import Plan, Result
 from gramstep.fitting.checkpoints.paths import PathCheckpointer
 from gramstep.fitting.checkpoints.request import CheckpointRequest
@@ -75,7 +76,7 @@ class Search:
                     if np.argmin(deviance) < len(deviance) - 1:
                         break
                     further = grids[at][-1] * np.geomspace(1, _EXTENSION_RATIO, _EXTENSION_POINTS + 1)[1:]
-                    grids[at] = np.append(grids[at], further)
+                    grids[at] = np.append(grids[at], agreed(self._job.comm, further))
                     self._total += self._total * len(further) // len(deviance)
                     self._follow(at, ratio, grids[at])
         return self._concluded(l1_ratios, grids)
@@ -86,7 +87,8 @@ class Search:
             Folds(problem, folds[:1]) for problem, folds in zip(problems.with_ratio(ratio), problems.folds, strict=True)
         )
         top = max(nulls.tops(folds)[0] for nulls, folds in zip(self._nulls, each, strict=True))
-        return grid.strengths(top, problems.design.rows, int(problems.design.columns[-1]), problems.total_weight)
+        rows, columns = problems.design.rows, int(problems.design.columns[-1])
+        return agreed(self._job.comm, grid.strengths(top, rows, columns, problems.total_weight))
 
     def _trace(self, at: int, part: int, fold: int) -> Trace:
         return self._traces.setdefault(f"{at} {part} {fold}", Trace())

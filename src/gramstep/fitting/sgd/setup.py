@@ -42,6 +42,7 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     if len(candidates) > 1:
         machine = design.kept("machine", lambda: measure(comm))
         layout = grids.cheapest(candidates, lambda each: sgd_cost(machine, shape, each, epochs, precision).seconds)
+        layout = problem.agreed(layout)
         reason = (
             f"the quickest of {len(candidates)} layouts at a measured latency of {machine.latency * 1e6:.3g} us, "
             f"{machine.bandwidth / 1e9:.2g} GB/s between ranks and {machine.gemm_rate / 5e8:.3g} GFLOP/s"

@@ -60,7 +60,7 @@ class Kernel:
 
 def _weights_of(problem: Objective, duals: Array) -> Array:
     """L^-1 X' duals, given those of all ranks' rows."""
-    first = problem.design.rows_by_rank[: problem.comm.rank].sum()
+    first, duals = problem.design.rows_by_rank[: problem.comm.rank].sum(), problem.agreed(duals)
     (sums,) = summed(problem.comm, problem.X.transposed(duals[:, first : first + problem.X.shape[0]]))
     return (sums[:, :-1] - sums[:, -1:] * problem.centre) / problem.penalty.l2[:-1]
 

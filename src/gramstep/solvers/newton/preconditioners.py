@@ -152,4 +152,4 @@ def factored_hessian(
     if outputs > 1:
         # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.
         lower += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
-    return problem, Cholesky.of(lower[None], problem.varying(diagonals))
+    return problem, problem.agreed(Cholesky.of(lower[None], problem.varying(diagonals)))

@@ -49,6 +49,10 @@ class Preconditioner:
     """How far its own centre lies from the problem's."""
 
     def solve(self, problem: Objective, gradient: Array) -> Array:
+        return problem.agreed(self.solve_unshared(problem, gradient))
+
+    def solve_unshared(self, problem: Objective, gradient: Array) -> Array:
+        """With this rank's own last bits, for a caller that goes on to agree on what it makes of them."""
         if isinstance(self.matrix, Kernel):
             return self.matrix.solve(problem, gradient)
         step = self.matrix.solve(shifted_gradient(gradient, self.shift))
@@ -189,7 +193,7 @@ class Selector:
         if (rows := budget / (_QR * self._outputs * size**2)) < self._whole.fewest_rows:
             return factor
         root = hessian_root(view, curvature, *draw_rows(problem, importance, rows / problem.design.rows))
-        return factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
+        return problem.agreed(factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0]))
 
 
 def importance_of(curvature: Array) -> Array:

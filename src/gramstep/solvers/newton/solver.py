@@ -107,7 +107,7 @@ class Newton(Solver[NewtonState]):
         return coef, None
 
     def step(self, state: NewtonState) -> NewtonState:
-        before, predicted = state.point, -inner(state.point.gradient, state.direction)
+        before, predicted = state.point, -self.problem.inner(state.point.gradient, state.direction)
         if predicted > 0:
             lean = state.preconditioner.from_subsample
             state.point = line_search(self.problem, before, state.direction, lean, may_lengthen=state.misses > 0)
@@ -125,7 +125,7 @@ class Newton(Solver[NewtonState]):
     def _learn(self, state: NewtonState, before: Point, predicted: float) -> bool:
         """Record the step from there. Returns whether the preconditioner proved badly wrong."""
         move, change = state.point.coef - before.coef, state.point.gradient - before.gradient
-        descent, product = -inner(before.gradient, move), inner(move, change)
+        descent, product = -self.problem.inner(before.gradient, move), self.problem.inner(move, change)
         state.gains = [*state.gains, max(descent - product / 2, 0.0)]
         state.work += self._selector.costs.one_pass
         if product > 0:
@@ -140,7 +140,7 @@ class Newton(Solver[NewtonState]):
     def _is_stale(self, state: NewtonState, predicted: float) -> bool:
         """Find the next direction with the preconditioner as it is, and say whether a new one would pay."""
         state.direction = self._direction(state)
-        slow = -inner(state.point.gradient, state.direction) > _SLOW * predicted
+        slow = -self.problem.inner(state.point.gradient, state.direction) > _SLOW * predicted
         if not (slow and state.work - state.work_at_build >= _AMORTISED * state.preconditioner.cost):
             return False
         return not self.problem.relative(self._gap(state, fresh=False), state.point.objective) <= self._tol
@@ -151,12 +151,12 @@ class Newton(Solver[NewtonState]):
 
         def newton_step(rest: Objective, point: Point) -> tuple[Array, float]:
             if rest is problem and problem.family is GAUSSIAN and built.exact and not (state.moves or state.misses):
-                return state.direction, abs(inner(point.gradient, state.direction))
+                return state.direction, abs(problem.inner(point.gradient, state.direction))
             matrix = built
             if not (rest is problem and careful and state.gap is not None and built.exact):
                 matrix = Selector(rest).build(rest.curvature(point), state.work, careful or not on_kernel)
             step = -self._balanced(matrix.solve(rest, point.gradient))
-            return step, abs(inner(point.gradient, step))
+            return step, abs(problem.inner(point.gradient, step))
 
         bound = problem.relative(self._duality_gap(state), state.objective)
         if bound <= tol and not problem.free_intercept:
@@ -192,7 +192,7 @@ class Newton(Solver[NewtonState]):
 
     def _direction(self, state: NewtonState) -> Array:
         """The two-loop recursion."""
-        inverse, moves = partial(state.preconditioner.solve, self.problem), state.moves
+        inverse, moves = partial(state.preconditioner.solve_unshared, self.problem), state.moves
         q, shares = -state.point.gradient, []
         for move, change in reversed(moves):
             shares.append(inner(move, q))
@@ -202,19 +202,18 @@ class Newton(Solver[NewtonState]):
             direction /= curvature
         for (move, change), share in zip(moves, reversed(shares), strict=True):
             direction = _plus(direction, share - inner(change, direction), move)
-        return direction
+        return self.problem.agreed(direction)
 
     def _gap(self, state: NewtonState, fresh: bool) -> float:
         """The Newton decrement where it can be trusted, else what recent steps gained; at most the duality gap."""
         gradient, gains, preconditioner = state.point.gradient, state.gains, state.preconditioner
-        decrement = max(-inner(gradient, state.direction), 0.0)  # twice the gap of a quadratic
+        decrement = max(-self.problem.inner(gradient, state.direction), 0.0)  # twice the gap of a quadratic
         if (fresh and preconditioner.exact) or state.finished:
             return decrement
         if preconditioner.accurate and (fresh or decrement <= _FAST * gains[-1]):
             # Secant pairs that met a huge cell shrink the direction, and the preconditioner alone does not.
-            return 2 * max(
-                decrement, inner(gradient, preconditioner.solve(self.problem, gradient)) if state.moves else 0.0
-            )
+            step = preconditioner.solve_unshared(self.problem, gradient) if state.moves else None
+            return 2 * max(decrement, 0.0 if step is None else self.problem.inner(gradient, step))
         window = max(_WINDOWS[not preconditioner.accurate], len(gains) // 3)
         if len(gains) < window:
             return min(abs(state.objective), self._duality_gap(state))

@@ -98,24 +98,30 @@ class Blocks:
             measured = self._measure(coefs, [trial for trial in trials if trial.is_due])
             for trial in trials:
                 self._infer(trial)
+            self._agree_on(trials)
             if coefs is not None:
                 new = self._nodes(coefs, *measured, nodes)
-                change = self._change(nodes, new, ahead) if new else np.inf
+                change = self._problem.agreed(self._change(nodes, new, ahead)) if new else np.inf
                 if change <= _CHANGE:
                     stop = int(np.count_nonzero(strengths >= ahead)) if nodes else 0
                     trials += self._predicted(nodes, new, (strength, ahead), strengths, range(predicted, stop))
                     nodes, strength, predicted = new, ahead, stop
                 reach *= min(max(_AIM / max(change, _EPSILON), _SHORTER**4), 1 / _SHORTER**2)
                 wanted = nodes and predicted < len(strengths) and not any(trial.stalled for trial in trials)
-                coefs, ahead, reach = self._next(nodes, strength, reach, strengths[-1]) if wanted else (None, 0.0, 0.0)
+                found = self._next(nodes, strength, reach, strengths[-1]) if wanted else None
+                coefs, ahead, reach, pivot = self._problem.agreed(found) or (None, 0.0, 0.0, None)
+                if pivot is not None:
+                    self._choose_precision(pivot)
             while trials and all(trial.accepted for trial in trials[:count]):
                 yield [trial.accepted for trial in trials[:count] if trial.accepted]
                 trials, done = trials[count:], done + 1
 
     # Nodes
 
-    def _next(self, nodes: list[Node], strength: float, reach: float, last: float) -> tuple[Array | None, float, float]:
-        """Each fold's coefficients at the next node, if one is near enough; its strength; how far below this it is."""
+    def _next(
+        self, nodes: list[Node], strength: float, reach: float, last: float
+    ) -> tuple[Array, float, float, float] | None:
+        """The next node, if one is near enough: each fold's coefficients, its strength, its reach and a least pivot."""
         problem, each = self._problem, self._folds.each
         reach = min(reach, _LONGEST[problem.penalty.has_l1])
         while reach >= _SHORTEST:
@@ -128,10 +134,9 @@ class Blocks:
                     lambda at, ahead=ahead: nodes[at].solve(problem, each[at].penalty(problem, ahead)).w,  # type: ignore[misc]
                     range(1, len(nodes)),
                 )
-                self._choose_precision(first.least_pivot)
-                return np.array([first.w, *others]), ahead, reach
+                return np.array([first.w, *others]), ahead, reach, first.least_pivot
             reach *= _SHORTER
-        return None, strength, reach
+        return None
 
     def _choose_precision(self, pivot: float) -> None:
         single = self._may_round and pivot >= _SINGLE_PIVOT
@@ -190,7 +195,14 @@ class Blocks:
         trials = sorted(self._for_each(predict, range(len(indices) * len(segments))), key=attrgetter("index"))
         if trials and self._stopping.tol >= _WITNESSED and not (self._cheap or self._quadratic):
             name_witnesses(trials, len(segments))
+        self._agree_on(trials)
         return trials
+
+    def _agree_on(self, trials: list[Trial]) -> None:
+        """Each rank has solved and judged them by itself."""
+        outcomes = self._problem.agreed([(trial.coef, trial.gaps, trial.accepted, trial.stalled) for trial in trials])
+        for trial, outcome in zip(trials, outcomes, strict=True):
+            trial.coef, trial.gaps, trial.accepted, trial.stalled = outcome
 
     def _measure(self, ahead: Array | None, trials: list[Trial]) -> tuple[Array, Array, Buffer]:
         """One pass, after which each trial is accepted or corrected. Returns what it found of the node `ahead`."""

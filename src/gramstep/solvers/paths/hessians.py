@@ -34,8 +34,8 @@ class Hessians:
         if count > 1 and folds.each[0].counts is None and self._may_share(coefs):
             hessians, curvatures = self._from_curvature_of(coefs[0], margins, np.arange(count))
             steps = (coefs - coefs[0]).reshape(count, -1)
-            if folds.problem.family is GAUSSIAN or (steps @ hessians[0] * steps).sum(axis=1).max() <= (
-                _APART**2 * curvatures[0]
+            if folds.problem.family is GAUSSIAN or folds.problem.agreed(
+                (steps @ hessians[0] * steps).sum(axis=1).max() <= _APART**2 * curvatures[0]
             ):
                 return hessians, curvatures
         each = [self._from_curvature_of(coefs[at], None if at else margins, np.array([at])) for at in range(count)]

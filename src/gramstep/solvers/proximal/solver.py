@@ -30,7 +30,7 @@ _COST_DECAY = 0.7  # the costs of iterating tend to rise, so their decaying sum 
 _COST_AFTER_MISS = 100 * NEGLIGIBLE_COST  # what a Gram matrix may cost once iterating has missed a gain
 _SLOWEST = 0.9  # the largest ratio of decrements that is extrapolated as a geometric series
 _ARMIJO, _ROUNDING = 0.01, 1e-13  # the share of the predicted decrease that a step must achieve; the noise in F
-_BACKTRACKING = 0.4 ** np.arange(1, 100)  # a model of a nearly linear loss can overshoot by 1e30
+_BACKTRACKING = np.full(99, 0.4).cumprod()  # a model of a nearly linear loss can overshoot by 1e30
 
 
 @dataclass(kw_only=True, eq=False)
@@ -102,7 +102,7 @@ class ProxNewton(Solver[ProxNewtonState]):
         movable = movable if view is problem else np.arange(problem.width + 1)
         excess = np.where(coef[:, movable] == 0, soft_threshold(gradient[:, movable], penalty.l1[movable]), 0.0)
         gains = (excess**2 * reciprocal(2 * diagonal[:, movable])).sum(axis=0)
-        chosen = _working_set(coef[:, movable], gains) | (problem.width < _FEW)
+        chosen = problem.agreed(_working_set(coef[:, movable], gains)) | (problem.width < _FEW)
         columns = movable[chosen]
 
         def cut(values: Array) -> Array:
@@ -117,7 +117,8 @@ class ProxNewton(Solver[ProxNewtonState]):
         target = least_penalised(best.reshape(start.shape), penalty.l1[columns], penalty.l2[columns])
         step[:, columns] = target - start
         decrement = -inner(model.gradient, target - start) - inner(np.abs(target) - np.abs(start), model.l1)
-        return shifted_coef(step, view.shift, -1.0), decrement, remainder + 2 * gains[~chosen].sum(), cost
+        remainder += 2 * gains[~chosen].sum()
+        return problem.agreed((shifted_coef(step, view.shift, -1.0), decrement, remainder, cost))
 
     def _search(self, point: Point, target: Array, decrement: float) -> Point:
         problem = self.problem

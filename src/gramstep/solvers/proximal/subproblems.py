@@ -119,11 +119,12 @@ def _by_products(problem: Objective, model: Quadratic, curvature: Array) -> tupl
         trial = soft_threshold(ahead - inverse * slope_ahead / lipschitz, inverse * model.l1 / lipschitz)
         move = trial - ahead
         product = problem.hessian_times(curvature, move.reshape(len(curvature), -1)).ravel()
-        if move @ product > lipschitz * (model.diagonal @ move**2):
+        if problem.agreed(move @ product > lipschitz * (model.diagonal @ move**2)):
             lipschitz *= 2
             continue
         new_slope = slope_ahead + product
-        gains.append(gains[-1] - (slope + new_slope) @ (trial - w) / 2 - model.l1 @ (np.abs(trial) - np.abs(w)))
+        gained = gains[-1] - (slope + new_slope) @ (trial - w) / 2 - model.l1 @ (np.abs(trial) - np.abs(w))
+        gains.append(problem.agreed(gained))
         run = run + 1 if gains[-1] > gains[-2] else 0
         momentum = max(run - 1, 0) / (run + 2)
         ahead, slope_ahead = trial + momentum * (trial - w), new_slope + momentum * (new_slope - slope)

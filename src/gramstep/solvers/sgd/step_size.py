@@ -71,7 +71,7 @@ def tuner(problem: Objective, sample: Array) -> Callable[[int], Tuning]:
 
     def for_batch(batch: int) -> Tuning:
         rate = 1 / (curvature * ((1 - 1 / batch) * top + float(unevenness) * row / batch))
-        return Tuning(scale, rate, True, 1 << int(np.clip(np.log2(1 / (rate * bias)), *_SHRINK_POWERS)))
+        return Tuning(scale, rate, True, 1 << problem.agreed(int(np.clip(np.log2(1 / (rate * bias)), *_SHRINK_POWERS))))
 
     return for_batch
 
@@ -99,4 +99,4 @@ def _spectrum(problem: Objective, sample: Array, scale: Array) -> tuple[float, f
         (vector,) = summed(problem.comm, X.transposed(X.margins(vector)) / count)
         vector[:, -1] *= constant
         top = float(np.linalg.norm(vector))
-    return top, squares / total
+    return problem.agreed(top), squares / total
