@@ -99,7 +99,9 @@ def test_every_method_gives_each_rank_the_same_bits(name, on_unlike, monkeypatch
 
 
 def test_real_ranks_with_the_kernels_of_an_older_processor():
-    program = sys.executable, Path(__file__).parents[1] / "unlike_nodes.py"
+    """The jobs that branch on `@`, which thread ranks cannot spoil."""
+    chosen = "qr", "kernel", "products", "aliased", "separated", "GLMRegressorCV"
+    program = sys.executable, Path(__file__).parents[1] / "unlike_nodes.py", *chosen
     older = "OPENBLAS_CORETYPE=Nehalem", "NPY_DISABLE_CPU_FEATURES=X86_V3 X86_V4 AVX512_ICL AVX512_SPR"
     done = mpiexec(1, *program, ":", "-n", 1, "env", *older, *program, timeout=200)
     assert done.stdout.count("is done") == 2, done.stderr
