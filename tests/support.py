@@ -213,6 +213,15 @@ def make_case(loss, rows=200, columns=11, *, sparse=False, density=0.4, alpha=0.
     return Case(loss, X, y.astype(float), weight, offset, alpha, 1.0 if l1_ratio and "hinge" in loss else l1_ratio)
 
 
+def clicks(loss, rows=20_000):
+    """Skewed fields of ones, whose common levels are most of each row."""
+    rng = np.random.default_rng(0)
+    columns = (np.geomspace(3, 4000, 12) ** rng.random((rows, 12))).astype(int) + 1000 * np.arange(12)
+    X = sp.csr_array((np.ones(columns.size), (np.repeat(np.arange(rows), 12), columns.ravel())))
+    y = X @ rng.normal(0, 0.4, X.shape[1]) + rng.logistic(size=rows) > 0
+    return Case(loss, X, y * 1.0, rng.uniform(0.5, 2, rows), rng.normal(0, 0.1, rows), 2 / rows)
+
+
 def l1_hinge_optimum(case):
     """By a linear programme, whose costs are divided by alpha to keep them above the solver's tolerances."""
     from scipy.optimize import linprog

@@ -61,12 +61,21 @@ def jobs():
         "softmax": partial(fitted, shifted("softmax")),
         "qr": partial(fitted, replace(logistic, X=huge)),
         "kernel": partial(fitted, shifted("gamma", 60, 700)),
-        "diagonal": partial(fitted, make_case("logistic", 3000, 2500, sparse=True, density=0.004, alpha=1e-3)),
+        "diagonal": partial(
+            fitted, make_case("logistic", 3000, 2500, sparse=True, density=0.004, alpha=1e-3), solver="newton"
+        ),
+        "dual-cd": partial(
+            fitted, make_case("softmax", 300, 400, sparse=True, density=0.02, alpha=0.1), solver="dual-cd"
+        ),
+        "gathered": partial(fitted, make_case("logistic", 100, 1100, sparse=True, density=0.02)),
         "kronecker": partial(fitted, many_classes),
         "elimination": on_a_table,
         "prox-newton": partial(fitted, lasso),
         "products": partial(
-            fitted, make_case("logistic", 1500, 5000, sparse=True, density=0.004, alpha=3e-4, l1_ratio=0.9), tol=1e-4
+            fitted,
+            make_case("logistic", 1500, 5000, sparse=True, density=0.004, alpha=3e-4, l1_ratio=0.9),
+            tol=1e-4,
+            solver="prox-newton",
         ),
         "multipliers": partial(fitted, shifted("hinge", 60, 4)),
         "admm": partial(fitted, shifted("logistic", 60, 4), solver="admm", tol=1e-5),

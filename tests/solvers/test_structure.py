@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.linalg import spsolve
 from sklearn import svm
-from support import Case, coefficients, make_case, objective_for
+from support import Case, clicks, coefficients, make_case, objective_for
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
@@ -135,15 +135,6 @@ def test_classes_against_the_rest_share_each_pass(loss, stalled, monkeypatch):
     assert "all classes share each pass" in model.result_.plan.reason
     assert ("it was slow" in model.result_.plan.reason) == stalled
     assert_allclose(coefficients(model), coefficients(peer), atol=1e-4)
-
-
-def clicks(loss, rows=20_000):
-    """Skewed fields of ones, whose common levels are most of each row."""
-    rng = np.random.default_rng(0)
-    columns = (np.geomspace(3, 4000, 12) ** rng.random((rows, 12))).astype(int) + 1000 * np.arange(12)
-    X = sp.csr_array((np.ones(columns.size), (np.repeat(np.arange(rows), 12), columns.ravel())))
-    y = X @ rng.normal(0, 0.4, X.shape[1]) + rng.logistic(size=rows) > 0
-    return Case(loss, X, y * 1.0, rng.uniform(0.5, 2, rows), rng.normal(0, 0.1, rows), 2 / rows)
 
 
 @pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])

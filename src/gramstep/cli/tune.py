@@ -7,7 +7,7 @@ from gramstep.core.errors import InputError, check_count
 
 if TYPE_CHECKING:
     from gramstep.data.request import Dataset
-    from gramstep.fitting.fit import Job
+    from gramstep.fitting.job import Job
     from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.paths.jobs import Tuned
     from gramstep.fitting.paths.search import Observer

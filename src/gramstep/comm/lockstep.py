@@ -28,7 +28,7 @@ class Lockstep(Unlike):
     """Groups made by `split` are not checked: they carry the steps of SGD, whose schedule is fixed beforehand."""
 
     def __init__(self, inner: Counting) -> None:
-        self._inner, self.rank, self.size = inner, inner.rank, inner.size
+        self.unchecked, self.rank, self.size = inner, inner.rank, inner.size
         self.traffic, self.recordable, self.has_failed = inner.traffic, False, False
 
     def check(self, doing: str, words: Array | None = None) -> Array:
@@ -36,11 +36,11 @@ class Lockstep(Unlike):
         functions = _functions()
         halves = np.array(divmod(zlib.crc32(repr((doing, functions)).encode()), 1 << 16), np.int64)
         message = np.concatenate([halves, halves**2, np.zeros(1 + _SHORT_WORDS, np.int64) if words is None else words])
-        self._inner.allreduce(message)
+        self.unchecked.allreduce(message)
         sums, squares = message[:4].reshape(2, 2).tolist()
         if [total**2 for total in sums] == [self.size * total for total in squares]:  # their variance is zero
             return message[4:]
-        self.has_failed, places = True, self._inner.allgather((doing, functions))
+        self.has_failed, places = True, self.unchecked.allgather((doing, functions))
         rank = next(rank for rank, place in enumerate(places) if place != places[0])
         ours, theirs = (f"{what} in {' < '.join(where[:3])}" for what, where in (places[0], places[rank]))
         raise GramstepError(
@@ -57,31 +57,31 @@ class Lockstep(Unlike):
         if self.rank:
             words = np.append(first[:-1], np.zeros(first[-1], np.int64))
         if len(words) > _SHORT_WORDS:
-            self._inner.allreduce(words[_SHORT_WORDS:])
+            self.unchecked.allreduce(words[_SHORT_WORDS:])
         return pickle.loads(words.data) if self.rank else value
 
     def allreduce(self, buffer: Buffer) -> None:
         self.check(f"a sum of {buffer.nbytes} bytes")
-        self._inner.allreduce(buffer)
+        self.unchecked.allreduce(buffer)
 
     def start_allreduce(self, buffer: Buffer) -> Callable[[], object]:
         self.check(f"a sum of {buffer.nbytes} bytes")
-        return self._inner.start_allreduce(buffer)
+        return self.unchecked.start_allreduce(buffer)
 
     def allgather(self, value: Any) -> list[Any]:
         self.check("a gather")
-        return self._inner.allgather(value)
+        return self.unchecked.allgather(value)
 
     def alltoall(self, pieces: Sequence[Array]) -> list[Array]:
         self.check("an exchange")
-        return self._inner.alltoall(pieces)
+        return self.unchecked.alltoall(pieces)
 
     def split(self, colour: int) -> Counting:
         self.check("a split")
-        return self._inner.split(colour)
+        return self.unchecked.split(colour)
 
     def close(self) -> None:
-        self._inner.close()
+        self.unchecked.close()
 
 
 @contextmanager

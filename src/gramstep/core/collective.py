@@ -1,6 +1,7 @@
 """Small patterns built on the `Communicator` protocol."""
 
 import os
+import pickle
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from gramstep.core.protocols import Communicator, Unlike
 
 T = TypeVar("T")
 
+_SHORT_BYTES = 4096
 MESSAGE_BYTES = int(os.environ.get("GRAMSTEP_MESSAGE_BYTES", 1 << 30))
 """The longest single message: MPI counts are 32-bit."""
 
@@ -33,6 +35,18 @@ def summed(comm: Communicator, *parts: Any) -> list[Array]:
 def concatenated(comm: Communicator, own: Array) -> Array:
     """Every rank's array, joined along the last axis. Empty ones have no say in the type."""
     return own if comm.size == 1 else np.concatenate([part for part in comm.allgather(own) if part.size] or [own], -1)
+
+
+def broadcast(comm: Communicator, value: T) -> T:
+    """Rank 0's. A long one is summed as integers with the others' zeros, so that rank 0 sends it only once."""
+    stored = b"" if comm.rank else pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    length, stored_if_short = comm.allgather((len(stored), stored if len(stored) <= _SHORT_BYTES else b""))[0]
+    if length <= _SHORT_BYTES:
+        return pickle.loads(stored_if_short) if comm.rank else value
+    words = np.zeros(-(-length // 8), np.int64)
+    words.view(np.uint8)[: len(stored)] = np.frombuffer(stored, np.uint8)
+    comm.allreduce(words)
+    return pickle.loads(words.data) if comm.rank else value
 
 
 def agreed(comm: Communicator, value: T) -> T:

@@ -4,8 +4,12 @@ import difflib
 import numbers
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_deferred: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("deferred warnings", default=None)
 
 
 class GramstepError(Exception):
@@ -37,8 +41,21 @@ class MissingExtraError(GramstepError, ImportError):
         super().__init__(f'{feature} needs the "{extra}" extra; install it with: pip install "gramstep[{extra}]"')
 
 
+@contextmanager
+def deferring_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """Collect the arguments of `warn` on this thread, in place of warning."""
+    token = _deferred.set(found := list[tuple[str, type[Warning]]]())
+    try:
+        yield found
+    finally:
+        _deferred.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """At the user's own line."""
+    if (deferred := _deferred.get()) is not None:
+        deferred.append((message, category))
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("gramstep."):
         frame, level = frame.f_back, level + 1

@@ -29,7 +29,7 @@ from gramstep.model.model import Model
 from gramstep.model.path import ModelPath
 
 if TYPE_CHECKING:
-    from gramstep.fitting.fit import Job
+    from gramstep.fitting.job import Job
     from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.solve import Observer
 
@@ -208,7 +208,7 @@ def job_of(
     `schema` is that of an X which a reader has encoded already. A `grid` takes the place of the estimator's penalty.
     """
     from gramstep.backends.cpu.arithmetic import arithmetic_fingerprint
-    from gramstep.fitting import devices, fit, shard  # they import Numba, which a loaded model does without
+    from gramstep.fitting import devices, job, shard  # they import Numba, which a loaded model does without
 
     comm = Counting(devices.for_device(comm, estimator.device), Traffic())
     with same_error_everywhere(comm):
@@ -221,7 +221,7 @@ def job_of(
     settings = parameters.shared_settings(estimator, checkpoint, grid, comm.size)
     encoded = shard.encode_shard(rows, specification, options, settings, comm)
     comm = Lockstep(comm) if len(set(kinds)) > 1 else comm
-    return fit.Job(specification, options, replace(encoded, schema=schema or encoded.schema), comm, checkpoint)
+    return job.Job(specification, options, replace(encoded, schema=schema or encoded.schema), comm, checkpoint)
 
 
 def fit_model(

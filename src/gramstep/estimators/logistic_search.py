@@ -10,7 +10,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.display.paths import Curve
 from gramstep.estimators.scorers import fold_scores
-from gramstep.fitting.fit import Job
+from gramstep.fitting.job import Job
 from gramstep.fitting.paths.held_out import mean_and_error
 from gramstep.fitting.paths.jobs import results_of
 from gramstep.fitting.paths.search import Outcome

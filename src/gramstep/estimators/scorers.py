@@ -19,7 +19,7 @@ from gramstep.data.encoding.classes import codes_of
 from gramstep.model.model import class_codes, probabilities
 
 if TYPE_CHECKING:
-    from gramstep.fitting.fit import Job
+    from gramstep.fitting.job import Job
     from gramstep.fitting.paths.search import Outcome
 
 _BLOCK_ENTRIES = 1 << 21  # of X, that are copied at a time

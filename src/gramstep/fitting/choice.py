@@ -33,6 +33,7 @@ _ROUNDING_GAP = 1e-28  # about epsilon squared
 _MIDDLING, _FURTHER, _DEFAULT_TOL = 10, 1e-5, 1e-8  # at this many negligible costs a step, go this far past that tol
 _DUAL_WIDTH, _LOG_LINK_WIDTH = 2, 8  # columns a row from which the dual wins; a log link's curvature varies widely
 _HINGE_ROWS, _HINGE_MOVE = 10_000, 20  # with few columns, the hinge's dual wins on more rows and a shorter move
+_MOVE_ON_RANKS = 8  # the ranks times a row's move: past it, their safety factor costs more epochs than the dual saves
 _SPARSE_MOVE, _DENSE_MOVE = 100, 2  # up to these, dual ascent takes fewer passes than Newton's method
 
 
@@ -72,11 +73,13 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
 
 def _why_dual(problem: Objective, narrow: bool) -> str | None:
     """None if Newton's method is likely to be sooner."""
-    is_log, sparse = problem.family.link is LOG, problem.X.sparse
+    is_log, sparse, ranks = problem.family.link is LOG, problem.X.sparse, problem.comm.size
     if not problem.loss.smooth:
-        worth_shrinking = sparse and problem.design.rows >= _HINGE_ROWS and dual_move(problem) <= _HINGE_MOVE
+        worth_shrinking = (
+            ranks == 1 and sparse and problem.design.rows >= _HINGE_ROWS and dual_move(problem) <= _HINGE_MOVE
+        )
         return "the hinge, whose dual has a step in closed form" if worth_shrinking or not narrow else None
-    if narrow:
+    if narrow or (ranks > 1 and ranks * dual_move(problem) > _MOVE_ON_RANKS):
         return None
     if sparse and problem.width >= (_LOG_LINK_WIDTH if is_log else _DUAL_WIDTH) * problem.design.rows:
         return "far fewer rows, so the dual is the smaller problem"

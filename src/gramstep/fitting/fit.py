@@ -1,89 +1,66 @@
 """A whole fit: encode the rows, prepare a design, solve each objective on it, and return a model."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gramstep.backends.cpu.blas import serial_blas
-from gramstep.backends.protocols import Matrix
-from gramstep.comm.lockstep import ending_together
 from gramstep.core.arrays import Array
-from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import DivergenceError, InputError
-from gramstep.core.precision import FORMATS, Precision
-from gramstep.core.protocols import Communicator
+from gramstep.core.errors import InputError
 from gramstep.core.result import Result
-from gramstep.data.encoding.arrays import first_non_finite, refuse_non_finite
 from gramstep.fitting.checkpoints.checkpointer import Checkpointer
-from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.choice import solves_together
 from gramstep.fitting.diagnosis.missing_codes import suspects
 from gramstep.fitting.diagnosis.unpenalised import diagnosed
+from gramstep.fitting.gathering import Gathering
+from gramstep.fitting.job import Job
 from gramstep.fitting.messages import Messages
-from gramstep.fitting.objectives import objectives_of, target_sets
-from gramstep.fitting.options import Options, Specification
+from gramstep.fitting.objectives import TargetSets, objectives_of, target_sets
+from gramstep.fitting.options import Specification
 from gramstep.fitting.prepare import prepare
 from gramstep.fitting.shard import Shard
 from gramstep.fitting.solve import Observer, Start, solve
 from gramstep.model.model import Model
 
 
-@dataclass(frozen=True, eq=False)
-class Job:
-    """What to fit, how, and on which rows."""
-
-    specification: Specification
-    options: Options
-    shard: Shard
-    comm: Communicator
-    checkpoint: CheckpointRequest | None = None
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        with (
-            serial_blas(),
-            ending_together(self.comm),
-            self.checkpoint.in_use(self.comm) if self.checkpoint else nullcontext(),
-            _checking_entries_on_failure(self.shard.X, self.options.precision, self.comm),
-        ):
-            yield
-
-
 def fit(job: Job, start: Model | None = None, observer: Observer | None = None) -> Model:
     """The observer gets coefficients for all of the shard's columns."""
-    specification, options, shard, comm, checkpoint = (
-        job.specification,
-        job.options,
-        job.shard,
-        job.comm,
-        job.checkpoint,
-    )
-    sets = target_sets(specification, shard, comm)
-    starts = None if start is None else _warm_coefficients(start, specification, shard, sets.classes)
-    may_join = None if checkpoint else partial(solves_together, options=options, warm=start is not None)
+    sets = target_sets(job.specification, job.shard, job.comm)
+    starts = None if start is None else _warm_coefficients(start, job.specification, job.shard, sets.classes)
+    with job.running():
+        has_l1 = job.specification.penalised and job.specification.l1_ratio > 0
+        if (gathering := Gathering.if_worthwhile(job, sets.outputs, has_l1)) is None:
+            return _fit(job, sets, starts, observer)
+
+        def alone(whole: Job, observer: Observer) -> Model:
+            model = _fit(whole, target_sets(whole.specification, whole.shard, whole.comm), starts, observer)
+            return replace(model, family=None)  # type: ignore[arg-type]  # its functions cannot be sent
+
+        model = gathering.run(alone, observer)
+        return replace(model, family=sets.family, result=gathering.described(model.result))
+
+
+def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | None) -> Model:
+    specification, options, shard, checkpoint = job.specification, job.options, job.shard, job.checkpoint
+    may_join = None if checkpoint else partial(solves_together, options=options, warm=starts is not None)
 
     def observe(record: dict[str, Any], done: float | None, coefficients: Callable[[], Array]) -> None:
         if observer:
             observer(record, done, lambda: design.widened(coefficients()))
 
-    with job.running():
-        design, coefs, results = prepare(shard, specification, options, comm), [], []
-        messages = Messages(shard.schema, design.columns)
-        for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):
-            first = (
-                None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
-            )
-            checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
-            solution = solve(problem, options, first, observe, checkpointer)
-            solution, findings = diagnosed(problem, solution, options.tol)
-            messages.of_solve(solution.result, findings, options.tol, solution.fell_back)
-            coefs.append(solution.coef)
-            results.append(solution.result)
-        messages.of_missing_codes(suspects(design, shard.weight, results[0]), comm.size)
+    design, coefs, results = prepare(shard, specification, options, job.comm), [], []
+    messages = Messages(shard.schema, design.columns)
+    for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):
+        first = None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
+        checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
+        solution = solve(problem, options, first, observe, checkpointer)
+        solution, findings = diagnosed(problem, solution, options.tol)
+        messages.of_solve(solution.result, findings, options.tol, solution.fell_back)
+        coefs.append(solution.coef)
+        results.append(solution.result)
+    messages.of_missing_codes(suspects(design, shard.weight, results[0]), job.comm.size)
     coef, steps = (
         design.widened(coefs[0] if len(coefs) == 1 else np.vstack(coefs)),
         max(len(result.history) for result in results),
@@ -101,23 +78,6 @@ def _warm_coefficients(start: Model, specification: Specification, shard: Shard,
     if coef.shape[1] != shard.X.shape[1] or not np.array_equal(np.asarray(classes), np.asarray(start.classes)):
         raise InputError("warm_start=True, but the columns or the classes are not those of the last fit")
     return np.column_stack([coef, start.intercept * specification.fit_intercept])
-
-
-@contextmanager
-def _checking_entries_on_failure(X: Matrix, precision: Precision | None, comm: Communicator) -> Iterator[None]:
-    """A NaN or an infinity in X makes the first pass non-finite, on every rank. Only then is it looked for."""
-    try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            yield
-    except DivergenceError:
-        try:
-            with same_error_everywhere(comm):
-                refuse_non_finite(X.to_host())
-                if precision and first_non_finite(X.select(dtype=FORMATS[precision.data]).to_host()):
-                    raise InputError(f'X holds numbers too large for {precision.data}; scale them, or use "auto"')
-        except InputError as cause:
-            raise cause from None
-        raise
 
 
 def _merged(results: list[Result]) -> Result:

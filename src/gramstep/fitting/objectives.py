@@ -30,6 +30,11 @@ class TargetSets(NamedTuple):
     together: Targets | None = None
     """Of all classes against the rest, if their rows have the same weights."""
 
+    @property
+    def outputs(self) -> int:
+        """The rows of the model's coefficients."""
+        return 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
+
 
 def target_sets(specification: Specification, shard: Shard, comm: Communicator) -> TargetSets:
     if not specification.classifies:

@@ -56,8 +56,10 @@ def solve(
     options = checkpointer.pinned(options) if checkpointer else options
     refine_to = choice.refinement(problem, options.tol) if options.solver == "auto" else 1.0
     resumed = found.plan if checkpointer and found and checkpointer.exact else None
+    history = History(problem, started, [])
     with _planned(problem, options, resumed, warm=isinstance(start, Start)) as (solver, plan):
-        history = History(problem, started, found.history if found else [])
+        if found or isinstance(options.settings, SGD):  # their setting up is not counted
+            history = History(problem, started, found.history if found else [])
 
         def save(state: State) -> None:
             assert checkpointer is not None

@@ -92,5 +92,5 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
     def dual_epoch(
         self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0
     ) -> None:
-        for part in pieces(0, len(order), 1 + int(_PIECE_WORK * self.shape[0] / (self._work * loss.outputs))):
+        for part in pieces(0, len(order), 1 + int(_PIECE_WORK * self.shape[0] / (self._work * loss.outputs or 1))):
             dual.epoch(self.kernel_rows, loss, order[part], table, steps, coef, safety)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import scipy.sparse as sp
 from gramstep.core.arrays import Array
 from gramstep.data.request import Dataset
 from gramstep.display.paths import Curve
-from gramstep.fitting.fit import Job
+from gramstep.fitting.gathering import Gathering
+from gramstep.fitting.job import Job
+from gramstep.fitting.objectives import target_sets
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.problems import Problems
 from gramstep.fitting.paths.search import Observer, Outcome, Search
 from gramstep.fitting.paths.selection import chosen, least, warn_at_end
-from gramstep.fitting.paths.splits import Splitting
+from gramstep.fitting.paths.splits import Splitting, among
 from gramstep.model.path import ModelPath
 
 
@@ -40,9 +43,28 @@ def search(
     may_extend: bool = False,
 ) -> list[Outcome]:
     """A grid of C is the same C in each fold, whose coefficients are then kept, as in scikit-learn."""
-    with job.running():
+
+    def run(job: Job, observer: Observer | None, splitting: Splitting | None) -> list[Outcome]:
         problems = Problems(job, splitting, valid, same_C=grid.of_C)
         return Search(job, problems, observer, keep_folds=grid.of_C).run(grid, l1_ratios, may_extend)
+
+    with job.running():
+        if job.comm.size == 1 or valid:
+            return run(job, observer, splitting)
+        outputs = target_sets(job.specification, job.shard, job.comm).outputs
+        if (gathering := Gathering.if_worthwhile(job, outputs, any(l1_ratios), many_solves=True)) is None:
+            return run(job, observer, splitting)
+        rows = len(job.shard.y)
+        start = sum(job.comm.allgather(rows)[: job.comm.rank])
+        whole = splitting and replace(splitting, groups=splitting.all_groups(rows, job.comm), X=None)
+        return [
+            replace(
+                outcome,
+                path=replace(outcome.path, result=gathering.described(outcome.path.result)),
+                fold_rows=[among(held_out, start, start + rows) for held_out in outcome.fold_rows],
+            )
+            for outcome in gathering.run(partial(run, splitting=whole), observer)
+        ]
 
 
 def results_of(outcomes: Sequence[Outcome], l1_ratios: Sequence[float]) -> dict[str, Array]:

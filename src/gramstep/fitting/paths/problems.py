@@ -11,7 +11,7 @@ from gramstep.data.encoding.arrays import as_targets, per_output
 from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset
 from gramstep.fitting.devices import as_matrix
-from gramstep.fitting.fit import Job
+from gramstep.fitting.job import Job
 from gramstep.fitting.objectives import objective_of, target_sets
 from gramstep.fitting.paths.held_out import HeldOut
 from gramstep.fitting.paths.splits import Split, Splitting

@@ -16,7 +16,7 @@ from gramstep.fitting.checkpoints.paths import PathCheckpointer
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.diagnosis.missing_codes import suspects
 from gramstep.fitting.diagnosis.unpenalised import diagnosed
-from gramstep.fitting.fit import Job
+from gramstep.fitting.job import Job
 from gramstep.fitting.messages import Messages
 from gramstep.fitting.paths.following import Follower, Nulls, path_solver
 from gramstep.fitting.paths.grid import Grid

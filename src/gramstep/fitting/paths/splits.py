@@ -35,21 +35,21 @@ class Splitting:
 
     def splits(self, y: Array, seed: int, comm: Communicator) -> list[Split]:
         """Rank 0 draws them, since a splitter may shuffle with no seed."""
-        with same_error_everywhere(comm):
-            own = None if self.groups is None else _as_groups(self.groups, len(y))
-        lengths, grouped = zip(*comm.allgather((len(y), own is not None)), strict=True)
-        if any(grouped) and not all(grouped):
-            raise InputError(f"rank {grouped.index(False)}: groups is None, but other ranks have groups")
-        labels, groups = (None if each is None else concatenated(comm, each) for each in (y, own))
+        groups, labels, lengths = self.all_groups(len(y), comm), concatenated(comm, y), comm.allgather(len(y))
         with same_error_everywhere(comm):
             whole = None if comm.rank else self._drawn(labels, groups, seed, self.X if comm.size == 1 else None)
         start, stop = sum(lengths[: comm.rank]), sum(lengths[: comm.rank + 1])
         if comm.size == 1 and whole:
             return whole
-        return [
-            Split(counts[start:stop].copy(), held[(start <= held) & (held < stop)] - start)
-            for counts, held in comm.allgather(whole)[0]
-        ]
+        return [Split(counts[start:stop].copy(), among(held, start, stop)) for counts, held in comm.allgather(whole)[0]]
+
+    def all_groups(self, rows: int, comm: Communicator) -> Array | None:
+        """Collective. Those of all ranks, given how many rows this one has."""
+        with same_error_everywhere(comm):
+            own = None if self.groups is None else _as_groups(self.groups, rows)
+        if any(grouped := comm.allgather(own is not None)) and not all(grouped):
+            raise InputError(f"rank {grouped.index(False)}: groups is None, but other ranks have groups")
+        return None if own is None else concatenated(comm, own)
 
     def _drawn(self, y: Any, groups: Array | None, seed: int, X: Any) -> list[Split]:
         cv = self.cv
@@ -87,6 +87,11 @@ class Splitting:
             for fold, some in enumerate(np.array_split(order, count)):
                 folds[some] = fold
         return folds if members is None else folds[members]
+
+
+def among(rows: Array, start: int, stop: int) -> Array:
+    """Those that a rank holds, as it counts them."""
+    return rows[(start <= rows) & (rows < stop)] - start
 
 
 def _strata(y: Array, members: Array | None, units: int) -> Array:

@@ -72,7 +72,7 @@ class Averaging:
     def mean(self, columns: Array, own: Array) -> Array:
         """Only the change is sent, so its rounding shrinks as the weights settle."""
         comm, agreed = self._problem.comm, self._agreed[columns]
-        change = (own - agreed).astype(self._wire)
+        change: Array = (own - agreed).astype(self._wire)
         comm.allreduce(change)
         self._agreed[columns] = agreed = agreed + change / np.float64(comm.size)
         return agreed

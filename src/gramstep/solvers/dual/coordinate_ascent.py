@@ -151,7 +151,9 @@ class DualCoordinateAscent(Solver[DualState]):
         self._sweep(state)
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
             coef = self._by_output(state.coef)
-            state.objective = min(state.objective, problem.rough_loss(coef) + problem.penalty.value(coef))
+            state.objective = min(
+                state.objective, problem.rough_loss(coef) + problem.agreed(problem.penalty.value(coef))
+            )
         # The estimate is of the gap during the epoch; by its end the gap has fallen further.
         lag = self._damping.lag(self._by_output(state.coef), state.proximal_centre)
         gaps = float(summed(problem.comm, state.table[:, DualTable.GAP].sum())[0])
@@ -191,7 +193,7 @@ class DualCoordinateAscent(Solver[DualState]):
                 break
 
     def _extrapolate(self, state: DualState) -> None:
-        of_weights = self._damping.conjugate(self._by_output(state.coef), state.proximal_centre)
+        of_weights = self.problem.agreed(self._damping.conjugate(self._by_output(state.coef), state.proximal_centre))
         if (change := state.momentum.extrapolate(self.problem, state.table, of_weights)) is not None:
             self._add(state.coef, change)
 

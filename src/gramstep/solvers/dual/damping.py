@@ -86,8 +86,8 @@ def _frequent(problem: Objective, ridge: float) -> tuple[Array, Array]:
     design, ranks = problem.design, problem.comm.size
     if not problem.X.sparse:
         return _dense(problem, ridge)
-    worth = _WORTH_DAMPING if ranks == 1 else _WORTH_ON_RANKS / ranks
-    if problem.width > _WIDEST * design.rows or not dual_move(problem) > worth:
+    least_move = _WORTH_DAMPING if ranks == 1 else _WORTH_ON_RANKS / ranks
+    if problem.width > _WIDEST * design.rows or not dual_move(problem) > least_move:
         return np.empty(0, np.intp), np.empty(0)
     some, rows = design.subsample(_SUBSAMPLE)
     weights = problem.targets.take(rows).weights * _curvature(problem)

@@ -1,0 +1,118 @@
+"""A job on several ranks that one rank does sooner, because its rows are smaller than the sums over them would be.
+
+Rank 0 gets all the rows and works alone. The others hear of each step, and get the answer, its warnings or its error.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gramstep.backends.protocols import CoordinateMatrix
+from gramstep.comm.counting import Counting
+from gramstep.comm.single import Single
+from gramstep.core.arrays import Array, Csr, Rows
+from gramstep.core.collective import broadcast, concatenated, summed
+from gramstep.core.errors import GramstepError, deferring_warnings, warn
+from gramstep.core.protocols import Communicator, Traffic
+from gramstep.core.result import Result
+from gramstep.core.system import available_memory
+from gramstep.fitting.job import Job
+
+T = TypeVar("T")
+
+_WIDE = 1024  # coefficients; with fewer, a Gram matrix keeps the sums few
+_SMALL_BYTES, _MODELS = 64 << 20, 48  # one rank solves so much in under a second; Newton's method sums about so many
+_LARGE_BYTES, _MANY_MODELS, _FEW_RANKS = 1 << 30, 2000, 16  # the same under L1, which one rank does in far fewer passes
+_HINGE_ROWS = 10_000  # from which one rank's dual ascent beats the multipliers, on few columns too
+_COPIES = 6  # of the rows, that rank 0 must have room for: as they arrive, joined, transposed, and the solver's own
+
+
+def pays_to_gather(size: float, unknowns: int, ranks: int, has_l1: bool, many_solves: bool = False) -> bool:
+    """`size` is the bytes of all the rows."""
+    limit = _LARGE_BYTES if has_l1 and ranks <= _FEW_RANKS else _SMALL_BYTES
+    models = _MANY_MODELS if has_l1 or many_solves else _MODELS
+    return ranks > 1 and unknowns > _WIDE and size <= min(limit, 8 * unknowns * models)
+
+
+class Gathering:
+    """Every method is collective."""
+
+    def __init__(self, job: Job, size: float) -> None:
+        self._job, self._size = job, size
+        self._comm = Counting(getattr(job.comm, "unchecked", job.comm), Traffic())  # the ranks are in other functions
+
+    @classmethod
+    def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, many_solves: bool = False) -> "Gathering | None":
+        """A checkpoint needs all ranks to answer its signals, so it keeps the rows where they are."""
+        X, comm = job.shard.X, job.comm
+        if comm.size == 1 or job.options.solver != "auto" or job.checkpoint or not isinstance(X, CoordinateMatrix):
+            return None
+        is_hinge, unknowns = job.specification.family == "hinge", outputs * X.shape[1]
+        if unknowns <= _WIDE and not (is_hinge and X.sparse):
+            return None
+        own = X.stored * (X.dtype.itemsize + 4 * X.sparse)
+        size, rows, room = map(float, summed(comm, own, X.shape[0], 0.0 if comm.rank else available_memory()))
+        pays = pays_to_gather(size, unknowns, comm.size, has_l1, many_solves or is_hinge)
+        pays |= is_hinge and X.sparse and rows >= _HINGE_ROWS and size <= _SMALL_BYTES
+        return cls(job, size) if pays and _COPIES * size <= room else None
+
+    def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
+        """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""
+        comm, shard = self._comm, self._job.shard
+        X = _gathered(shard.X.to_host(), comm)
+        y, weight, offset = (self.joined(each) for each in (shard.y, shard.weight, shard.offset))
+
+        def observe(record: dict[str, Any], done: float | None, *getters: Callable[[], Any]) -> None:
+            record |= vars(comm.traffic)
+            if not comm.rank:
+                broadcast(comm, (record, done, len(getters)))
+            if observer:
+                observer(record, done, *(partial(_shared, comm, getter) for getter in getters))
+
+        message: Any
+        if comm.rank:
+            while isinstance(message := broadcast(comm, None), tuple):
+                observe(*message[:2], *[lambda: None] * message[2])
+        else:
+            whole = replace(shard, X=shard.X.like(X), y=y, weight=weight, offset=offset)
+            with deferring_warnings() as warnings:
+                try:
+                    outcome: T | GramstepError = work(replace(self._job, shard=whole, comm=Single()), observe)
+                except GramstepError as error:
+                    outcome = error
+            message = broadcast(comm, [outcome, warnings])
+        for warning in message[1]:
+            warn(*warning)
+        if isinstance(message[0], GramstepError):
+            raise message[0]
+        return message[0]
+
+    def joined(self, own: Array | None) -> Any:
+        """Of something that each row has."""
+        return None if own is None else concatenated(self._comm, own)
+
+    def described(self, result: Result) -> Result:
+        """With the plan and the traffic of the whole job."""
+        reason = f"{result.plan.reason}; the rows, only {self._size / 1e6:.3g} MB, were gathered on rank 0"
+        plan = replace(result.plan, reason=reason, ranks=self._comm.size)
+        return replace(result, plan=plan, **vars(self._comm.traffic))
+
+
+def _shared(comm: Communicator, getter: Callable[[], T]) -> T:
+    return broadcast(comm, getter())
+
+
+def _gathered(rows: Rows, comm: Communicator) -> Rows:
+    """Every rank's on rank 0, and none on the others."""
+
+    def to_first(own: Array) -> Array:
+        return np.concatenate(comm.alltoall([own, *[own[:0]] * (comm.size - 1)]))
+
+    if not isinstance(rows, Csr):
+        return to_first(np.asarray(rows))
+    stored, lengths = slice(rows.indptr[0], rows.indptr[-1]), to_first(np.diff(rows.indptr))
+    indices = to_first(rows.indices[stored].astype(np.int32 if rows.width < 2**31 else np.int64, copy=False))
+    return Csr(to_first(rows.data[stored]), indices, np.append(0, np.cumsum(lengths)).astype(indices.dtype), rows.width)
