@@ -27,6 +27,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/reading.py
 	$(BIN)/python benchmarks/table_to_model.py
 	$(BIN)/python benchmarks/ca_sgd.py
+	$(BIN)/python benchmarks/ranks.py
 	$(BIN)/python benchmarks/network.py
 	$(BIN)/python benchmarks/simulation.py
 

@@ -67,9 +67,9 @@ def in_own_network(script, *arguments, **options):
     return subprocess.run([*unshare, "sh", "-ec", prelude + script, "sh", *map(str, arguments)], check=True, **options)
 
 
-def timed_on_ranks(comm, model, X, y):
+def timed_on_ranks(comm, model, X, y, weight=None):
     """The slowest rank's seconds for a whole `fit`, each rank passing its own rows."""
     mine = slice(len(y) * comm.rank // comm.size, len(y) * (comm.rank + 1) // comm.size)
-    X, y = X[mine], y[mine]
+    X, y, weight = X[mine], y[mine], None if weight is None else weight[mine]
     comm.Barrier()
-    return max(comm.allgather(timed(lambda: model.fit(X, y, comm=comm))[0]))
+    return max(comm.allgather(timed(lambda: model.fit(X, y, weight, comm=comm))[0]))

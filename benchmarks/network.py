@@ -1,4 +1,4 @@
-"""Two ranks on three links: every method's time to a loss, the planner beside a sweep, and strong scaling.
+"""Two ranks on three links: every method's time to a loss, and the planner beside a sweep.
 
     sudo python benchmarks/network.py [memory] [veth] [delayed]
 
@@ -15,8 +15,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
-from common import BIN, OVER_TCP, best_seconds, describe_machine, heading, in_own_network, row, timed_on_ranks
-from one_process import bare_read
+from common import BIN, OVER_TCP, describe_machine, heading, in_own_network, row, timed_on_ranks
 from workloads import clicks, narrow, wide
 
 import gramstep as gs
@@ -126,18 +125,6 @@ def label(grid, s, tau):
     return f"s={s}" if grid[0] == 1 else f"tau={tau}"
 
 
-def scaling(comm):
-    say(comm, heading, "`auto` on `narrow`, one thread a rank", "one rank", "two ranks", "ratio", "a bare read's ratio")
-    work = narrow()
-    model = work.model(tol=1e-8, n_jobs=1)
-    both = min(timed_on_ranks(comm, model, work.X, work.y) for _ in range(5))
-    cores = set().union(*comm.allgather(os.sched_getaffinity(0)))
-    if comm.rank == 0:
-        os.sched_setaffinity(0, cores)
-        seconds = best_seconds({"fit": lambda: model.fit(work.X, work.y), **{n: bare_read(work.X, n) for n in (1, 2)}})
-        row(seconds["fit"], both, f"{seconds['fit'] / both:.2f}x", f"{seconds[1] / seconds[2]:.2f}x")
-
-
 def on_each_rank(link):
     from mpi4py import MPI
 
@@ -155,22 +142,25 @@ def on_each_rank(link):
     time_to_loss(comm, link, works)
     rows = 8192 if link == "delayed" else 32_768
     planner(comm, link, {"narrow": narrow(rows), "clicks": clicks(rows, bits=14), "wide": wide(rows // 4)})
-    if link == "memory":
-        scaling(comm)
 
 
-if __name__ == "__main__":
+def main(script, on_each_rank, links):
+    """Start two ranks of this script on each link; or, as one of them, do its part."""
     if "PMI_RANK" in os.environ:
         on_each_rank(sys.argv[1])
-        sys.exit()
+        return
     describe_machine("mpich", "mpi4py")
-    for link in sys.argv[1:] or ("memory", "veth", "delayed"):
+    for link in links or ("memory", "veth", "delayed"):
         if link == "memory":
-            subprocess.run([BIN / "mpiexec", "-bind-to", "core", "-n", "2", sys.executable, __file__, link], check=True)
+            subprocess.run([BIN / "mpiexec", "-bind-to", "core", "-n", "2", sys.executable, script, link], check=True)
             continue
         if link == "delayed" and not (shutil.which("vde_switch") and shutil.which("wirefilter") and os.geteuid() == 0):
             print("\nThe delayed link is left out: it needs root, vde_switch and wirefilter.")
             continue
         with tempfile.TemporaryDirectory() as scratch:
             environment = os.environ | OVER_TCP | {"FI_TCP_IFACE": "eth0"}
-            in_own_network(HOSTS, link, scratch, BIN / "mpiexec", sys.executable, __file__, env=environment)
+            in_own_network(HOSTS, link, scratch, BIN / "mpiexec", sys.executable, script, env=environment)
+
+
+if __name__ == "__main__":
+    main(__file__, on_each_rank, sys.argv[1:])

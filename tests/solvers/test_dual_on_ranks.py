@@ -57,9 +57,9 @@ def test_pulls_that_cancel_are_foreseen(monkeypatch):
 
 def test_empty_columns_are_never_sent():
     case = replace(clicks("logistic"), alpha=1e-3)
-    case.X.resize(20_000, 29_000)
+    case.X.resize(20_000, 20_000)
     wider = replace(case, X=case.X.copy())
-    wider.X.resize(20_000, 30_000)
+    wider.X.resize(20_000, 21_000)
     narrow, wide = (on_ranks(each, [0, 9000, 20_000], solver="dual-cd").result_ for each in (case, wider))
     assert wide.bytes_sent - narrow.bytes_sent == 4 * 1000  # their counts
 

@@ -65,8 +65,9 @@ def plan(
         for method, cost in sorted(costs.items(), key=lambda pair: pair[1].seconds)
     ]
     shape, advice = forecast.shape, _advice(candidates, epochs)
+    default = forecast.default.method(ranks)
     if json:
-        facts = {"rows": shape.rows, "columns": shape.columns, "ranks": ranks, "machine": origin}
+        facts = {"rows": shape.rows, "columns": shape.columns, "ranks": ranks, "machine": origin, "default": default}
         emit_json(facts | {"constants": asdict(modelled), "candidates": candidates, "advice": advice})
         return
     classes = f" in {shape.outputs:,} classes" * (shape.outputs > 1)
@@ -75,7 +76,7 @@ def plan(
     emit("All figures are modelled; the default solver's assume a typical count of passes. Sizes are per rank.\n")
     head = ["solver", "grid", "batch", "s", "tau", "G kept", "time", "communicating", "messages", "sent", "memory"]
     emit_table([head, *map(_cells, candidates)])
-    emit(f"\n* is what SGD would choose.\n{advice}")
+    emit(f"\n* is what SGD would choose; auto would run {default}.\n{advice}")
 
 
 def _cells(candidate: dict[str, Any]) -> list[str]:
@@ -101,7 +102,7 @@ def _advice(candidates: list[dict[str, Any]], epochs: int) -> str:
         return "These times are for equal epochs, not equal accuracy: gramstep simulate measures that."
     if auto["seconds"] <= sgd["seconds"]:
         return (
-            "A row split with the default solver beats every SGD here, "
+            "The default solver beats every SGD here, "
             f"by {sgd['seconds'] / auto['seconds']:.1f}x or more, and it reaches the optimum: leave out --solver."
         )
     return (

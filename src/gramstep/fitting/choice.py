@@ -45,10 +45,10 @@ def refinement(problem: Objective, tol: float) -> float:
     return _FURTHER * tol if tol <= _DEFAULT_TOL and cost <= _MIDDLING * NEGLIGIBLE_COST else tol
 
 
-def choose(problem: Objective, warm: bool) -> tuple[str, str]:
-    """A solver's name, and why."""
+def choose(problem: Objective, warm: bool, ranks: int | None = None) -> tuple[str, str]:
+    """A solver's name, and why. A forecast asks for other `ranks` than the problem has."""
     if problem.loss.against_the_rest:
-        name, reason = choose(problem.one_class(0), warm)
+        name, reason = choose(problem.one_class(0), warm, ranks)
         return name, f"{reason}; all classes share each pass"
     selector, columns = Selector(problem), f"{problem.width:,} columns"
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
@@ -60,7 +60,9 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
             )
         if selector.prefers_elimination:
             return "newton", f"{columns}, of which one category's levels are eliminated from each step"
-    if not (_dual_obstacle(problem) or (warm and problem.loss.smooth)) and (why := _why_dual(problem, narrow)):
+    if not (_dual_obstacle(problem) or (warm and problem.loss.smooth)) and (
+        why := _why_dual(problem, narrow, ranks or problem.comm.size)
+    ):
         return "dual-cd", f"{columns}, and {why}"
     if not problem.loss.smooth:
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
@@ -71,9 +73,9 @@ def choose(problem: Objective, warm: bool) -> tuple[str, str]:
     return "newton", f"a smooth objective with {columns}, preconditioned by the diagonal until a Gram matrix pays"
 
 
-def _why_dual(problem: Objective, narrow: bool) -> str | None:
+def _why_dual(problem: Objective, narrow: bool, ranks: int) -> str | None:
     """None if Newton's method is likely to be sooner."""
-    is_log, sparse, ranks = problem.family.link is LOG, problem.X.sparse, problem.comm.size
+    is_log, sparse = problem.family.link is LOG, problem.X.sparse
     if not problem.loss.smooth:
         worth_shrinking = (
             ranks == 1 and sparse and problem.design.rows >= _HINGE_ROWS and dual_move(problem) <= _HINGE_MOVE

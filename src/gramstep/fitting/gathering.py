@@ -6,7 +6,7 @@ Rank 0 gets all the rows and works alone. The others hear of each step, and get 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,11 +30,21 @@ _HINGE_ROWS = 10_000  # from which one rank's dual ascent beats the multipliers,
 _COPIES = 6  # of the rows, that rank 0 must have room for: as they arrive, joined, transposed, and the solver's own
 
 
-def pays_to_gather(size: float, unknowns: int, ranks: int, has_l1: bool, many_solves: bool = False) -> bool:
+class Hardness(NamedTuple):
+    """What makes the sums of a job on many columns far more than usual."""
+
+    has_l1: bool
+    hinge: bool
+    path: bool = False
+
+
+def pays_to_gather(size: float, rows: float, unknowns: int, ranks: int, hard: Hardness) -> bool:
     """`size` is the bytes of all the rows."""
-    limit = _LARGE_BYTES if has_l1 and ranks <= _FEW_RANKS else _SMALL_BYTES
-    models = _MANY_MODELS if has_l1 or many_solves else _MODELS
-    return ranks > 1 and unknowns > _WIDE and size <= min(limit, 8 * unknowns * models)
+    if ranks == 1 or size > (_LARGE_BYTES if hard.has_l1 and ranks <= _FEW_RANKS else _SMALL_BYTES):
+        return False
+    if hard.hinge and rows >= _HINGE_ROWS and size < 4 * rows * unknowns:  # sparse
+        return True
+    return unknowns > _WIDE and size <= 8 * unknowns * (_MANY_MODELS if any(hard) else _MODELS)
 
 
 class Gathering:
@@ -45,19 +55,19 @@ class Gathering:
         self._comm = Counting(getattr(job.comm, "unchecked", job.comm), Traffic())  # the ranks are in other functions
 
     @classmethod
-    def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, many_solves: bool = False) -> "Gathering | None":
+    def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, path: bool = False) -> "Gathering | None":
         """A checkpoint needs all ranks to answer its signals, so it keeps the rows where they are."""
         X, comm = job.shard.X, job.comm
         if comm.size == 1 or job.options.solver != "auto" or job.checkpoint or not isinstance(X, CoordinateMatrix):
             return None
-        is_hinge, unknowns = job.specification.family == "hinge", outputs * X.shape[1]
-        if unknowns <= _WIDE and not (is_hinge and X.sparse):
+        hard, unknowns = Hardness(has_l1, job.specification.family == "hinge", path), outputs * X.shape[1]
+        if unknowns <= _WIDE and not (hard.hinge and X.sparse):
             return None
         own = X.stored * (X.dtype.itemsize + 4 * X.sparse)
         size, rows, room = map(float, summed(comm, own, X.shape[0], 0.0 if comm.rank else available_memory()))
-        pays = pays_to_gather(size, unknowns, comm.size, has_l1, many_solves or is_hinge)
-        pays |= is_hinge and X.sparse and rows >= _HINGE_ROWS and size <= _SMALL_BYTES
-        return cls(job, size) if pays and _COPIES * size <= room else None
+        return (
+            cls(job, size) if pays_to_gather(size, rows, unknowns, comm.size, hard) and _COPIES * size <= room else None
+        )
 
     def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
         """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""

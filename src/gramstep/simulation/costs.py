@@ -3,12 +3,15 @@
 from dataclasses import replace
 from math import ceil
 
+import numpy as np
+
 from gramstep.core.precision import FORMATS, Precision
 from gramstep.core.protocols import Traffic
 from gramstep.fitting.sgd import costs
 from gramstep.fitting.sgd.costs import Cost, Layout, Shape
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.simulation.dpus import Dpus
+from gramstep.solvers.dual.averaging import COMMON, COMMON_EVERY, FREQUENT, ROUNDS
 
 # What the default solver typically needs to reach the optimum: with a Gram matrix as preconditioner, and without.
 _PASSES_WITH_GRAM, _GRAMS, _PASSES_WITHOUT = 12, 2, 100
@@ -16,6 +19,10 @@ _ADMM_PASSES = 6  # of a round, besides its epochs: three of its own, and three 
 _SET_UP_PASSES, _SET_UP_MESSAGES, _SET_UP_CALLS = 10, 30, 500  # counted in a fit
 _VECTOR_SWEEPS = 100  # over a model's length in a quasi-Newton step, which every rank repeats
 _STEP_CALLS, _NEWTON_VECTORS, _ADMM_VECTORS = 10, 30, 8  # Python calls in such a step; models that each solver holds
+_EPOCHS, _EPOCH_GROWTH = 8, 0.3  # of dual ascent to 1e-8, and their power of the ranks times a row's move; fitted
+_EPOCH_PASSES, _DUAL_SET_UP_PASSES, _EPOCH_SUMS = 1.5, 2, 4  # an epoch reads in random order; its sums of one word
+_AVERAGING_SWEEPS, _TABLE_BYTES, _DUAL_VECTORS = 30, 64, 8  # over the bytes sent; of a row's duals; models held
+_GATHER_MESSAGES = 20  # for the rows, the steps and the answer
 _MODEL_SHARE = 0.25  # of a DPU's scratchpad; the tables and the tasklets' buffers take the rest
 
 
@@ -49,10 +56,10 @@ def admm_cost(machine: Machine | Dpus, shape: Shape, ranks: int, batch: int, rou
     return Cost(local.compute + rounds * each, communication, messages, messages * model, memory)
 
 
-def auto_cost(
+def newton_cost(
     machine: Machine, shape: Shape, ranks: int, precision: Precision, measured: tuple[int, Traffic] | None = None
 ) -> Cost:
-    """Of the default solver on a split of the rows. `measured` has a real fit's passes and traffic."""
+    """Of the default solver's Newton steps on a split of the rows. `measured` has a real fit's passes and traffic."""
     one_pass, tile = _one_pass(machine, shape, ranks, precision)
     size = shape.outputs * (shape.columns + 1)
     model, square = 8 * size, 8 * size**2
@@ -71,6 +78,33 @@ def auto_cost(
     communication = traffic.collectives * machine.allreduce(ranks, traffic.bytes_sent / max(traffic.collectives, 1))
     memory = tile + _NEWTON_VECTORS * model + square * (grams > 0)
     return Cost(passes * step + grams * gram, communication, traffic.collectives, traffic.bytes_sent, memory)
+
+
+def dual_cost(
+    machine: Machine, shape: Shape, ranks: int, precision: Precision, used: int, move: float, epochs: int | None = None
+) -> Cost:
+    """Of dual coordinate ascent. `used` columns have an entry, and `move` is a row's. `epochs` are a real fit's."""
+    one_pass, tile = _one_pass(machine, shape, ranks, precision)
+    epochs = epochs or ceil(_EPOCHS * (1 + ranks * move) ** _EPOCH_GROWTH)
+    frequent, common = (min(used + 1, most) if shape.sparse else used + 1 for most in (FREQUENT, COMMON))
+    seldom = (ROUNDS - 1) // COMMON_EVERY
+    messages = [(ROUNDS - seldom, frequent), (seldom, common), (1, used + 1), (_EPOCH_SUMS, 1)] * (ranks > 1)
+    counts, sizes = np.array(messages, float).reshape(-1, 2).T * [[epochs], [4 * shape.outputs]]
+    set_up, model = 4 * shape.columns * (ranks > 1), 8 * shape.outputs * (shape.columns + 1)
+    sent = counts @ sizes + set_up
+    compute = (epochs * _EPOCH_PASSES + _DUAL_SET_UP_PASSES) * one_pass + (counts.sum() + epochs) * machine.call
+    compute += _AVERAGING_SWEEPS * sent / machine.memory_bandwidth
+    waiting = counts @ [machine.allreduce(ranks, size) for size in sizes] + machine.allreduce(ranks, set_up)
+    table = _TABLE_BYTES * shape.outputs * shape.rows / ranks
+    return Cost(compute, float(waiting), float(counts.sum()), float(sent), tile + table + _DUAL_VECTORS * model)
+
+
+def gathered_cost(machine: Machine, shape: Shape, ranks: int, size: float, alone: Cost) -> Cost:
+    """Of sending `size` bytes of rows to one rank, which solves them for the cost `alone` and sends back the model."""
+    model = 8 * shape.outputs * (shape.columns + 1)
+    waiting = size * (1 - 1 / ranks) / machine.bandwidth + machine.allreduce(ranks, model)
+    waiting += _GATHER_MESSAGES * machine.allreduce(ranks, 8 * ranks)
+    return Cost(alone.compute, waiting, _GATHER_MESSAGES, size / ranks + model, alone.memory + size)
 
 
 def _one_pass(machine: Machine, shape: Shape, ranks: int, precision: Precision) -> tuple[float, float]:

@@ -16,7 +16,8 @@ from gramstep.fitting.sgd.costs import Cost, Layout, Shape
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.fitting.sgd.setup import allowed_layouts, name_of, tuned
 from gramstep.problem.objective import Objective
-from gramstep.simulation.costs import admm_cost, auto_cost, bank_bytes, set_up_seconds, sgd_cost
+from gramstep.simulation.costs import admm_cost, bank_bytes, set_up_seconds, sgd_cost
+from gramstep.simulation.default_solver import DefaultSolver
 from gramstep.simulation.dpus import Dpus
 
 ON_DPUS = ("ma-sgd", "ga-sgd", "fedavg", "admm")
@@ -59,6 +60,7 @@ class Forecast:
                 raise InputError("DPUs compute in 32-bit fixed point; leave out the precision")
         self.problem, self.machine, self.precision, rows = problem, machine, precision, problem.design.rows
         self.shape = Shape.of(rows, problem.design.counts, problem.loss.outputs, problem.X.sparse)
+        self.default = DefaultSolver(problem, self.shape, precision)
         self._tuning_for = tuned(problem, SGD(), Options(), shuffled_positions(np.arange(rows), rows, 0))[1]
 
     def method(self, solver: str | None, settings: SGD, ranks: int) -> Method:
@@ -91,7 +93,7 @@ class Forecast:
     def cost(self, method: Method) -> Cost:
         machine, shape, layout = self.machine, self.shape, method.layout
         if method.solver == "auto" and isinstance(machine, Machine):
-            return auto_cost(machine, shape, method.ranks, self.precision)
+            return self.default.cost(machine, method.ranks)
         if method.solver == "admm":
             return admm_cost(machine, shape, method.ranks, layout.batch // layout.teams, method.epochs, self.precision)
         return sgd_cost(machine, shape, layout, method.epochs, self.precision)

@@ -22,7 +22,6 @@ from gramstep.fitting.sgd.costs import Cost
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.fitting.solve import solve
 from gramstep.problem.design import Design
-from gramstep.simulation.costs import auto_cost
 from gramstep.simulation.dpus import Dpus
 from gramstep.simulation.forecast import Forecast, Method
 
@@ -88,7 +87,7 @@ class Simulation:
         run, counted = self._runs[key], threads == method.ranks
         cost = self._cost(method, run, len(run.objectives))
         traffic = Traffic(run.result.collectives, run.result.bytes_sent)
-        if not counted and method.is_sgd:
+        if not counted and (method.is_sgd or threads == 1):
             traffic = Traffic(round(cost.collectives), round(cost.bytes_sent))
         reached = next((at for at, value in enumerate(run.objectives, 1) if value <= self.target), None)
         return Outcome(run, traffic, counted, cost, reached and self._cost(method, run, reached).seconds)
@@ -100,13 +99,19 @@ class Simulation:
             return forecast.cost(replace(method, epochs=steps))
         record = run.result.history[steps - 1]
         traffic = Traffic(record["collectives"], record["bytes_sent"])
-        return auto_cost(forecast.machine, forecast.shape, method.ranks, forecast.precision, (steps + 1, traffic))
+        return forecast.default.cost(forecast.machine, method.ranks, (steps, traffic))
 
     def _equivalent(self, method: Method) -> tuple[Options, int]:
         """The cheapest run that has the method's iterates, and its number of ranks."""
         layout, precision = method.layout, self.forecast.precision
-        if method.solver == "auto":  # its sums are over all rows, however they are split
-            return Options(), min(method.ranks, _MOST_RUN_IN_FULL)
+        if method.solver == "auto":
+            default, few = self.forecast.default, min(method.ranks, _MOST_RUN_IN_FULL)
+            if default.gathers(method.ranks):
+                return Options(), 1
+            if (name := default.name(method.ranks)) == "dual-cd":
+                return Options(), method.ranks
+            # The others' sums are over all rows, however they are split.
+            return Options("auto" if name == default.name(few) else name), few
         if method.solver == "admm":
             batch, settings = layout.batch // layout.teams, ADMM(self._rho, local_epochs=1)
             return Options("admm", settings, precision, max_iter=method.epochs, local_batch=batch), method.ranks

@@ -52,7 +52,7 @@ def search(
         if job.comm.size == 1 or valid:
             return run(job, observer, splitting)
         outputs = target_sets(job.specification, job.shard, job.comm).outputs
-        if (gathering := Gathering.if_worthwhile(job, outputs, any(l1_ratios), many_solves=True)) is None:
+        if (gathering := Gathering.if_worthwhile(job, outputs, any(l1_ratios), path=True)) is None:
             return run(job, observer, splitting)
         rows = len(job.shard.y)
         start = sum(job.comm.allgather(rows)[: job.comm.rank])
