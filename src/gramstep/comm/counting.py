@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gramstep.core.arrays import Array
+from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Buffer, Communicator, Traffic
 
 
@@ -14,6 +15,7 @@ class Counting:
     def __init__(self, inner: Communicator, traffic: Traffic) -> None:
         self._inner, self.traffic, self.rank, self.size = inner, traffic, inner.rank, inner.size
         self.recordable: bool = getattr(inner, "recordable", False)
+        self.placement = placement_of(inner)
 
     def _count(self, payload: int) -> None:
         if self.size > 1:

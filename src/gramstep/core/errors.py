@@ -20,6 +20,10 @@ class DivergenceError(GramstepError, ValueError, ArithmeticError):
     """The iterates left the finite numbers, and no smaller step was allowed or helped."""
 
 
+class PeerError(GramstepError, ConnectionError):
+    """Another rank failed, or cannot be reached."""
+
+
 class Interrupted(SystemExit):
     """A signal stopped the fit, and its checkpoint is written. Uncaught, it exits as the signal would have."""
 
@@ -35,6 +39,10 @@ class InterruptedByKeyboard(Interrupted, KeyboardInterrupt):
 class MissingExtraError(GramstepError, ImportError):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f'{feature} needs the "{extra}" extra; install it with: pip install "gramstep[{extra}]"')
+        self._arguments = feature, extra
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

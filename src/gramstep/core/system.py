@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -34,7 +35,7 @@ def available_cores(comm: Communicator | None = None) -> int:
 
 def thread_count(n_jobs: int | None, comm: Communicator | None = None) -> int:
     """A negative `n_jobs` counts back from every core, as in scikit-learn."""
-    cores = available_cores(comm)
+    cores = placement_of(comm).cores or available_cores(comm)
     return cores if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
 
 

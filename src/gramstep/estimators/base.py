@@ -14,11 +14,13 @@ from gramstep.comm.counting import Counting
 from gramstep.comm.launch import ending_job_on_failure
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
+from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
 from gramstep.data.schema import Schema
 from gramstep.estimators import parameters
+from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
 from gramstep.estimators.verbose import reporting
 from gramstep.fitting.options import Specification
@@ -54,6 +56,7 @@ class LinearModel(ABC):
     def _specification(self) -> Specification:
         """Of the parameters that are this estimator's own, once they are checked."""
 
+    @on_workers
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, comm: Any = None, checkpoint: Any = None
     ) -> Self:
@@ -92,6 +95,7 @@ class LinearModel(ABC):
             model = fit_model(self, (X, y, sample_weight, offset), comm, checkpoint, observer)
         return self._holding(model)
 
+    @on_workers
     def path(
         self,
         X: Any,
@@ -154,7 +158,7 @@ class LinearModel(ABC):
     def _running(self, comm: Any) -> Iterator[tuple[Communicator, Any]]:
         comm = as_communicator(comm)
         with ending_job_on_failure(comm), reporting(bool(self.verbose) and not comm.rank) as observer:
-            yield comm, observer
+            yield comm, observer or placement_of(comm).poll
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a safetensors file.

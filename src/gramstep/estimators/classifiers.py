@@ -8,6 +8,7 @@ from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights
 from gramstep.estimators.base import LinearModel
+from gramstep.estimators.dask import from_margins, lazily
 from gramstep.fitting.options import Specification
 from gramstep.model.model import log_probabilities, probabilities
 
@@ -20,6 +21,7 @@ class _Classifier(LinearModel):
         shared = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
         return Specification(family, True, self.C, l1_ratio=l1_ratio, intercept_scaling=intercept_scaling, **shared)
 
+    @lazily
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
         """Compute the margins, ``X @ coef_.T + intercept_ + offset``.
 
@@ -44,6 +46,7 @@ class _Classifier(LinearModel):
         margins = self._model().margins(X, offset)
         return margins[0] if len(margins) == 1 else margins.T
 
+    @lazily
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the class of each row.
 
@@ -68,6 +71,7 @@ class _Classifier(LinearModel):
         model = self._model()
         return model.predictions(model.margins(X, offset))
 
+    @from_margins
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the accuracy.
 
@@ -166,6 +170,7 @@ class LogisticRegression(_Classifier):
         check_number("l1_ratio", self.l1_ratio, "[0, 1]")
         return self._classifying("logistic", self.l1_ratio)
 
+    @lazily
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the logarithm of the probability of each class.
 
@@ -191,6 +196,7 @@ class LogisticRegression(_Classifier):
         """
         return log_probabilities(self._model().margins(X, offset))
 
+    @lazily
     def predict_proba(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the probability of each class.
 

@@ -15,6 +15,7 @@ from gramstep.data.encoding.arrays import as_score_weights, as_vector
 from gramstep.data.encoding.classes import class_positions
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.classifiers import LogisticRegression
+from gramstep.estimators.dask import from_margins, on_workers
 from gramstep.estimators.tuned import TunedModel
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_count, checked_values
@@ -186,6 +187,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         cv = StratifiedKFold(cv) if isinstance(cv, numbers.Integral) and groups is None and int(cv) > 1 else cv
         return Splitting(cv, groups, X, stratified=True)
 
+    @on_workers
     def fit(
         self,
         X: Any,
@@ -242,7 +244,10 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
                 if self.rule != "min" and not self.refit:
                     raise InputError('rule="1se" cannot be combined with refit=False, where each fold has its own best')
                 if callable(scoring) and (offset is not None or comm.size > 1):
-                    raise InputError("a callable scoring cannot be combined with offset or comm; name a scorer instead")
+                    raise InputError(
+                        "a callable scoring cannot be combined with offset or comm, or with data on several Dask "
+                        "workers; name a scorer instead"
+                    )
             grid = Grid(len(Cs), 1 / np.sort(Cs), of_C=True)
             job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
             outcomes = search(job, grid, ratios, observer, self._splitting(X, groups))
@@ -253,6 +258,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
             found = LogisticSearch(job, X, outcomes, Cs, ratios, scoring)
             return self._fitted(*found.conclusion(self.rule, self.refit, self._given_ratios(), legacy))
 
+    @from_margins
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the score that `scoring` names.
 

@@ -7,6 +7,7 @@ from gramstep.core.errors import check_choice, check_number
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.base import LinearModel
+from gramstep.estimators.dask import from_margins, lazily
 from gramstep.fitting.options import Specification
 
 FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "tweedie")
@@ -91,6 +92,7 @@ class GLMRegressor(LinearModel):
             check_number("power", self.power, "[1, inf)")
         return Specification(self.family, False, None, self.alpha, self.l1_ratio, self.power, self.fit_intercept)
 
+    @lazily
     def predict(self, X: Any, *, offset: Any = None) -> Array:
         """Predict the mean of each row.
 
@@ -115,6 +117,7 @@ class GLMRegressor(LinearModel):
         model = self._model()
         return model.predictions(model.margins(X, offset))
 
+    @from_margins
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the share of the deviance that the model explains.
 

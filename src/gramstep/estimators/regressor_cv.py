@@ -10,6 +10,7 @@ from gramstep.core.errors import check_choice, check_number
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.base import job_of, named_path
+from gramstep.estimators.dask import on_workers
 from gramstep.estimators.regressor import GLMRegressor
 from gramstep.estimators.tuned import TunedModel
 from gramstep.fitting.options import Specification
@@ -117,6 +118,7 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     def _specification(self) -> Specification:
         return self._as(GLMRegressor, l1_ratio=0.0)._specification()
 
+    @on_workers
     def fit(
         self,
         X: Any,

@@ -1,6 +1,5 @@
 """All that a fit leaves: the encoding of the columns, the coefficients, the family and the classes."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +8,7 @@ import scipy.sparse as sp
 from scipy import special
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
 from gramstep.data.encoding import arrays, frames
@@ -57,7 +56,7 @@ class Model:
         encoded = frames.apply_columns(X, self.schema)
         if encoded is X and self.feature_names:
             message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         return self.encoded_margins(encoded, self._offset(X, offset))
 
     def encoded_margins(self, X: Any, offset: Any = None) -> Array:
@@ -79,12 +78,9 @@ class Model:
             return offset
         if (exposure := frames.exposure_of(X, self.schema)) is None:
             if self.schema and self.schema.exposure:
-                warnings.warn(
-                    f"X has no column {self.schema.exposure!r}, so these are rates per unit of exposure",
-                    stacklevel=4,
-                )
+                warn(f"X has no column {self.schema.exposure!r}, so these are rates per unit of exposure")
             elif self.had_offset:
-                warnings.warn(_NO_OFFSET, stacklevel=4)
+                warn(_NO_OFFSET)
             return None
         return np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
+from gramstep.core.placement import row_numbers
 from gramstep.fitting.paths.trace import Trace
 from gramstep.problem.objective import Objective
 
@@ -25,7 +26,7 @@ class HeldOut:
     def of(cls, problem: Objective, rows: Array, alone: bool) -> "HeldOut":
         if not alone:
             return cls(problem, [rows])
-        batches = (rows + problem.design.rows_by_rank[: problem.comm.rank].sum()) % _BATCHES
+        batches = row_numbers(problem.comm, problem.design.rows_by_rank)[rows] % _BATCHES
         return cls(problem, [rows[batches == batch] for batch in range(_BATCHES)])
 
     def weights(self) -> Array:

@@ -1,4 +1,4 @@
-"""The folds of a cross-validation. They count all ranks' rows in rank order, so the ranks do not change them."""
+"""The folds of a cross-validation. They count all ranks' rows in the data's order, so the ranks do not change them."""
 
 import numbers
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import concatenated, same_error_everywhere
+from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_count
+from gramstep.core.placement import in_row_order, row_numbers
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import on_host
 
@@ -40,14 +41,14 @@ class Splitting:
         lengths, grouped = zip(*comm.allgather((len(y), own is not None)), strict=True)
         if any(grouped) and not all(grouped):
             raise InputError(f"rank {grouped.index(False)}: groups is None, but other ranks have groups")
-        labels, groups = (None if each is None else concatenated(comm, each) for each in (y, own))
+        labels, groups = (None if each is None else in_row_order(comm, each) for each in (y, own))
         with same_error_everywhere(comm):
             whole = None if comm.rank else self._drawn(labels, groups, seed, self.X if comm.size == 1 else None)
-        start, stop = sum(lengths[: comm.rank]), sum(lengths[: comm.rank + 1])
         if comm.size == 1 and whole:
             return whole
+        mine = row_numbers(comm, lengths)
         return [
-            Split(counts[start:stop].copy(), held[(start <= held) & (held < stop)] - start)
+            Split(counts[mine], np.searchsorted(mine, held[np.isin(held, mine)]))
             for counts, held in comm.allgather(whole)[0]
         ]
 
