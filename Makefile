@@ -28,6 +28,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/table_to_model.py
 	$(BIN)/python benchmarks/ca_sgd.py
 	$(BIN)/python benchmarks/network.py
+	$(BIN)/python benchmarks/dask_cluster.py
 	$(BIN)/python benchmarks/simulation.py
 
 lint: .venv/.dev
@@ -53,6 +54,6 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 	touch $@
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
-	$(BIN)/pip install -q -e ".[mpich,plot]" glum ipython liblinear-multicore pandas skglm snapml
+	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas skglm snapml
 	$(BIN)/pip install -q --no-deps adelie  # it asks for NumPy 1, and runs with 2
 	touch $@

@@ -42,7 +42,7 @@ def dealt(values, edges=EDGES, workers=None, convert=lambda part: part):
     owners = cycle(workers or sorted(client.nthreads()))
     futures = [client.scatter([part], workers=[next(owners)], hash=False)[0] for part in parts]
     if hasattr(values, "iloc"):
-        return dd.from_delayed(futures, meta=dd.utils.clear_known_categories(parts[0][:0]), verify_meta=False)
+        return dd.from_delayed(futures, meta=dd.utils.clear_known_categories(parts[0][:0]))
     shape = (np.nan, *values.shape[1:])
     return da.concatenate([da.from_delayed(future, shape, meta=parts[0][:0]) for future in futures])
 

@@ -47,11 +47,14 @@ coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
 
 $X
 X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
-    The rows. A frame's columns are matched by name, and encoded as they were in `fit`.
+    The rows. A frame's columns are matched by name, and encoded as they were in `fit`. Predictions for a Dask
+    array or frame are a lazy Dask array.
 
 $rows
 X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
-    The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level.
+    The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level. A Dask
+    array or frame is fitted on the current client's workers that hold it, or with no client in this process's
+    memory. The other arguments may then be Dask collections too, partitioned in any way.
 y : array-like of shape (n_samples,)
     The labels of a classifier, or the targets of a regressor.
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_COLLECTIONS = (("dask.array", "Array"), ("dask.dataframe", "DataFrame"), ("dask.dataframe", "Series"))
+_COLLECTIONS = (("dask.array", "Array"), ("dask.dataframe.dask_expr", "FrameBase"))  # frames, series and their scalars
 
 
 def is_collection(value: Any) -> bool:

@@ -38,7 +38,7 @@ def check_shapes(arguments: dict[str, Any]) -> None:
 
 def has_rows(value: Any) -> bool:
     """Anything else, such as None or one number for all the rows, goes to every partition as it is."""
-    return bool(getattr(value, "ndim", isinstance(value, Sequence) and not isinstance(value, str)))
+    return bool(getattr(value, "ndim", hasattr(value, "__len__") and not isinstance(value, str)))
 
 
 def in_memory(value: Any) -> Any:

@@ -2,14 +2,16 @@
 
 import copy
 import sys
+import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, warn
@@ -38,17 +40,15 @@ def predict(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any
     if not is_collection(X):
         return method(estimator, **computed(arguments))
     if not has_rows(offset):
-        return _mapped(_Predictor.of(method, estimator, X, computed({"offset": offset})["offset"]), X)
-    predictor, partitions = _Predictor.of(method, estimator, X, 0.0), delayed_partitions(X)
-    lengths = _lengths(X, partitions)
+        return _stacked(_Predictor.of(method, estimator, X, computed({"offset": offset})["offset"]), X)
+    predictor, lengths = _Predictor.of(method, estimator, X, 0.0), _lengths(X)
     if is_collection(offset):
-        theirs = delayed_partitions(offset)
-        offsets = cut("offset", theirs, _lengths(offset, theirs), spans_of(lengths))
+        offsets = cut("offset", delayed_partitions(offset), _lengths(offset), spans_of(lengths))
     else:
         whole = in_memory(offset)
         parts = map(joined_pieces, cut("offset", [[whole]], [len(whole)], spans_of(lengths)))
         offsets = [[([dask.delayed(part, traverse=False)], 0, len(part))] for part in parts]
-    return _stacked(predictor, partitions, lengths, offsets)
+    return _stacked(predictor, X, lengths, offsets)
 
 
 def score(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any]) -> Any:
@@ -57,7 +57,7 @@ def score(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any])
     X, model = arguments["X"], estimator._model()
     if not is_collection(X) or callable(getattr(estimator, "scoring", None)):
         return method(estimator, **computed(arguments))
-    margins = _mapped(_Predictor.of(_margins, estimator, X, 0.0), X, as_frame=True)
+    margins = (_as_frame if is_frame(X) else _stacked)(_Predictor.of(_margins, estimator, X, 0.0), X)
     exposure = model.schema and model.schema.exposure
     exposures = X[[exposure]] if is_frame(X) and exposure in X.columns else None
     arguments = computed(arguments | {"X": margins, "exposures": exposures})
@@ -111,30 +111,33 @@ def _predicted(blocks: Partition, predictor: _Predictor, number: int, offsets: l
     return answer
 
 
-def _of_frame(frame: Any, predictor: _Predictor, wrap: Callable[[Array], Any], partition_info: Any = None) -> Any:
-    return wrap(_predicted([frame], predictor, partition_info["number"]))
+def _stacked(
+    predictor: _Predictor, X: Any, lengths: Sequence[float] = (), offsets: Sequence[list[Piece]] = ()
+) -> da.Array:
+    """Not by `concatenate`, which drops empty chunks: a frame takes a column only with a chunk for each partition."""
+    shared, name = dask.delayed(predictor, traverse=False), f"predict-{uuid.uuid4().hex}"
+    parts = [
+        dask.delayed(_predicted)(blocks, shared, at, offsets[at] if offsets else None)
+        for at, blocks in enumerate(delayed_partitions(X))
+    ]
+    lengths, columns = lengths or ([np.nan] * len(parts) if is_frame(X) else X.chunks[0]), predictor.empty.shape[1:]
+    layer = {(name, at, *[0] * len(columns)): part.key for at, part in enumerate(parts)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=parts)
+    return da.Array(graph, name, (tuple(lengths), *((count,) for count in columns)), meta=predictor.empty)
 
 
-def _mapped(predictor: _Predictor, X: Any, as_frame: bool = False) -> Any:
-    """Dask optimises a frame together with other frames alone, so `as_frame` keeps one that."""
-    if not is_frame(X):
-        return _stacked(predictor, delayed_partitions(X), X.chunks[0], [None] * X.numblocks[0])
-    wrap = type(X._meta) if as_frame else np.asarray
-    shared = dask.delayed(predictor, traverse=False)
-    return X.map_partitions(_of_frame, shared, wrap, meta=wrap(predictor.empty), enforce_metadata=False)
+def _as_frame(predictor: _Predictor, X: Any) -> Any:
+    """Dask optimises a frame together with other frames alone, and only then do their rows share any shuffle."""
+    shared, meta = dask.delayed(predictor, traverse=False), type(X._meta)(predictor.empty)
+    return X.map_partitions(_predicted_frame, shared, meta=meta, enforce_metadata=False)
 
 
-def _stacked(predictor: _Predictor, partitions: list[Partition], lengths: Any, offsets: list[Any]) -> Any:
-    shared, empty = dask.delayed(predictor, traverse=False), predictor.empty
-    return da.concatenate(
-        [
-            da.from_delayed(dask.delayed(_predicted)(blocks, shared, at, own), (rows, *empty.shape[1:]), meta=empty)
-            for at, (blocks, rows, own) in enumerate(zip(partitions, lengths, offsets, strict=True))
-        ]
-    )
+def _predicted_frame(frame: Any, predictor: _Predictor, partition_info: Any = None) -> Any:
+    return type(frame)(_predicted([frame], predictor, partition_info["number"]))
 
 
-def _lengths(collection: Any, partitions: list[Partition]) -> list[int]:
+def _lengths(collection: Any) -> list[int]:
     if not is_frame(collection) and not np.isnan(collection.shape[0]):
         return list(collection.chunks[0])
-    return [rows for (rows,) in dask.compute(*(dask.delayed(lengths_of)(blocks[:1]) for blocks in partitions))]
+    counts = (dask.delayed(lengths_of)(blocks[:1]) for blocks in delayed_partitions(collection))
+    return [rows for (rows,) in dask.compute(*counts)]
