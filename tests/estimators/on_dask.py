@@ -8,6 +8,7 @@ import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from itertools import cycle, pairwise
 from pathlib import Path
 from unittest import mock
@@ -179,7 +180,7 @@ def errors_and_warnings_are_those_of_one_machine():
 
 
 class Probing(gs.GLMRegressor):
-    """Calls `action` on each rank, in place of a fit."""
+    """Calls `action` on each rank before it fits."""
 
     def _running(self, comm):
         self.action(comm)
@@ -285,6 +286,16 @@ def a_missing_extra():
         case.estimator().fit(dealt(case.X), case.y)
 
 
+def the_manuals_example():
+    frame, claims, offset = table()
+    policies = pd.DataFrame({"Area": frame.zone, "Age": frame.age, "ClaimNb": claims, "Exposure": np.exp(offset)})
+    program = (Path(__file__).parents[2] / "docs" / "dask.md").read_text().split("```")[1].removeprefix("python")
+    with chdir(folder), mock.patch("distributed.Client", return_value=client):
+        policies.to_parquet("policies.parquet")
+        exec(program, names := {"__name__": "__main__"})
+    assert names["model"].predict(policies, offset=offset).sum() == pytest.approx(claims.sum(), rel=1e-3)
+
+
 SCENARIOS = [
     uneven_sorted_and_empty_partitions,
     sparse_chunks_and_chunked_columns,
@@ -295,6 +306,7 @@ SCENARIOS = [
     fits_at_once_and_inside_a_task,
     an_exception_on_one_rank,
     ctrl_c,
+    the_manuals_example,
     a_missing_extra,
     a_killed_worker,
 ]
