@@ -134,6 +134,8 @@ def _results(
         while pending and patient():
             with suppress(TimeoutError, CancelledError):
                 wait(list(pending.values()), _SECONDS_BETWEEN_CHECKS, "FIRST_COMPLETED")
+            if client.status != "running":
+                raise PeerError("the Dask client was closed during the fit, or lost its scheduler; start a new one")
             done = [worker for worker, future in pending.items() if future.status in ("finished", "error", "cancelled")]
             is_well = done and all(pending[worker].status == "finished" for worker in done)
             if not is_well and (lost := sorted(pending.keys() - client.nthreads().keys())):

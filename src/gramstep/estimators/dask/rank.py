@@ -12,7 +12,7 @@ import cloudpickle
 from distributed import get_worker, secede
 
 from gramstep.comm.single import Single
-from gramstep.core.errors import GramstepError, MissingExtraError
+from gramstep.core.errors import GramstepError, InputError, MissingExtraError
 from gramstep.core.placement import Placement
 from gramstep.core.protocols import Communicator
 from gramstep.estimators.dask.partitions import Partition, Piece, joined, joined_pieces
@@ -67,7 +67,7 @@ def run_rank(
                 }
         except Exception as error:
             report.error = _portable(error)
-    if report.error:
+    if report.error and not isinstance(report.error, InputError):  # which every rank raises
         gc.collect()  # a sum that a solver had started holds the sockets open
     return report
 
