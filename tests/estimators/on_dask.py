@@ -154,6 +154,15 @@ def paths_and_folds():
             pd.testing.assert_frame_equal(pd.DataFrame(ours.cv_results_), pd.DataFrame(theirs.cv_results_))
 
 
+def folds_of_gathered_rows():
+    case, groups = make_case("logistic", columns=1100, sparse=True, density=0.02), np.arange(200) % 23
+    ours, theirs = (gs.LogisticRegressionCV(Cs=[3], l1_ratios=[0.5], cv=2, scoring="roc_auc") for _ in range(2))
+    ours.fit(dealt(case.X), case.y, case.weight, groups=groups, offset=case.offset)
+    assert "gathered" in ours.result_.plan.reason
+    same_model(ours, theirs.fit(case.X, case.y, case.weight, groups=groups, offset=case.offset))
+    pd.testing.assert_frame_equal(pd.DataFrame(ours.cv_results_), pd.DataFrame(theirs.cv_results_))
+
+
 def errors_and_warnings_are_those_of_one_machine():
     case, (frame, counts, _) = make_case("logistic"), table()
     row = np.arange(200) == 140
@@ -189,21 +198,8 @@ class Probing(gs.GLMRegressor):
 
 def probed(action, workers=None):
     model, case = Probing(), make_case("gaussian")
-    model.action = Action(action)
+    model.action = action
     return model.fit(dealt(case.X, workers=workers), case.y)
-
-
-class Action:
-    """Ranks compare their settings, so this one reads the same on all."""
-
-    def __init__(self, function):
-        self.function = function
-
-    def __call__(self, comm):
-        self.function(comm)
-
-    def __repr__(self):
-        return "an action"
 
 
 def every_collective_works_beside_a_default_group():
@@ -301,6 +297,7 @@ SCENARIOS = [
     sparse_chunks_and_chunked_columns,
     frames_with_unknown_categories,
     paths_and_folds,
+    folds_of_gathered_rows,
     errors_and_warnings_are_those_of_one_machine,
     every_collective_works_beside_a_default_group,
     fits_at_once_and_inside_a_task,

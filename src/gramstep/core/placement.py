@@ -30,14 +30,17 @@ def row_numbers(comm: Communicator, rows_by_rank: Any) -> Array:
     return _numbers(placement_of(comm).rows or [range(first, first + int(rows_by_rank[comm.rank]))])
 
 
+def row_order(comm: Communicator) -> Array | None:
+    """Collective. The indices that take all the ranks' rows from rank order to the data's; None if they are in it."""
+    if (rows := placement_of(comm).rows) is None or comm.size == 1:
+        return None
+    return np.argsort(_numbers([span for theirs in comm.allgather(rows) for span in theirs]), kind="stable")
+
+
 def in_row_order(comm: Communicator, own: Array) -> Array:
-    """Collective. From a value for each of this rank's rows, those of the whole data."""
-    values, rows = concatenated(comm, own), placement_of(comm).rows
-    if rows is None or comm.size == 1:
-        return values
-    ordered = np.empty_like(values)
-    ordered[_numbers([span for theirs in comm.allgather(rows) for span in theirs])] = values
-    return ordered
+    """Collective. Every rank's array, joined along the last axis, which is that of the rows."""
+    values, order = concatenated(comm, own), row_order(comm)
+    return values if order is None else values.take(order, axis=-1)
 
 
 def _numbers(spans: Sequence[range]) -> Array:

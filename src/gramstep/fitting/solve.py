@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.collective import check_same
 from gramstep.core.errors import DivergenceError
 from gramstep.core.precision import PRESETS
 from gramstep.core.protocols import Traffic
@@ -55,8 +56,10 @@ def solve(
     options = checkpointer.pinned(options) if checkpointer else options
     refine_to = choice.refinement(problem, options.tol) if options.solver == "auto" else 1.0
     resumed = found.plan if checkpointer and found and checkpointer.exact else None
+    history = History(problem, started, [])
     with _planned(problem, options, resumed, warm=isinstance(start, Start)) as (solver, plan):
-        history = History(problem, started, found.history if found else [])
+        if found or isinstance(options.settings, SGD):  # their setting up is not counted
+            history = History(problem, started, found.history if found else [])
 
         def save(state: State) -> None:
             assert checkpointer is not None
@@ -139,7 +142,8 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
     if not (np.isfinite(objective) and np.isfinite(coef).all()):
         advice = 'lower the learning rate, or use "auto"' if as_given else 'use solver="auto"'
         raise DivergenceError(f"{plan.solver} diverged in its last step; {advice}")
-    totals = history.totals()
+    check_same(view.comm, coef)
+    coef, totals = view.agreed(view.raw(coef)), history.totals()
     complete = state.steps >= solver.step_limit if state.gap is None else state.gap <= options.tol
     result = Result(
         converged=bool(complete and not fell_back),
@@ -149,7 +153,7 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
         history=history.records,
         **totals,
     )
-    return Solution(without_shared_part(view, view.raw(coef)), state, result, fell_back)
+    return Solution(without_shared_part(view, coef), state, result, fell_back)
 
 
 def precision_name(options: Options) -> str:
