@@ -30,6 +30,7 @@ class Lockstep(Unlike):
     def __init__(self, inner: Counting) -> None:
         self.unchecked, self.rank, self.size = inner, inner.rank, inner.size
         self.traffic, self.recordable, self.has_failed = inner.traffic, False, False
+        self.placement = inner.placement
 
     def check(self, doing: str, words: Array | None = None) -> Array:
         """That every rank is doing this, in the same functions. Returns the sum of the ranks' `words`."""

@@ -14,8 +14,9 @@ from gramstep.backends.protocols import CoordinateMatrix
 from gramstep.comm.counting import Counting
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array, Csr, Rows
-from gramstep.core.collective import broadcast, concatenated, summed
+from gramstep.core.collective import broadcast, summed
 from gramstep.core.errors import GramstepError, deferring_warnings, warn
+from gramstep.core.placement import in_row_order, row_order
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
 from gramstep.core.system import available_memory
@@ -72,7 +73,7 @@ class Gathering:
     def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
         """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""
         comm, shard = self._comm, self._job.shard
-        X = _gathered(shard.X.to_host(), comm)
+        rows, order = _gathered(shard.X.to_host(), comm), row_order(comm)
         y, weight, offset = (self.joined(each) for each in (shard.y, shard.weight, shard.offset))
 
         def observe(record: dict[str, Any], done: float | None, *getters: Callable[[], Any]) -> None:
@@ -87,7 +88,8 @@ class Gathering:
             while isinstance(message := broadcast(comm, None), tuple):
                 observe(*message[:2], *[lambda: None] * message[2])
         else:
-            whole = replace(shard, X=shard.X.like(X), y=y, weight=weight, offset=offset)
+            X = shard.X.like(rows) if order is None else shard.X.like(rows).select(order)
+            whole = replace(shard, X=X, y=y, weight=weight, offset=offset)
             with deferring_warnings() as warnings:
                 try:
                     outcome: T | GramstepError = work(replace(self._job, shard=whole, comm=Single()), observe)
@@ -102,7 +104,7 @@ class Gathering:
 
     def joined(self, own: Array | None) -> Any:
         """Of something that each row has."""
-        return None if own is None else concatenated(self._comm, own)
+        return None if own is None else in_row_order(self._comm, own)
 
     def described(self, result: Result) -> Result:
         """With the plan and the traffic of the whole job."""

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
+from gramstep.core.placement import row_numbers
 from gramstep.data.request import Dataset
 from gramstep.display.paths import Curve
 from gramstep.fitting.gathering import Gathering
@@ -55,13 +56,13 @@ def search(
         if (gathering := Gathering.if_worthwhile(job, outputs, any(l1_ratios), path=True)) is None:
             return run(job, observer, splitting)
         rows = len(job.shard.y)
-        start = sum(job.comm.allgather(rows)[: job.comm.rank])
+        mine = row_numbers(job.comm, job.comm.allgather(rows))
         whole = splitting and replace(splitting, groups=splitting.all_groups(rows, job.comm), X=None)
         return [
             replace(
                 outcome,
                 path=replace(outcome.path, result=gathering.described(outcome.path.result)),
-                fold_rows=[among(held_out, start, start + rows) for held_out in outcome.fold_rows],
+                fold_rows=[among(held_out, mine) for held_out in outcome.fold_rows],
             )
             for outcome in gathering.run(partial(run, splitting=whole), observer)
         ]

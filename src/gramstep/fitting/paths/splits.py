@@ -1,4 +1,4 @@
-"""The folds of a cross-validation. They count all ranks' rows in rank order, so the ranks do not change them."""
+"""The folds of a cross-validation. They count all ranks' rows in the data's order, so the ranks do not change them."""
 
 import numbers
 from collections.abc import Iterable
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import concatenated, same_error_everywhere
+from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_count
+from gramstep.core.placement import in_row_order, row_numbers
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import on_host
 
@@ -35,13 +36,13 @@ class Splitting:
 
     def splits(self, y: Array, seed: int, comm: Communicator) -> list[Split]:
         """Rank 0 draws them, since a splitter may shuffle with no seed."""
-        groups, labels, lengths = self.all_groups(len(y), comm), concatenated(comm, y), comm.allgather(len(y))
+        groups, labels, lengths = self.all_groups(len(y), comm), in_row_order(comm, y), comm.allgather(len(y))
         with same_error_everywhere(comm):
             whole = None if comm.rank else self._drawn(labels, groups, seed, self.X if comm.size == 1 else None)
-        start, stop = sum(lengths[: comm.rank]), sum(lengths[: comm.rank + 1])
         if comm.size == 1 and whole:
             return whole
-        return [Split(counts[start:stop].copy(), among(held, start, stop)) for counts, held in comm.allgather(whole)[0]]
+        mine = row_numbers(comm, lengths)
+        return [Split(counts[mine], among(held, mine)) for counts, held in comm.allgather(whole)[0]]
 
     def all_groups(self, rows: int, comm: Communicator) -> Array | None:
         """Collective. Those of all ranks, given how many rows this one has."""
@@ -49,7 +50,7 @@ class Splitting:
             own = None if self.groups is None else _as_groups(self.groups, rows)
         if any(grouped := comm.allgather(own is not None)) and not all(grouped):
             raise InputError(f"rank {grouped.index(False)}: groups is None, but other ranks have groups")
-        return None if own is None else concatenated(comm, own)
+        return None if own is None else in_row_order(comm, own)
 
     def _drawn(self, y: Any, groups: Array | None, seed: int, X: Any) -> list[Split]:
         cv = self.cv
@@ -89,9 +90,9 @@ class Splitting:
         return folds if members is None else folds[members]
 
 
-def among(rows: Array, start: int, stop: int) -> Array:
+def among(rows: Array, mine: Array) -> Array:
     """Those that a rank holds, as it counts them."""
-    return rows[(start <= rows) & (rows < stop)] - start
+    return np.searchsorted(mine, rows[np.isin(rows, mine)])
 
 
 def _strata(y: Array, members: Array | None, units: int) -> Array:
