@@ -56,7 +56,7 @@ OWN_METHODS = {
 }
 FLAGS = {
     "train": "-o --output --family -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
-    " --batch-size --epochs --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
+    " --batch-size --epochs -s --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
     " --categorical --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history --tensorboard"
     " --json",
     "predict": "-o --output --proba --exposure --header --no-header --decimal",
@@ -64,8 +64,8 @@ FLAGS = {
     "show": "--json",
     "plan": "--ranks --machine --family --precision --batch-size --epochs --target --categorical --drop --hash-bits"
     " --json",
-    "simulate": "--machine --workers --solver --test --family -C --alpha --precision --epochs --batch-size --grid --s"
-    " --tau --scaling --target-loss --target --plot --json",
+    "simulate": "--machine --workers --solver --test --family -C --alpha --precision --epochs --batch-size --grid -s"
+    " --s --tau --scaling --target-loss --target --plot --json",
     "doctor": "--compile --json",
     "demo": "",
 }

@@ -1,5 +1,8 @@
 """The cores and the memory that a rank may use."""
 
+import os
+from types import SimpleNamespace
+
 import pytest
 
 from gramstep.comm.threads import run_on_threads
@@ -27,6 +30,16 @@ def test_threads_follow_affinity_neighbours_and_an_explicit_setting(host, monkey
     assert run_on_threads(3, system.available_cores) == [5, 5, 5]
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     assert run_on_threads(3, system.available_cores) == [7, 7, 7]
+
+
+@pytest.mark.parametrize(("given", "threads"), [({}, 4), ({"OMP_NUM_THREADS": "1"}, 1)])
+def test_one_thread_is_kept_only_if_torchrun_was_given_it(given, threads, host, monkeypatch):
+    for name, value in {"OMP_NUM_THREADS": "1", "LOCAL_WORLD_SIZE": "4", "TORCHELASTIC_RUN_ID": "a"}.items():
+        monkeypatch.setenv(name, value)
+    wrapper, torchrun = SimpleNamespace(environ=os.environ.copy), SimpleNamespace(environ=given.copy)
+    monkeypatch.setattr("psutil.Process.parents", lambda _: [wrapper, torchrun])
+    assert system.available_cores() == threads
+    assert run_on_threads(4, system.available_cores) == [threads] * 4
 
 
 @pytest.mark.parametrize(

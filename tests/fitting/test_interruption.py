@@ -50,6 +50,17 @@ def test_a_signal_after_the_last_step_still_stops_the_program(tmp_path, monkeypa
         fit(tmp_path)
 
 
+@pytest.mark.parametrize("open_mpi", [False, True])
+def test_under_open_mpi_a_checkpoint_is_there_before_any_signal(open_mpi, tmp_path, monkeypatch):
+    if open_mpi:
+        monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    monkeypatch.setattr("gramstep.fitting.checkpoints.files.CheckpointFiles.seconds_since_written", 2.0)
+    on_call(monkeypatch, 4, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        fit(tmp_path)
+    assert (tmp_path / "fit0.safetensors").exists() == open_mpi
+
+
 def test_a_second_fit_in_the_folder_is_refused_and_the_first_goes_on(tmp_path, monkeypatch):
     def intrude():
         with pytest.raises(ValueError, match=f"another fit is using the checkpoint folder {tmp_path}"):

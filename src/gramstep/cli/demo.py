@@ -9,6 +9,7 @@ from subprocess import DEVNULL, PIPE, CalledProcessError, TimeoutExpired, check_
 from typing import Any
 
 from gramstep.cli.terminal import emit, emit_facts, emit_table, say
+from gramstep.comm.launchers import outside_any_job
 from gramstep.core.errors import GramstepError, MissingExtraError
 from gramstep.core.settings import SGD
 
@@ -76,7 +77,7 @@ def _digits() -> list[Any]:
 def on_two_ranks(launcher: str, function: Callable[[], None], timeout: float) -> str:
     """What `function` prints when two local ranks run it."""
     command = [launcher, "-n", "2", sys.executable, "-c", f"import {function.__module__} as m; m.{function.__name__}()"]
-    return check_output(command, stdin=DEVNULL, stderr=PIPE, text=True, timeout=timeout)
+    return check_output(command, stdin=DEVNULL, stderr=PIPE, text=True, timeout=timeout, env=outside_any_job())
 
 
 def find_mpiexec() -> str:

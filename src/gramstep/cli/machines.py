@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 
 from gramstep.backends.cpu.blas import serial_blas
 from gramstep.cli.demo import find_mpiexec, on_two_ranks
-from gramstep.comm.launch import announced_tasks, world
+from gramstep.comm.launch import world
+from gramstep.comm.launchers import announced_tasks, torch_size
 from gramstep.core.errors import MissingExtraError
 from gramstep.core.protocols import Communicator
 from gramstep.fitting.sgd.machine import Machine, measure
@@ -40,7 +41,7 @@ def _measured(comm: Communicator) -> Machine:
 
 
 def _local_pair() -> Machine | None:
-    if announced_tasks():  # a launcher cannot be started from inside another
+    if announced_tasks() or torch_size():  # a launcher cannot be started from inside another
         return None
     try:
         return Machine(**json.loads(on_two_ranks(find_mpiexec(), report, _TIMEOUT_SECONDS)))

@@ -35,7 +35,9 @@ def simulate(
         int | None, Option(metavar="B", help="Rows per step over all workers; else 8 for each team or ADMM worker.")
     ] = None,
     grid: Annotated[str | None, Option(metavar="RxC,...", help="Grids to sweep for hybrid-sgd.")] = None,
-    s: Annotated[str | None, Option("--s", metavar="S,...", help="Values to sweep for ca-sgd and hybrid-sgd.")] = None,
+    s: Annotated[
+        str | None, Option("-s", "--s", metavar="S,...", help="Values to sweep for ca-sgd and hybrid-sgd.")
+    ] = None,
     tau: Annotated[str | None, Option(metavar="T,...", help="Values to sweep for ma-sgd, fedavg, hybrid-sgd.")] = None,
     scaling: Annotated[
         str, Option(metavar="KIND", help="strong: all rows. weak: rows in proportion to the workers.")

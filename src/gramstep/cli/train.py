@@ -47,7 +47,8 @@ def train(
     tol: Annotated[float, Option(metavar="T", help="The relative gap to the optimum at which to stop.")] = 1e-8,
     batch_size: Annotated[int | None, Option(metavar="B", help="SGD: rows per step.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="SGD: passes over the data.")] = None,
-    s: Annotated[int | None, Option("--s", metavar="S", help="SGD: steps per AllReduce inside a team.")] = None,
+    # torchrun takes --s for a flag of its own
+    s: Annotated[int | None, Option("-s", "--s", metavar="S", help="SGD: steps per AllReduce inside a team.")] = None,
     tau: Annotated[int | None, Option(metavar="T", help="SGD: steps between averagings across teams.")] = None,
     grid: Annotated[str | None, Option(metavar="RxC", help="SGD: R teams of C ranks each.")] = None,
     checkpoint: Annotated[

@@ -8,35 +8,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
+from gramstep.comm.launchers import announced_tasks, inner_launcher_started, size_is_given, torch_size, under_torchrun
 from gramstep.comm.single import Single
-from gramstep.core.errors import GramstepError, InputError, Interrupted, MissingExtraError
+from gramstep.core.errors import GramstepError, InputError, Interrupted, MissingExtraError, warn
 from gramstep.core.protocols import Communicator
+from gramstep.core.system import available_cores
 
-_MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
-
-
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
-
-
-def announced_tasks() -> tuple[str, int] | None:
-    """The variable in which a launcher says how many tasks it started, and that number."""
-    names = ("WORLD_SIZE",) if under_torchrun() else _MPI_SIZES
-    return next(((name, int(os.environ[name])) for name in names if os.environ.get(name, "").isdigit()), None)
+_IF_MEANT = "If each task is meant to work alone, set GRAMSTEP_ALONE=1"
 
 
 def world(device: str = "cpu") -> Communicator:
     """All the ranks that mpiexec, srun or torchrun started."""
     announced = announced_tasks()
-    if (announced is None and "PMIX_RANK" not in os.environ) or (announced and announced[1] == 1):
+    tasks = max(announced.values(), default=0)
+    if torch_size() > 1 or under_torchrun():
+        if tasks > 1 and os.environ.get("GROUP_WORLD_SIZE") == "1" and os.environ.get("RANK") == "0":
+            warn(f"this torchrun is one of {tasks} tasks, and runs apart from the others; to join them, give --nnodes")
+        return _torch_world(device) if torch_size() > 1 else Single()
+    if tasks == 0 or (tasks == 1 and size_is_given(announced)):
         return Single()
-    if under_torchrun():
-        if find_spec("torch") is None:
-            raise MissingExtraError("running under torchrun", "cuda")
-        from gramstep.comm.torch import world as torch_world
-
-        return torch_world(device)
-    comm = mpi_world()
+    try:
+        comm = mpi_world()
+    except MissingExtraError:
+        if tasks > 1 and not inner_launcher_started(1, announced):
+            raise
+        comm = Single()  # if there are other tasks after all, their ranks make them refuse
     check_joined(comm.size)
     return comm
 
@@ -44,12 +40,27 @@ def world(device: str = "cpu") -> Communicator:
 def check_joined(ranks: int) -> None:
     """`ranks` is the size of MPI's world."""
     announced = announced_tasks()
-    if announced and announced[0] in _MPI_SIZES and announced[1] > ranks:
+    name = max(announced, key=announced.__getitem__, default=None)
+    if name is None or announced[name] <= ranks or torch_size() > 1:
+        return
+    started = f"started {'' if size_is_given([name]) else 'at least '}{announced[name]} tasks ({name})"
+    if not inner_launcher_started(ranks, announced):
         raise InputError(
-            f"the launcher started {announced[1]} tasks ({announced[0]}), but MPI joined {ranks}, so each would "
-            "train alone. mpi4py is using another MPI than the launcher's: start the job with that MPI's own mpiexec, "
-            "or give srun the right --mpi option"
+            f"the launcher {started}, but MPI joined {ranks}, so each would train alone. Give srun --mpi=pmi2 for "
+            f"MPICH or --mpi=pmix for Open MPI, or start the job with the mpiexec of mpi4py's own MPI. {_IF_MEANT}"
         )
+    warn(f"an outer launcher {started}, but MPI joined {ranks}, which run apart from the others. {_IF_MEANT}")
+
+
+def _torch_world(device: str) -> Communicator:
+    if find_spec("torch") is None:
+        raise MissingExtraError("running under torchrun", "cuda")
+    from gramstep.comm.torch import world as torch_world
+
+    comm = torch_world(device)
+    if under_torchrun():  # Arrow's readers would follow torchrun's default of 1
+        os.environ["OMP_NUM_THREADS"] = str(available_cores(comm))
+    return comm
 
 
 def mpi_world() -> Communicator:

@@ -3,10 +3,11 @@
 import atexit
 import os
 import pickle
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from gramstep.core.tensors import as_array, as_tensor
 
 # Setting up a group takes NCCL seconds, so those split from a user's group last as long as it does.
 _subgroups: WeakKeyDictionary[Any, dict[tuple[int, ...], Any]] = WeakKeyDictionary()
+_on_gloo: WeakSet["Torch"] = WeakSet()
+_RELEASE_SECONDS = 0.05  # for a thread that has only to be scheduled
 _ROUND_BYTES = 1 << 28  # of an exchange, each round of which is also held on the GPU
 
 
@@ -35,6 +38,7 @@ def world(device: str) -> Communicator:
             dist.init_process_group("nccl")
         else:  # without a GPU, the fit itself tells every rank so
             dist.init_process_group("gloo")
+            dist.barrier()  # a rank with nothing to do would leave while the others still connect
             atexit.register(_destroy_groups)
     return Torch.of(dist.group.WORLD)
 
@@ -46,6 +50,17 @@ def _destroy_groups() -> None:
         dist.destroy_process_group()
 
 
+@atexit.register
+def _release_groups() -> None:
+    """A thread of gloo's takes the GIL to free its last tensor, which aborts an interpreter that is shutting down.
+
+    The threads end with the last reference to their group. Those of a group that the program holds get time instead.
+    """
+    while _on_gloo:
+        _on_gloo.pop().release()
+    time.sleep(_RELEASE_SECONDS)
+
+
 class Torch(Communicator):
     """Whatever is not where the transport works is copied there and back."""
 
@@ -54,10 +69,16 @@ class Torch(Communicator):
         self._group, self._root, self._members = group, root, members
         self.rank, self.size = group.rank(), group.size()
         self.recordable = self._nccl = "nccl" in dist.get_backend_config(root) and torch.cuda.is_available()
+        if not self._nccl:
+            _on_gloo.add(self)
 
     @classmethod
     def of(cls, group: Any) -> "Torch":
         return cls(group, group, tuple(range(group.size())))
+
+    def release(self) -> None:
+        _subgroups.pop(self._root, None)
+        del self._group, self._root
 
     @property
     def _device(self) -> torch.device:

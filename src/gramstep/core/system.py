@@ -26,10 +26,26 @@ def available_cores(comm: Communicator | None = None) -> int:
     here = comm and comm.size > 1 and _kernel_identity()
     neighbours = [cores for host, cores in comm.allgather((here, mine)) if host == here] if comm else [mine]
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    if asked.isdigit() and int(asked):
+    if asked == "1" and (local_ranks := _ranks_held_by_torchrun()):
+        neighbours += [mine] * (local_ranks - len(neighbours))  # those outside `comm` need cores too
+    elif asked.isdigit() and int(asked):
         return int(asked)
     users = Counter(core for cores in neighbours for core in cores)
     return max(1, int(min(sum(1 / users[core] for core in mine), _known_quota(CGROUPS) / len(neighbours)) + 1e-9))
+
+
+def _ranks_held_by_torchrun() -> int:
+    """The ranks on this host, if it was torchrun and not the user that set OMP_NUM_THREADS. Otherwise 0."""
+    local_ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
+    if "TORCHELASTIC_RUN_ID" not in os.environ or not local_ranks.isdecimal() or int(local_ranks) < 2:
+        return 0
+    import psutil
+
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if "TORCHELASTIC_RUN_ID" not in (given := parent.environ()):  # torchrun's, as it was when it started
+                return 0 if "OMP_NUM_THREADS" in given else int(local_ranks)
+    return 0
 
 
 def thread_count(n_jobs: int | None, comm: Communicator | None = None) -> int:

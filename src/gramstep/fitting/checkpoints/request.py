@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from functools import partial
 from itertools import compress
 from pathlib import Path
 
+from gramstep.comm.launchers import under_open_mpi, under_torchrun
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere, summed
 from gramstep.core.errors import InputError, Interrupted, InterruptedByKeyboard
@@ -19,6 +21,8 @@ from gramstep.core.protocols import Communicator
 STOPS = (signal.SIGTERM, signal.SIGINT)
 SIGNALS = (*STOPS, *([signal.SIGUSR1] if hasattr(signal, "SIGUSR1") else []))
 _SECONDS_BETWEEN = 300.0  # what a crash may cost, and far more than writing takes
+# Open MPI's mpirun kills its ranks a second after its SIGTERM, which is too soon for a long step to end.
+_OPEN_MPI_SECONDS_BETWEEN, _OPEN_MPI_SHARE_OF_TIME = 1.0, 0.02
 
 
 @dataclass(eq=False)
@@ -30,6 +34,8 @@ class CheckpointRequest:
     received: set[int] = field(default_factory=set)
     deferring: bool = True
     """Whether Ctrl-C must wait for the next look at the signals. Otherwise it is raised at once."""
+    _writing_seconds: float = field(default=0.0, init=False)
+    _parent: int = field(default_factory=os.getppid, init=False)
 
     @contextmanager
     def in_use(self, comm: Communicator) -> Iterator[None]:
@@ -58,12 +64,23 @@ class CheckpointRequest:
 
         `age` is that of the last one, or None if nothing has changed since.
         """
-        every, received = _SECONDS_BETWEEN if self.every is None else self.every, set(self.received)
+        if under_torchrun() and os.getppid() != self._parent:  # it died, as of SIGUSR1, and has left its ranks running
+            self.received.add(signal.SIGTERM)
+        every, received = self._seconds_between(), set(self.received)
         (flags,) = summed(comm, [*(number in received for number in SIGNALS), age is not None and age >= every])
         self.received -= received - set(STOPS)
         if flags.any():
+            started = time.monotonic()
             save()
+            self._writing_seconds = time.monotonic() - started
         self.stop_if_asked(flags, when)
+
+    def _seconds_between(self) -> float:
+        if self.every is not None:
+            return self.every
+        if not under_open_mpi():
+            return _SECONDS_BETWEEN
+        return min(_SECONDS_BETWEEN, max(_OPEN_MPI_SECONDS_BETWEEN, self._writing_seconds / _OPEN_MPI_SHARE_OF_TIME))
 
     def stop_if_asked(self, flags: Array, when: str) -> None:
         """`flags` say which of the signals any rank has had."""
