@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo gpu-check lint pytest test
+.PHONY: bench demo gpu-check lint pytest test test-cluster
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
@@ -13,6 +13,10 @@ test: lint pytest
 
 pytest: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+# Under real launchers. As root on Debian 12: it installs Slurm and Open MPI, and starts a private cluster.
+test-cluster: .venv/.dev
+	tests/cluster/with-slurm $(BIN)/pytest -q tests/cluster
 
 # With whatever Python is at hand, so that nothing is installed.
 gpu-check:

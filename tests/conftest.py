@@ -14,6 +14,8 @@ os.environ.setdefault("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "64")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 
+collect_ignore = ["cluster"]  # `make test-cluster` names it
+
 # Parts of test ids, because the GPU check runs where markers of our own are not registered.
 NO_SHARED_KERNELS = (
     "backends/cpu/test_bounds.py",

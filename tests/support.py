@@ -27,6 +27,8 @@ from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
 
 BIN = Path(sys.executable).parent
+UNSHARE = ["unshare", "-n", "-u", *(["-r"] if os.geteuid() else [])]
+ISOLATED = [*UNSHARE, "sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
 BOUNDS_CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # the checks are the same, and compile sooner
 LOSSES = ["logistic", "softmax", "hinge", "squared_hinge", "gaussian", "binomial", "poisson", "gamma", "tweedie"]
 SMOOTH = [loss for loss in LOSSES if loss != "hinge"]
@@ -55,13 +57,11 @@ def mpiexec(ranks, *argv, timeout=120, env=None):
 
 def isolated(*argv, timeout=120, env=None):
     """In a network namespace that holds only loopback, for anything that uses TCP."""
-    unshare = ["unshare", "-n", "-u", *(["-r"] if os.geteuid() else [])]
-    enter = [*unshare, "sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
-    if not shutil.which("unshare") or run(*enter, "true").returncode:
+    if not shutil.which("unshare") or run(*ISOLATED, "true").returncode:
         import pytest  # here, because ranks import this module too
 
         pytest.skip("needs unshare, ip and the right to make a network namespace")
-    return run(*enter, *argv, timeout=timeout, env=env)
+    return run(*ISOLATED, *argv, timeout=timeout, env=env)
 
 
 def torchrun(ranks, *argv, timeout=120, env=None):

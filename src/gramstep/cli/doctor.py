@@ -88,7 +88,7 @@ def _mpi_library() -> str:
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         return str(MissingExtraError("none found: MPI", "mpich"))
-    return " ".join(MPI.Get_library_version().splitlines()[0].split())
+    return " ".join(MPI.Get_library_version().rstrip("\0").splitlines()[0].split())
 
 
 def _launcher(ranks: int) -> str:

@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from gramstep.comm.launchers import announced_tasks, inner_launcher_started, size_is_given, torch_size, under_torchrun
+from gramstep.comm.launchers import (
+    across_nodes_by_slurms_pmi,
+    announced_tasks,
+    inner_launcher_started,
+    size_is_given,
+    torch_size,
+    under_torchrun,
+)
 from gramstep.comm.single import Single
 from gramstep.core.errors import GramstepError, InputError, Interrupted, MissingExtraError, warn
 from gramstep.core.protocols import Communicator
@@ -64,11 +71,20 @@ def _torch_world(device: str) -> Communicator:
 
 
 def mpi_world() -> Communicator:
+    if across_nodes_by_slurms_pmi() and _uses_mpich_wheel():
+        # Its default, UCX, pads addresses with whatever follows them in memory, often past Slurm's longest message.
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
     try:
         from gramstep.comm.mpi import MPI, Mpi
     except (ImportError, RuntimeError):  # mpi4py raises RuntimeError when it finds no MPI library
         raise MissingExtraError("running on several ranks", "mpich") from None
     return Mpi(MPI.COMM_WORLD)
+
+
+def _uses_mpich_wheel() -> bool:
+    from importlib.metadata import distributions
+
+    return "MPI4PY_LIBMPI" not in os.environ and any(True for _ in distributions(name="mpich"))
 
 
 @contextmanager

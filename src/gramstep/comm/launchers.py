@@ -51,6 +51,10 @@ def under_open_mpi() -> bool:
     return "OMPI_COMM_WORLD_SIZE" in os.environ
 
 
+def across_nodes_by_slurms_pmi() -> bool:
+    return "PMI_JOBID" in os.environ and os.environ.get("SLURM_STEP_NUM_NODES", "1") != "1"
+
+
 def outside_any_job() -> dict[str, str]:
     """The environment in which a launcher starts its ranks on this host, without asking a scheduler."""
     return {name: value for name, value in os.environ.items() if not name.startswith(_OF_A_JOB)}
