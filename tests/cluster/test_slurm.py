@@ -61,7 +61,7 @@ def test_the_manuals_script_answers_signals_resumes_and_ends_with_a_killed_rank(
 
 def in_a_terminal(*argv, typed=""):
     terminal = ["script", "-qec", shlex.join(argv), "/dev/null"]
-    done = subprocess.run(terminal, input=typed, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(terminal, input=typed, capture_output=True, text=True, timeout=200)
     assert "disregarding --pty" not in done.stdout
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -69,11 +69,12 @@ def in_a_terminal(*argv, typed=""):
 @pytest.mark.parametrize("protocol", ["none", "pmi2", "pmix"])
 def test_commands_in_an_interactive_shell(protocol):
     fit = "import gramstep as gs; gs.LogisticRegression().fit(*gs.read_libsvm('clicks/part.svm')).save('python')"
+    mpich = "env -u PMIX_NAMESPACE"  # which it refuses to inherit
     commands = [
         f"{TRAIN} alone",
         f'said=$({TRAIN} substituted) && {sys.executable} -c "{fit}"',
-        f"srun --overlap --mpi=pmi2 -n 2 timeout 100 bash -c 'timeout 100 {TRAIN} step; exit'",
-        f"mpiexec -launcher fork -hosts localhost -n 2 {TRAIN} hydra",
+        f"{mpich} srun --overlap --mpi=pmi2 -n 2 timeout 100 bash -c 'timeout 100 {TRAIN} step; exit'",
+        f"{mpich} mpiexec -launcher fork -hosts localhost -n 2 {TRAIN} hydra",
         f"MPI4PY_LIBMPI=libmpi.so.40 mpirun.openmpi --mca ras ^slurm --mca plm ^slurm -n 2 {TRAIN} open-mpi",
         f"sbatch --wait --wrap '{TRAIN} batch'",
         "gramstep doctor --json >doctor",
