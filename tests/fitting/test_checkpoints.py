@@ -44,13 +44,14 @@ WIDE = {"rows": 600, "columns": 3000, "sparse": True, "density": 0.005}
         (gs.SGD(epochs=4, grid=(2, 2), s=2, tau=4), 4, make_case("softmax", sparse=True)),
         (gs.SGD(epochs=4, grid=(2, 1), tau=3), 2, make_case("poisson", l1_ratio=0.5)),
         ("auto", 2, make_case("softmax")),
+        ("newton", 2, make_case("logistic", **WIDE)),
         ("auto", 2, make_case("logistic", **WIDE)),
         ("auto", 1, make_case("logistic", **WIDE)),
         ("auto", 2, make_case("gamma", l1_ratio=1)),
         ("auto", 2, make_case("hinge")),
         ("admm", 3, make_case("logistic")),
     ],
-    ids=["sgd", "hybrid", "fedavg", "newton", "diagonal", "dual", "prox", "multipliers", "admm"],
+    ids=["sgd", "hybrid", "fedavg", "newton", "diagonal", "gathered", "dual", "prox", "multipliers", "admm"],
 )
 def test_stopping_after_two_steps_changes_no_bit(solver, ranks, case, tmp_path, capsys):
     straight = fit(case, None, ranks, solver=solver)

@@ -13,7 +13,7 @@ def test_auto_says_what_it_picked_and_why():
     assert [model.result_.plan.solver for model in models] == [
         "newton",
         "dual-cd",
-        "newton",
+        "dual-cd",
         "prox-newton",
         "multipliers",
     ]

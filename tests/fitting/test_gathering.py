@@ -1,5 +1,6 @@
 """Small, wide data on several ranks is solved by one."""
 
+import signal
 import warnings
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from support import coefficients, make_case
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
 from gramstep.estimators.base import fit_model
+from gramstep.fitting.checkpoints.request import CheckpointRequest
 
 EDGES = [0, 0, 50, 120]
 
@@ -85,3 +87,21 @@ def test_folds_and_scores_are_those_of_one_rank():
         assert "gathered" in model.result_.plan.reason
         assert_allclose(model.scores_[1], alone.scores_[1])
         assert_allclose(model.coef_, alone.coef_)
+
+
+def test_a_signal_to_another_rank_writes_a_checkpoint_and_stops_all(tmp_path):
+    case = wide("logistic", l1_ratio=1, alpha=1e-3)
+
+    def fit(comm, signals=()):
+        request = CheckpointRequest(tmp_path, received=set(signals) if comm.rank == 2 else set())
+        rows = mine(comm)
+        given = {"offset": case.offset[rows], "comm": comm, "checkpoint": request}
+        return case.estimator().fit(case.X[rows], case.y[rows], case.weight[rows], **given)
+
+    def stopped(comm):
+        with pytest.raises(SystemExit) as stop:
+            fit(comm, [signal.SIGTERM])
+        return stop.value.code, stop.value.message.partition(";")[0]
+
+    assert run_on_threads(3, stopped) == [(143, "stopped after step 1")] * 3
+    assert_array_equal(coefficients(run_on_threads(3, fit)[1]), coefficients(case.fit()))

@@ -35,6 +35,9 @@ class Interrupted(SystemExit):
         super().__init__(128 + signal_number)
         self.status, self.message = 128 + signal_number, message
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.status - 128, self.message)
+
 
 class InterruptedByKeyboard(Interrupted, KeyboardInterrupt):
     """Code that expects Ctrl-C to raise KeyboardInterrupt gets one."""

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramstep.backends.protocols import CoordinateMatrix
+from gramstep.backends.protocols import CoordinateMatrix, LevelMatrix
 from gramstep.comm.counting import Counting
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array, Csr, Rows
 from gramstep.core.collective import broadcast, summed
-from gramstep.core.errors import GramstepError, deferring_warnings, warn
+from gramstep.core.errors import GramstepError, Interrupted, deferring_warnings, warn
 from gramstep.core.placement import in_row_order, row_order
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
@@ -57,12 +57,13 @@ class Gathering:
 
     @classmethod
     def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, path: bool = False) -> "Gathering | None":
-        """A checkpoint needs all ranks to answer its signals, so it keeps the rows where they are."""
         X, comm = job.shard.X, job.comm
-        if comm.size == 1 or job.options.solver != "auto" or job.checkpoint or not isinstance(X, CoordinateMatrix):
+        if comm.size == 1 or job.options.solver != "auto" or not isinstance(X, CoordinateMatrix):
             return None
         hard, unknowns = Hardness(has_l1, job.specification.family == "hinge", path), outputs * X.shape[1]
         if unknowns <= _WIDE and not (hard.hinge and X.sparse):
+            return None
+        if isinstance(X, LevelMatrix) and not (has_l1 or hard.hinge):  # as CSR, its levels could not be eliminated
             return None
         own = X.stored * (X.dtype.itemsize + 4 * X.sparse)
         size, rows, room = map(float, summed(comm, own, X.shape[0], 0.0 if comm.rank else available_memory()))
@@ -80,6 +81,8 @@ class Gathering:
             record |= vars(comm.traffic)
             if not comm.rank:
                 broadcast(comm, (record, done, len(getters)))
+            if self._job.checkpoint:
+                self._job.checkpoint.pass_on(comm)
             if observer:
                 observer(record, done, *(partial(_shared, comm, getter) for getter in getters))
 
@@ -92,13 +95,13 @@ class Gathering:
             whole = replace(shard, X=X, y=y, weight=weight, offset=offset)
             with deferring_warnings() as warnings:
                 try:
-                    outcome: T | GramstepError = work(replace(self._job, shard=whole, comm=Single()), observe)
-                except GramstepError as error:
+                    outcome: Any = work(replace(self._job, shard=whole, comm=Single()), observe)
+                except (GramstepError, Interrupted) as error:
                     outcome = error
             message = broadcast(comm, [outcome, warnings])
         for warning in message[1]:
             warn(*warning)
-        if isinstance(message[0], GramstepError):
+        if isinstance(message[0], GramstepError | Interrupted):
             raise message[0]
         return message[0]
 

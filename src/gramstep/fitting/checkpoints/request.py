@@ -49,7 +49,7 @@ class CheckpointRequest:
                 except OSError as error:
                     raise InputError(f"cannot keep checkpoints in {self.folder}: {error.strerror}") from None
             self.deferring = comm.size > 1
-            note = partial(self._note, comm.rank == 0)
+            note = partial(self._note, comm)
             if threading.current_thread() is threading.main_thread():
                 for number in SIGNALS:
                     stack.callback(signal.signal, number, signal.signal(number, note) or signal.SIG_DFL)
@@ -74,6 +74,13 @@ class CheckpointRequest:
             save()
             self._writing_seconds = time.monotonic() - started
         self.stop_if_asked(flags, when)
+
+    def pass_on(self, comm: Communicator) -> None:
+        """Collective. Give every rank's signals to rank 0, which alone will `poll`."""
+        mine = set(self.received)
+        self.received -= mine - set(STOPS)
+        everyones = comm.allgather(mine)
+        self.received.update(*everyones * (comm.rank == 0))
 
     def _seconds_between(self) -> float:
         if self.every is not None:
@@ -101,10 +108,10 @@ class CheckpointRequest:
             if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                 raise
 
-    def _note(self, reports: bool, number: int, _: object) -> None:
+    def _note(self, comm: Communicator, number: int, _: object) -> None:
         again = number in self.received
         self.received.add(number)
-        if number == signal.SIGINT and (again or not self.deferring):
+        if number == signal.SIGINT and (again or (comm.size == 1 and not self.deferring)):
             raise KeyboardInterrupt
-        if number == signal.SIGINT and reports:
+        if number == signal.SIGINT and comm.rank == 0:
             os.write(2, b"stopping at the end of this step, with a checkpoint; Ctrl-C again stops at once\n")

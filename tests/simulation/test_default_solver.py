@@ -1,0 +1,42 @@
+"""The forecast of the default solver, against what real fits do and send."""
+
+from dataclasses import replace
+
+import pytest
+from support import clicks, make_case, objective_for
+
+from gramstep.core.precision import PRESETS
+from gramstep.simulation.forecast import Forecast
+from gramstep.simulation.profiles import load_profile
+
+
+def forecast_of(case):
+    return Forecast(objective_for(case), load_profile("cpu-cluster"), PRESETS["fp32"])
+
+
+@pytest.mark.parametrize(
+    ("case", "method"),
+    [
+        (make_case("logistic", 300, 2000, sparse=True, density=0.02), "dual-cd on gathered rows"),
+        (replace(clicks("logistic", 40_000), alpha=1e-3), "dual-cd"),
+    ],
+)
+def test_the_method_and_its_traffic_are_those_of_a_fit(case, method, monkeypatch):
+    monkeypatch.setattr("gramstep.fitting.gathering._SMALL_BYTES", 1e6)
+    forecast, result = forecast_of(case), case.fit_on(2, [0, len(case.y) // 2, len(case.y)]).result_
+    assert (
+        forecast.default.method(2)
+        == method
+        == result.plan.solver + " on gathered rows" * ("gath" in result.plan.reason)
+    )
+    if method == "dual-cd":
+        cost = forecast.default.cost(forecast.machine, 2)
+        assert cost.bytes_sent == pytest.approx(result.bytes_sent, rel=0.4)
+        assert cost.collectives == pytest.approx(result.collectives, rel=0.4)
+
+
+def test_dual_ascent_gives_way_to_newton_on_many_ranks(monkeypatch):
+    monkeypatch.setattr("gramstep.fitting.gathering._SMALL_BYTES", 1e6)
+    forecast = forecast_of(replace(clicks("logistic", 40_000), alpha=1e-3))
+    assert [forecast.default.method(ranks) for ranks in (1, 8, 2048)] == ["dual-cd", "dual-cd", "newton"]
+    assert 0 < forecast.default.cost(forecast.machine, 2048).seconds < 10
