@@ -17,7 +17,7 @@ def forecast_of(case):
 @pytest.mark.parametrize(
     ("case", "method"),
     [
-        (make_case("logistic", 300, 2000, sparse=True, density=0.02), "dual-cd on gathered rows"),
+        (make_case("logistic", 300, 2000, sparse=True, density=0.02), "newton on gathered rows"),
         (replace(clicks("logistic", 40_000), alpha=1e-3), "dual-cd"),
     ],
 )

@@ -53,7 +53,8 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
         X = self.kernel_rows
         if not isinstance(X, Sparse):
             return np.full(X.width, self.shape[0])
-        return self._summed((X.width,), lambda a, b, out: passes.column_counts(X, a, b, out), np.int64)
+        narrow = np.int32 if self.shape[0] < 2**31 else np.int64  # more of them stay in the cache
+        return self._summed((X.width,), lambda a, b, out: passes.column_counts(X, a, b, out), narrow).astype(np.int64)
 
     def column_counts(self) -> Array:
         return self._counts

@@ -31,28 +31,30 @@ def by_column(coef: Array, outputs: int) -> Array:
 
 
 def most_frequent(counts: Array, most: int = FREQUENT) -> Array:
-    """With the intercept. Of equals the first are taken, so that every rank has the same."""
-    counts = np.append(counts, np.inf)
+    """The intercept, and then the columns by falling count. Equals keep their order, so every rank has the same."""
     columns = np.flatnonzero(counts > 1)
     if len(columns) > most:
-        columns = columns[counts[columns] >= np.partition(counts[columns], -most)[-most]]
-    return np.sort(columns[np.argsort(-counts[columns], kind="stable")[:most]])
+        columns = columns[(some := counts[columns]) >= np.partition(some, -most)[-most]]
+    return np.append(len(counts), columns[np.argsort(-counts[columns], kind="stable")[: most - 1]])
 
 
-def frequent_of(problem: Objective) -> Array:
-    """The columns on which the ranks agree after every round."""
+def tiers_of(problem: Objective) -> tuple[Array, Array]:
+    """The columns that ranks average after every round, and after every fourth. The second begins with the first."""
     if not problem.X.sparse:
-        return np.arange(problem.width + 1)
-    return problem.design.kept("frequent", lambda: most_frequent(problem.design.counts))
+        return (every := np.arange(problem.width + 1)), every
+    common = problem.design.kept("common", lambda: most_frequent(problem.design.counts, COMMON))
+    frequent = np.sort(common[:FREQUENT])
+    return frequent, np.append(frequent, np.sort(common[FREQUENT:]))
 
 
 class Averaging:
     """Every method is collective."""
 
     def __init__(self, problem: Objective, single: bool) -> None:
-        self._problem, self._wire, counts = problem, np.float32 if single else np.float64, problem.design.counts
-        self._used, self.frequent = np.append(np.flatnonzero(counts), problem.width), frequent_of(problem)
-        self._common = most_frequent(counts, COMMON) if problem.X.sparse else self.frequent
+        self._problem, self._wire = problem, np.float32 if single else np.float64
+        (self.frequent, self._common), rare = tiers_of(problem), np.append(problem.design.counts > 0, False)
+        rare[self._common] = False
+        self._used = np.append(self._common, np.flatnonzero(rare))
         self.correction: Array | None = None
         """What to take off this rank's frequent columns in the course of a sweep."""
 
@@ -60,21 +62,21 @@ class Averaging:
     def sweeping(self, coef: Array) -> Iterator[None]:
         """All ranks have the same weights before and after."""
         weights = by_column(coef, self._problem.loss.outputs)
-        self._agreed, self._rounds = weights.copy(), 0
+        self._agreed, self._rounds = weights.take(self._used, axis=0), 0
         yield
-        weights[self._used] = self.mean(self._used, weights[self._used])
+        weights[self._used] = self.mean(weights.take(self._used, axis=0))
 
     def next_round(self) -> Array:
         """The columns to average after it."""
         self._rounds += 1
         return self._common if self._rounds % COMMON_EVERY == 0 and self._rounds < ROUNDS else self.frequent
 
-    def mean(self, columns: Array, own: Array) -> Array:
-        """Only the change is sent, so its rounding shrinks as the weights settle."""
-        comm, agreed = self._problem.comm, self._agreed[columns]
-        change: Array = (own - agreed).astype(self._wire)
+    def mean(self, own: Array) -> Array:
+        """Of one of the tiers. Only the change is sent, so its rounding shrinks as the weights settle."""
+        comm, agreed = self._problem.comm, self._agreed[: len(own)]
+        change: Array = np.subtract(own, agreed, out=own).astype(self._wire)
         comm.allreduce(change)
-        self._agreed[columns] = agreed = agreed + change / np.float64(comm.size)
+        agreed += np.divide(change, np.float64(comm.size), out=own)
         return agreed
 
     def summed(self, products: Array) -> Array:

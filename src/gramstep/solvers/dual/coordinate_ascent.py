@@ -187,7 +187,9 @@ class DualCoordinateAscent(Solver[DualState]):
             parts = min(self._damping.recentrings, 1 + total // SMALLEST_PART)
             with self._ranks.sweeping(state.coef) if self._ranks else nullcontext():
                 for part in np.array_split(order, parts):
-                    state.proximal_centre = self._damping.recentre(self._by_output(state.coef), state.proximal_centre)
+                    state.proximal_centre = self._damping.recentre(
+                        self._by_output(state.coef), state.proximal_centre, state.steps
+                    )
                     self._splitting.sweep(epoch, part, state.coef, total / (parts * self._rows), state.schedule.even)
             if (visits := visits + total) >= _STEP_VISITS * self._rows:
                 break

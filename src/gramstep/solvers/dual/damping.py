@@ -15,9 +15,9 @@ from gramstep.core.arrays import Array, inner
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.precision import FORMATS
-from gramstep.problem.design import stratified_rows
+from gramstep.problem.design import SUBSAMPLE, stratified_rows
 from gramstep.problem.objective import Objective
-from gramstep.solvers.dual.averaging import ROUNDS, frequent_of
+from gramstep.solvers.dual.averaging import ROUNDS, tiers_of
 
 _PROXIMAL_COLUMN = 0.05  # the squared size of the intercept's damped column, over that of a typical row
 _SOFTMAX_CURVATURE = 0.25  # of a row in doubt between two classes, however many there are
@@ -27,8 +27,8 @@ _SHARE, _LEAST, _MOST = 0.3, 0.25, 15  # a damping is this share of the curvatur
 _SUBSAMPLE, _FEWEST_ROWS = 16, 3  # a column is frequent if one row in so many shows it so often
 _RECENTRINGS = 8  # in a sweep, since a direction that no row sees gains only ridge / damping from each
 SMALLEST_PART = 4096  # rows between recentrings, so that they outweigh the call
-_WORTH_ON_RANKS = 0.6  # a row's move times the safety factor, past which fewer epochs pay for reading the factors
-_PACE_ON_RANKS = 2  # or the lag of the centre would outlast their other errors
+_WORTH_ON_RANKS = 0.3  # a row's move times the safety factor, past which fewer epochs pay for reading the factors
+_EARLY_STEPS, _LATE_PACE = 5, 3  # on ranks the centre then moves faster, or its lag would outlast their other errors
 _DENSE_MOVE, _RECENTRINGS_A_RIDGE = 0.15, 3  # what damping leaves of that; in a sweep, for each multiple of the ridge
 
 
@@ -58,13 +58,12 @@ class Damping:
         self._damping = (damped - self._ridge) * (self.columns < problem.width + problem.fit_intercept)
         self.pull = self._damping / damped
         pace = _SHARE * curvature / (self._damping[:-1] * (_RECENTRINGS if X.sparse else 1))
-        pace *= _PACE_ON_RANKS if problem.comm.size > 1 else 1
-        self._pace = np.append(np.minimum(pace, 1.0), 1.0)
+        self._pace = np.append(pace, 1.0)
 
-    def recentre(self, coef: Array, centre: Array) -> Array:
+    def recentre(self, coef: Array, centre: Array, steps: int) -> Array:
         """Move the centre towards `coef`, which follows in place, as fast as the rows can keep up."""
-        now = coef[:, self.columns]
-        move = self._pace * (now - centre)
+        now, late = coef[:, self.columns], steps >= _EARLY_STEPS and self._problem.comm.size > 1
+        move = np.minimum(self._pace * (_LATE_PACE if late else 1), 1.0) * (now - centre)
         coef[:, self.columns] = now + self.pull * move
         return centre + move
 
@@ -89,12 +88,12 @@ def _frequent(problem: Objective, ridge: float) -> tuple[Array, Array]:
     least_move = _WORTH_DAMPING if ranks == 1 else _WORTH_ON_RANKS / ranks
     if problem.width > _WIDEST * design.rows or not dual_move(problem) > least_move:
         return np.empty(0, np.intp), np.empty(0)
-    some, rows = design.subsample(_SUBSAMPLE)
+    some, rows = design.subsample(step := _SUBSAMPLE if ranks == 1 else SUBSAMPLE)
     weights = problem.targets.take(rows).weights * _curvature(problem)
     weights /= (1 + weights * some.squared_norms / ridge) * np.sqrt(problem.loss.outputs)
     # Ranks can recentre only the columns on which they agree in mid-sweep.
-    columns = np.arange(problem.width) if ranks == 1 else frequent_of(problem)[:-1]
-    own = some.X.moments(weights * _SUBSAMPLE, np.zeros(problem.width))[1][columns], some.X.column_counts()[columns]
+    columns = np.arange(problem.width) if ranks == 1 else tiers_of(problem)[0][:-1]
+    own = some.X.moments(weights * step, np.zeros(problem.width))[1][columns], some.X.column_counts()[columns]
     curvature, counts = summed(problem.comm, *own)
     own_ridge = problem.penalty.l2[columns] * problem.totals.weight
     worth = (_SHARE * curvature > _LEAST * own_ridge) & (counts >= _FEWEST_ROWS)

@@ -40,7 +40,7 @@ class Splitting:
 
     @cached
     def _frequent(self) -> Array:
-        return most_frequent(self._problem.design.sample[0].column_counts())
+        return np.sort(most_frequent(self._problem.design.sample[0].column_counts()))
 
     def sweep(self, epoch: Epoch, order: Array, coef: Array, share: float, distinct: bool) -> None:
         """Collective. `share` is of an epoch, over all ranks. Threads need rows that are `distinct`."""
@@ -68,8 +68,9 @@ class Splitting:
         for rows in np.array_split(order, rounds):
             in_parallel(partial(visit, np.array_split(rows, threads)), threads, threads, self._cost * share)
             columns = ranks.next_round() if ranks else self._frequent
-            mean = np.mean([view.take(columns, axis=0) for view in views], axis=0)
-            mean = ranks.mean(columns, mean) if ranks else mean
+            own = [view.take(columns, axis=0) for view in views]
+            mean = own[0] if threads == 1 else np.mean(own, axis=0)
+            mean = ranks.mean(mean) if ranks else mean
             for view in views:
                 view[columns] = mean
         for copy in copies[1:]:
