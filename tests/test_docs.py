@@ -35,7 +35,8 @@ def users_folder(tmp_path, monkeypatch):
         "Area": rng.choice(list("ABC"), 120),
         "Age": rng.integers(18, 80, 120),
     }
-    table = pd.DataFrame({"IDpol": range(120), "ClaimNb": rng.poisson(columns["Exposure"])} | columns)
+    claims = rng.poisson(columns["Exposure"] * np.where(columns["Area"] == "A", 4, 1))
+    table = pd.DataFrame({"IDpol": range(120), "ClaimNb": claims} | columns)
     table.to_parquet("policies.parquet")
     for name in ("policies.csv", "holdout.csv"):
         table.to_csv(name, index=False)

@@ -9,7 +9,6 @@ from subprocess import DEVNULL, PIPE, CalledProcessError, TimeoutExpired, check_
 from typing import Any
 
 from gramstep.cli.terminal import emit, emit_facts, emit_table, say
-from gramstep.comm.launchers import outside_any_job
 from gramstep.core.errors import GramstepError, MissingExtraError
 from gramstep.core.settings import SGD
 
@@ -76,6 +75,8 @@ def _digits() -> list[Any]:
 
 def on_two_ranks(launcher: str, function: Callable[[], None], timeout: float) -> str:
     """What `function` prints when two local ranks run it."""
+    from gramstep.comm.launchers import outside_any_job
+
     command = [launcher, "-n", "2", sys.executable, "-c", f"import {function.__module__} as m; m.{function.__name__}()"]
     return check_output(command, stdin=DEVNULL, stderr=PIPE, text=True, timeout=timeout, env=outside_any_job())
 

@@ -141,7 +141,7 @@ def test_unsorted_csr_tensors_are_repaired():
 
 def test_errors():
     case = make_case("hinge", 20, 3)
-    with pytest.raises(InputError, match="dual-cd runs on the CPU"):
+    with pytest.raises(InputError, match="dual-cd runs on CPUs only"):
         case.fit(device="cuda", solver="dual-cd")
     case.X[4, 1] = np.nan
     with pytest.raises(InputError, match="row 4, column 1: NaN"):

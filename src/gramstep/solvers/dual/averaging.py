@@ -80,8 +80,10 @@ class Averaging:
         return agreed
 
     def summed(self, products: Array) -> Array:
-        """In place, and in float64. They are zero in the empty columns."""
-        products[:, self._used] = summed(self._problem.comm, products[:, self._used])[0]
+        """In place. They are zero in the empty columns, and in the common ones large parts may cancel."""
+        for columns, wire in ((self._common, np.float64), (self._used[len(self._common) :], self._wire)):
+            self._problem.comm.allreduce(part := np.ascontiguousarray(products[:, columns], wire))
+            products[:, columns] = part
         return products
 
     def foresee(self, pull: Array) -> None:
