@@ -8,7 +8,8 @@ from numpy.testing import assert_array_equal
 from support import clicks, coefficients, make_case
 
 from gramstep.comm.threads import run_on_threads
-from gramstep.solvers.dual import coordinate_ascent, splitting
+from gramstep.solvers.dual import splitting
+from gramstep.solvers.dual.averaging import Averaging
 
 
 def by_label(case):
@@ -50,7 +51,7 @@ def test_pulls_that_cancel_are_foreseen(monkeypatch):
     case = by_label(replace(clicks("logistic"), alpha=1e-3))
     corrected = on_ranks(case, [0, 10_000, 20_000], solver="dual-cd", max_iter=40)
     assert corrected.result_.converged
-    monkeypatch.setattr(coordinate_ascent, "_SLOW", np.inf)
+    monkeypatch.setattr(Averaging, "foresee", lambda *_: None)
     with pytest.warns(UserWarning, match="stopped after"):
         on_ranks(case, [0, 10_000, 20_000], solver="dual-cd", max_iter=2 * len(corrected.result_.history))
 

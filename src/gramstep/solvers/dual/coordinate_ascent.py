@@ -33,7 +33,8 @@ _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about a
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
 _MEASURE_EVERY = 8  # steps, in case the estimate of the gap misleads
 _MOMENTUM_EVERY = 4  # steps, which damp what an extrapolation stirs up
-_SLOW = 0.2  # of the last gap: a step on one rank leaves about half as much
+_SLOW = 0.3  # of the last gap: a step on one rank leaves about a tenth
+_TIGHT, _CORRECT_EVERY = 2e-5, 3  # even shuffled shards need corrections for such a tol, and early ones cost no epoch
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
@@ -146,7 +147,7 @@ class DualCoordinateAscent(Solver[DualState]):
             self._extrapolate(state)
         if self._ranks:
             self._ranks.correction = None
-            if state.slow:
+            if state.slow or (self._tol < _TIGHT and state.steps % _CORRECT_EVERY == _CORRECT_EVERY - 1):
                 self._ranks.foresee(self._pull(state))
         self._sweep(state)
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
