@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GroupKFold
 from support import coefficients, make_case
 
 import gramstep as gs
@@ -105,3 +106,13 @@ def test_a_signal_to_another_rank_writes_a_checkpoint_and_stops_all(tmp_path):
 
     assert run_on_threads(3, stopped) == [(143, "stopped after step 1")] * 3
     assert_array_equal(coefficients(run_on_threads(3, fit)[1]), coefficients(case.fit()))
+
+
+def test_a_splitters_error_reaches_every_rank():
+    case = wide("logistic")
+
+    def fit(comm):
+        with pytest.raises(ValueError, match="rank 0: The 'groups' parameter"):
+            gs.LogisticRegressionCV(Cs=2, cv=GroupKFold(3)).fit(case.X[mine(comm)], case.y[mine(comm)], comm=comm)
+
+    run_on_threads(3, fit)

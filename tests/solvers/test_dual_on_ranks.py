@@ -93,3 +93,17 @@ def test_a_checkpoint_resumes_to_the_same_bits_or_on_other_ranks(tmp_path):
 def test_a_strong_ridge_does_not_hold_the_intercept_still():
     case = make_case("logistic", 2000, 5000, sparse=True, density=0.002, alpha=100)
     assert len(case.fit(solver="dual-cd").result_.history) < 15
+
+
+@pytest.mark.parametrize(("scale", "start"), [(1, 1e7), (1e40, None), (1e-42, None)])
+def test_float32_messages_limit_neither_the_scale_nor_the_start(scale, start):
+    case = replace(make_case("gaussian", 300, 900, sparse=True, density=0.02, alpha=0.1), offset=np.zeros(300))
+    best = coefficients(case.fit(tol=1e-13))
+
+    def fit(comm):
+        rows, model = slice(comm.rank, None, 2), case.estimator(solver="dual-cd", warm_start=True, max_iter=150)
+        for factor in filter(None, (start, scale)):
+            model.fit(case.X[rows], case.y[rows] * factor, case.weight[rows], comm=comm)
+        return coefficients(model) / scale
+
+    assert case.objective(run_on_threads(2, fit)[0]) <= case.objective(best) * (1 + 1e-8)

@@ -56,7 +56,7 @@ def plan(
 
     request = Request(target, categorical=options.columns(categorical), drop=options.columns(drop), hash_bits=hash_bits)
     workload = Workload.of(flags.read(data, request), flags.specification())
-    forecast = Forecast(workload.problem, modelled, PRESETS[precision])
+    forecast = Forecast(workload.problem, modelled, PRESETS[precision], workload.table)
     costs = {method: forecast.whole_fit(method) for method in forecast.candidates(settings, ranks)}
     chosen = next(iter(costs))
     candidates = [

@@ -97,8 +97,9 @@ def simulate(
         for count in sweep.workers:
             share = max(1, design.rows * count // max(sweep.workers)) if scaling == "weak" else design.rows
             if share not in simulations:
-                problem = workload.with_rows(share).problem
-                simulations[share] = Simulation(Forecast(problem, modelled, PRESETS[precision]), target_loss)
+                some = workload.with_rows(share)
+                forecast = Forecast(some.problem, modelled, PRESETS[precision], some.table)
+                simulations[share] = Simulation(forecast, target_loss)
             jobs += [(simulations[share], method) for method in sweep.methods(simulations[share].forecast, count)]
         for simulation, method in jobs:
             simulation.check(method)

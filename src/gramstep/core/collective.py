@@ -16,6 +16,7 @@ from gramstep.core.protocols import Communicator, Unlike
 
 T = TypeVar("T")
 
+SHARED_ERRORS = GramstepError, ValueError, TypeError, OSError, MemoryError, Warning
 _SHORT_BYTES = 4096
 MESSAGE_BYTES = int(os.environ.get("GRAMSTEP_MESSAGE_BYTES", 1 << 30))
 """The longest single message: MPI counts are 32-bit."""
@@ -70,18 +71,23 @@ def same_error_everywhere(comm: Communicator) -> Iterator[None]:
     if comm.size == 1:
         yield
         return
-    failure: tuple[type[Exception], str] | None = None
+    failure = None
     try:
         yield
-    except (GramstepError, ValueError, TypeError, OSError) as error:
-        failure = InputError, str(error)
-    except MemoryError as error:
-        failure = InputError, f"{str(error) or 'out of memory'}; use more nodes, or fewer ranks on each"
-    except Warning as error:  # the user's filter has made it an error
-        failure = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins"), str(error)
-    for rank, theirs in enumerate(comm.allgather(failure)):
+    except SHARED_ERRORS as error:
+        failure = shared_error(error, comm.rank)
+    for theirs in comm.allgather(failure):
         if theirs is not None:
-            raise theirs[0](f"rank {rank}: {theirs[1]}")
+            raise theirs
+
+
+def shared_error(error: Exception, rank: int) -> Exception:
+    """One of `SHARED_ERRORS`, in a form that can be sent."""
+    if isinstance(error, Warning):  # the user's filter has made it an error
+        return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")(f"rank {rank}: {error}")
+    if isinstance(error, MemoryError):
+        return InputError(f"rank {rank}: {str(error) or 'out of memory'}; use more nodes, or fewer ranks on each")
+    return InputError(f"rank {rank}: {error}")
 
 
 def refuse_differences(settings: Sequence[dict[str, str]]) -> None:

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramstep.backends.protocols import CoordinateMatrix, LevelMatrix
+from gramstep.backends.protocols import CoordinateMatrix, LevelMatrix, Matrix
 from gramstep.comm.counting import Counting
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array, Csr, Rows
-from gramstep.core.collective import broadcast, summed
+from gramstep.core.collective import SHARED_ERRORS, broadcast, shared_error, summed
 from gramstep.core.errors import GramstepError, Interrupted, deferring_warnings, warn
 from gramstep.core.placement import in_row_order, row_order
 from gramstep.core.protocols import Communicator, Traffic
@@ -27,7 +27,6 @@ T = TypeVar("T")
 _WIDE = 1024  # coefficients; with fewer, a Gram matrix keeps the sums few
 _SMALL_BYTES, _MODELS = 64 << 20, 48  # one rank solves so much in under a second; Newton's method sums about so many
 _LARGE_BYTES, _MANY_MODELS, _FEW_RANKS = 1 << 30, 2000, 16  # the same under L1, which one rank does in far fewer passes
-_HINGE_ROWS = 10_000  # from which one rank's dual ascent beats the multipliers, on few columns too
 _COPIES = 6  # of the rows, that rank 0 must have room for: as they arrive, joined, transposed, and the solver's own
 
 
@@ -39,13 +38,21 @@ class Hardness(NamedTuple):
     path: bool = False
 
 
-def pays_to_gather(size: float, rows: float, unknowns: int, ranks: int, hard: Hardness) -> bool:
-    """`size` is the bytes of all the rows."""
-    if ranks == 1 or size > (_LARGE_BYTES if hard.has_l1 and ranks <= _FEW_RANKS else _SMALL_BYTES):
-        return False
-    if hard.hinge and rows >= _HINGE_ROWS and size < 4 * rows * unknowns:  # sparse
-        return True
-    return unknowns > _WIDE and size <= 8 * unknowns * (_MANY_MODELS if any(hard) else _MODELS)
+def size_of(X: Matrix) -> int:
+    """Bytes."""
+    return X.stored * (X.dtype.itemsize + 4 * X.sparse)
+
+
+def size_worth_gathering(X: Matrix, outputs: int, ranks: int, hard: Hardness) -> float:
+    """The most bytes, over all ranks, of rows like these."""
+    unknowns = outputs * X.shape[1]
+    if ranks == 1 or not isinstance(X, CoordinateMatrix):
+        return 0
+    if isinstance(X, LevelMatrix) and not (hard.has_l1 or hard.hinge):  # as CSR, its levels could not be eliminated
+        return 0
+    by_sums = 8 * unknowns * (_MANY_MODELS if any(hard) else _MODELS) * (unknowns > _WIDE)
+    limit = min(by_sums, _LARGE_BYTES if hard.has_l1 and ranks <= _FEW_RANKS else _SMALL_BYTES)
+    return max(limit, _SMALL_BYTES) if hard.hinge and X.sparse else limit  # its sums are many on few columns too
 
 
 class Gathering:
@@ -57,19 +64,11 @@ class Gathering:
 
     @classmethod
     def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, path: bool = False) -> "Gathering | None":
-        X, comm = job.shard.X, job.comm
-        if comm.size == 1 or job.options.solver != "auto" or not isinstance(X, CoordinateMatrix):
+        X, comm, hard = job.shard.X, job.comm, Hardness(has_l1, job.specification.family == "hinge", path)
+        if job.options.solver != "auto" or not (limit := size_worth_gathering(X, outputs, comm.size, hard)):
             return None
-        hard, unknowns = Hardness(has_l1, job.specification.family == "hinge", path), outputs * X.shape[1]
-        if unknowns <= _WIDE and not (hard.hinge and X.sparse):
-            return None
-        if isinstance(X, LevelMatrix) and not (has_l1 or hard.hinge):  # as CSR, its levels could not be eliminated
-            return None
-        own = X.stored * (X.dtype.itemsize + 4 * X.sparse)
-        size, rows, room = map(float, summed(comm, own, X.shape[0], 0.0 if comm.rank else available_memory()))
-        return (
-            cls(job, size) if pays_to_gather(size, rows, unknowns, comm.size, hard) and _COPIES * size <= room else None
-        )
+        size, room = map(float, summed(comm, size_of(X), 0.0 if comm.rank else available_memory()))
+        return cls(job, size) if size <= min(limit, room / _COPIES) else None
 
     def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
         """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""
@@ -98,10 +97,12 @@ class Gathering:
                     outcome: Any = work(replace(self._job, shard=whole, comm=Single()), observe)
                 except (GramstepError, Interrupted) as error:
                     outcome = error
+                except SHARED_ERRORS as error:
+                    outcome = shared_error(error, 0)
             message = broadcast(comm, [outcome, warnings])
         for warning in message[1]:
             warn(*warning)
-        if isinstance(message[0], GramstepError | Interrupted):
+        if isinstance(message[0], BaseException):
             raise message[0]
         return message[0]
 
@@ -130,4 +131,4 @@ def _gathered(rows: Rows, comm: Communicator) -> Rows:
         return to_first(np.asarray(rows))
     stored, lengths = slice(rows.indptr[0], rows.indptr[-1]), to_first(np.diff(rows.indptr))
     indices = to_first(rows.indices[stored].astype(np.int32 if rows.width < 2**31 else np.int64, copy=False))
-    return Csr(to_first(rows.data[stored]), indices, np.append(0, np.cumsum(lengths)).astype(indices.dtype), rows.width)
+    return Csr(to_first(rows.data[stored]), indices, np.append(0, np.cumsum(lengths, dtype=np.int64)), rows.width)

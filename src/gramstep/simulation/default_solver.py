@@ -5,7 +5,7 @@ import numpy as np
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Traffic
 from gramstep.fitting.choice import choose
-from gramstep.fitting.gathering import Hardness, pays_to_gather
+from gramstep.fitting.gathering import Hardness, size_of, size_worth_gathering
 from gramstep.fitting.sgd.costs import Cost, Shape
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.problem.objective import Objective
@@ -17,25 +17,24 @@ class DefaultSolver:
     """`problem` holds all the rows, on one rank."""
 
     def __init__(self, problem: Objective, shape: Shape, precision: Precision) -> None:
-        self._problem, self._shape, self._precision = problem, shape, precision
-        self._size = problem.X.stored * (problem.X.dtype.itemsize + 4 * problem.X.sparse)
+        self.problem, self._shape, self._precision = problem, shape, precision
+        self._size = size_of(problem.X)
 
     def gathers(self, ranks: int) -> bool:
-        problem = self._problem
-        unknowns = problem.loss.outputs * int(problem.design.columns[-1])
+        problem = self.problem
         hard = Hardness(problem.penalty.has_l1, not problem.loss.smooth)
-        return pays_to_gather(self._size, problem.design.rows, unknowns, ranks, hard)
+        return 0 < self._size <= size_worth_gathering(problem.X, problem.loss.outputs, ranks, hard)
 
     def name(self, ranks: int) -> str:
         """Of the solver on rows that are split so many ways."""
-        return choose(self._problem, False, ranks)[0]
+        return choose(self.problem, False, ranks)[0]
 
     def method(self, ranks: int) -> str:
         return f"{self.name(1)} on gathered rows" if self.gathers(ranks) else self.name(ranks)
 
     def cost(self, machine: Machine, ranks: int, measured: tuple[int, Traffic] | None = None) -> Cost:
         """`measured` has a real fit's steps and traffic."""
-        problem, shape, precision = self._problem, self._shape, self._precision
+        problem, shape, precision = self.problem, self._shape, self._precision
         if self.gathers(ranks):
             return gathered_cost(machine, shape, ranks, self._size, self.cost(machine, 1, measured))
         if self.name(ranks) == "dual-cd":

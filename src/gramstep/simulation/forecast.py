@@ -51,16 +51,18 @@ class Method:
 
 
 class Forecast:
-    """`problem` holds all the rows, on one rank."""
+    """`problem` holds all the rows, on one rank. `table` is that of a `Workload`."""
 
-    def __init__(self, problem: Objective, machine: Machine | Dpus, precision: Precision) -> None:
+    def __init__(
+        self, problem: Objective, machine: Machine | Dpus, precision: Precision, table: Objective | None = None
+    ) -> None:
         if isinstance(machine, Dpus):
             check_supported(problem.loss, problem.penalty.has_l1)
             if precision != Precision():
                 raise InputError("DPUs compute in 32-bit fixed point; leave out the precision")
         self.problem, self.machine, self.precision, rows = problem, machine, precision, problem.design.rows
         self.shape = Shape.of(rows, problem.design.counts, problem.loss.outputs, problem.X.sparse)
-        self.default = DefaultSolver(problem, self.shape, precision)
+        self.default = DefaultSolver(table or problem, self.shape, precision)
         self._tuning_for = tuned(problem, SGD(), Options(), shuffled_positions(np.arange(rows), rows, 0))[1]
 
     def method(self, solver: str | None, settings: SGD, ranks: int) -> Method:

@@ -127,7 +127,8 @@ class Simulation:
         return [np.arange(start, stop) for start, stop in pairwise(edges)]
 
     def _run(self, options: Options, ranks: int) -> Run:
-        whole, shares = self._problem, self._shares(ranks)
+        whole = self._problem if options.settings else self.forecast.default.problem
+        shares = self._shares(ranks)
         objectives: list[float] = []
         X = PimMatrix(whole.X.to_host()) if self._on_dpus else whole.X
 

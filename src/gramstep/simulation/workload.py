@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from gramstep.backends.protocols import LevelMatrix
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
@@ -24,6 +25,8 @@ from gramstep.problem.objective import Objective
 class Workload:
     problem: Objective
     classes: Array | None
+    table: Objective | None = None
+    """The same with a table's categories as codes, which SGD expands and the default solver does not."""
 
     @classmethod
     def of(cls, data: Dataset, specification: Specification) -> Self:
@@ -36,10 +39,17 @@ class Workload:
         if family.loss.hinged and classes is not None and len(classes) > 2:
             raise InputError(f"an SVM is modelled for two classes, not {len(classes)}; use --family logistic")
         design = prepare(shard, specification, Options(settings=SGD()), Single())
-        return cls(objective_of(specification, design, family, *all_targets), classes)
+        problem, is_table = objective_of(specification, design, family, *all_targets), isinstance(X, LevelMatrix)
+        return cls(
+            problem, classes, problem.on(Design.of(X, Single())) if is_table and X.shape == design.X.shape else None
+        )
 
     def with_rows(self, count: int) -> Self:
         problem, rows = self.problem, stratified_rows(self.problem.design.rows, count)
         if count == problem.design.rows:
             return self
-        return replace(self, problem=problem.on(Design.of(problem.X.select(rows), Single()), rows))
+
+        def part(whole: Objective) -> Objective:
+            return whole.on(Design.of(whole.X.select(rows), Single()), rows)
+
+        return replace(self, problem=part(problem), table=self.table and part(self.table))

@@ -71,7 +71,7 @@ RECORDS = (
         "DualState",
         DualState,
         f"{_STATE} coef ledger:table agenda:schedule resting_intercept:proximal_centre last_estimate least_gaps "
-        "momentum slow",
+        "momentum slow drift",
     ),
     Record("MultiplierState", MultiplierState, f"{_STATE} coef multipliers width careful"),
     Record(

@@ -22,7 +22,8 @@ from gramstep.problem.objective import Objective
 
 ROUNDS = 32  # of a sweep
 FREQUENT, COMMON, COMMON_EVERY = 4096, 32_768, 4  # columns; the first hold most entries of hashed or text data
-SINGLE_TOL = 1e-10  # down to it, rounding each change to float32 costs under a thousandth of the gap
+_SINGLE_TOL, _SINGLE_RANGE = 1e-10, 1e15  # float32 serves down to this tol, and for weights of about this range
+_ROUNDING = 1e-6  # of a change in float32: its epsilon, times the most that damping adds to a ridge
 
 
 def by_column(coef: Array, outputs: int) -> Array:
@@ -50,11 +51,17 @@ def tiers_of(problem: Objective) -> tuple[Array, Array]:
 class Averaging:
     """Every method is collective."""
 
-    def __init__(self, problem: Objective, single: bool) -> None:
-        self._problem, self._wire = problem, np.float32 if single else np.float64
+    def __init__(self, problem: Objective, tol: float, may_drift: bool) -> None:
+        ridge = problem.penalty.l2 * problem.totals.weight
+        in_range = 1 / _SINGLE_RANGE < np.sqrt(problem.null_loss / problem.penalty.l2[:-1].min()) < _SINGLE_RANGE
+        self._problem, self._wire = (
+            problem,
+            np.float32 if tol >= _SINGLE_TOL and in_range and not may_drift else np.float64,
+        )
         (self.frequent, self._common), rare = tiers_of(problem), np.append(problem.design.counts > 0, False)
         rare[self._common] = False
         self._used = np.append(self._common, np.flatnonzero(rare))
+        self._ridge, self._rounding = ridge[self._used], 0.0
         self.correction: Array | None = None
         """What to take off this rank's frequent columns in the course of a sweep."""
 
@@ -75,13 +82,22 @@ class Averaging:
         """Of one of the tiers. Only the change is sent, so its rounding shrinks as the weights settle."""
         comm, agreed = self._problem.comm, self._agreed[: len(own)]
         change: Array = np.subtract(own, agreed, out=own).astype(self._wire)
+        if self._wire is np.float32:
+            columns = own.reshape(len(own), -1)
+            self._rounding += _ROUNDING * np.sqrt(np.einsum("j,jk,jk->", self._ridge[: len(own)], columns, columns))
         comm.allreduce(change)
         agreed += np.divide(change, np.float64(comm.size), out=own)
         return agreed
 
-    def summed(self, products: Array) -> Array:
+    def drift(self) -> float:
+        """How far rounding may have moved the weights from the duals' since the last call, in the ridge's metric."""
+        own, self._rounding = self._rounding, 0.0
+        return float(summed(self._problem.comm, own)[0])
+
+    def summed(self, products: Array, exactly: bool) -> Array:
         """In place. They are zero in the empty columns, and in the common ones large parts may cancel."""
-        for columns, wire in ((self._common, np.float64), (self._used[len(self._common) :], self._wire)):
+        rare = self._used[len(self._common) :], np.float64 if exactly else self._wire
+        for columns, wire in ((self._common, np.float64), rare):
             self._problem.comm.allreduce(part := np.ascontiguousarray(products[:, columns], wire))
             products[:, columns] = part
         return products

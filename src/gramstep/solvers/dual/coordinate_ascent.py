@@ -1,4 +1,4 @@
-"""Ridge-penalised objectives on one rank, by coordinate ascent on the dual: one row at a time, in random order.
+"""Ridge-penalised objectives, by coordinate ascent on the dual: one row at a time, in random order.
 
 A few epochs suffice where no row alone can move its own margin far, as with wide sparse data. A free intercept is
 a multiplier for the constraint that the duals sum to zero, which `damping` holds near its value.
@@ -22,7 +22,7 @@ from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
-from gramstep.solvers.dual.averaging import SINGLE_TOL, Averaging
+from gramstep.solvers.dual.averaging import Averaging
 from gramstep.solvers.dual.damping import SMALLEST_PART, Damping
 from gramstep.solvers.dual.gap import dual_point, duality_gap
 from gramstep.solvers.dual.momentum import Momentum, set_tangents
@@ -54,6 +54,8 @@ class DualState(State):
     momentum: Momentum = field(default_factory=Momentum)
     slow: bool = False
     """The last step was, so ranks take the trouble to correct the next."""
+    drift: float = 0.0
+    """What `Averaging.drift` has added up to since the weights were made from the duals."""
 
 
 class DualCoordinateAscent(Solver[DualState]):
@@ -68,7 +70,7 @@ class DualCoordinateAscent(Solver[DualState]):
         longest = damping.norms.max(initial=0) * weights.max(initial=0) * damping.steps.columns
         rows, long = summed(problem.comm, np.count_nonzero(weights), longest > _DRIFT_DIAGONAL)
         self._rows, self._may_drift = int(rows), problem.family.link is LOG or bool(long)
-        self._ranks = Averaging(problem, tol >= SINGLE_TOL and not long) if problem.comm.size > 1 else None
+        self._ranks = Averaging(problem, tol, bool(long)) if problem.comm.size > 1 else None
         self._splitting = Splitting(problem, damping.move, self._ranks)
 
     def _by_output(self, coef: Array) -> Array:
@@ -100,10 +102,11 @@ class DualCoordinateAscent(Solver[DualState]):
 
     def _add(self, coef: Array, duals: Array) -> None:
         """What a change of the weighted duals does to a state's weights."""
-        self._by_output(coef)[:] += self._scaled(self._products(duals))
+        self._by_output(coef)[:] += self._scaled(self._products(duals, exactly=True))
 
-    def _products(self, duals: Array) -> Array:
-        return self._ranks.summed(self._X.transposed(duals)) if self._ranks else self._X.transposed(duals)
+    def _products(self, duals: Array, exactly: bool = False) -> Array:
+        own = self._X.transposed(duals)
+        return self._ranks.summed(own, exactly) if self._ranks else own
 
     def _scaled(self, products: Array) -> Array:
         steps = self._damping.steps
@@ -150,6 +153,7 @@ class DualCoordinateAscent(Solver[DualState]):
             if state.slow or (self._tol < _TIGHT and state.steps % _CORRECT_EVERY == _CORRECT_EVERY - 1):
                 self._ranks.foresee(self._pull(state))
         self._sweep(state)
+        state.drift += self._ranks.drift() if self._ranks else 0.0
         if state.steps == 1 and state.gap is None:  # near enough to tell how small a gap is
             coef = self._by_output(state.coef)
             state.objective = min(
@@ -162,6 +166,9 @@ class DualCoordinateAscent(Solver[DualState]):
         forecast = estimate * min(estimate / state.last_estimate, 1.0) if state.steps > 1 else np.inf
         state.slow = state.steps > 1 and estimate > _SLOW * state.last_estimate
         state.last_estimate, state.gap = estimate or np.inf, None
+        if state.drift and problem.relative(state.drift**2 / problem.totals.weight, state.objective) > self._tol / 10:
+            duals = DualTable.of_outputs(state.table, DualTable.DUAL, self._outputs)
+            state.coef, state.drift = self._weights(duals, state.proximal_centre), 0.0
         if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
             self._measure(state)
         least = min([state.gap or np.inf, *state.least_gaps[-1:]])
@@ -227,7 +234,7 @@ class DualCoordinateAscent(Solver[DualState]):
                 self._X.derivatives(part.loss, part.targets, margins[outputs])[0],
                 dual_point(part, duals[outputs], tangents[outputs]),
             )
-            point = point._replace(moved=point.moved + self._damping.lag(coef[outputs], centre[outputs]))
+            point = point._replace(moved=point.moved + state.drift + self._damping.lag(coef[outputs], centre[outputs]))
             return duality_gap(
                 part, coef[outputs], margins[outputs], loss, point, self._tol, rounding_matters, self._products
             )

@@ -11,6 +11,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array, inner
 from gramstep.core.collective import summed
+from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.softmax import summed_hessian
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import reciprocal
@@ -49,7 +50,8 @@ def dual_point(problem: Objective, duals: Array, tangents: Array) -> DualPoint:
 def _mixed(problem: Objective, own: DualPoint, sums: Array, tangents: Array, curvature: Array) -> DualPoint | None:
     """With the duals of tangents that are shifted until their sum is off the other way."""
     (imbalance,) = sums
-    shift = np.clip(2 * imbalance / (summed(problem.comm, curvature.sum())[0] or 1e-300), -1, 1)
+    farthest = np.inf if problem.family is GAUSSIAN else 1.0  # its margins have the targets' scale
+    shift = np.clip(2 * imbalance / (summed(problem.comm, curvature.sum())[0] or 1e-300), -farthest, farthest)
     for _ in range(_SHIFTS):
         loss, slopes, _ = problem.X.derivatives(problem.loss, problem.targets, tangents + shift)
         if (opposite := summed(problem.comm, mine := slopes.sum())[0]) * imbalance >= 0:
