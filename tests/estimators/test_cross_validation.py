@@ -86,7 +86,7 @@ def test_points_that_are_not_measured_are_within_tol(tol, monkeypatch):
     case.X = case.X.toarray() * (rng.random((9000, 110)) < np.geomspace(1, 1e-3, 110))
     Cs, pairs = np.geomspace(3e-3, 3, 40), list(model_selection.KFold(3).split(case.y))
     model = gs.LogisticRegressionCV(Cs=Cs, l1_ratios=[1], cv=pairs, tol=tol).fit(case.X, case.y)
-    assert measured.count(1) < 0.8 * measured.count(0) or tol < 1e-5
+    assert measured.count(1) < 0.7 * measured.count(0) or tol < 1e-5
     train = pairs[0][0]
     fold = replace(case, X=case.X[train], y=case.y[train], weight=np.ones(6000), offset=np.zeros(6000))
     best = gs.LogisticRegression(l1_ratio=1, tol=1e-12).path(fold.X, fold.y, alphas=1 / (6000 * Cs))

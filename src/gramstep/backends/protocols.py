@@ -302,6 +302,10 @@ class RecordingStepper(Stepper, Protocol):
         """
 
 
+def stored_bytes(X: Matrix) -> int:
+    return X.stored * (X.dtype.itemsize + 4 * X.sparse)
+
+
 def gram_words(rows: int, batch: int) -> int:
     """The length of a packed Gram block, where each row holds its products with the rows of earlier batches."""
     whole, rest = divmod(rows, batch)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gramstep.backends.protocols import CoordinateMatrix, LevelMatrix, Matrix
+from gramstep.backends.protocols import CoordinateMatrix, LevelMatrix, Matrix, stored_bytes
 from gramstep.comm.counting import Counting
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array, Csr, Rows
@@ -38,11 +38,6 @@ class Hardness(NamedTuple):
     path: bool = False
 
 
-def size_of(X: Matrix) -> int:
-    """Bytes."""
-    return X.stored * (X.dtype.itemsize + 4 * X.sparse)
-
-
 def size_worth_gathering(X: Matrix, outputs: int, ranks: int, hard: Hardness) -> float:
     """The most bytes, over all ranks, of rows like these."""
     unknowns = outputs * X.shape[1]
@@ -67,14 +62,15 @@ class Gathering:
         X, comm, hard = job.shard.X, job.comm, Hardness(has_l1, job.specification.family == "hinge", path)
         if job.options.solver != "auto" or not (limit := size_worth_gathering(X, outputs, comm.size, hard)):
             return None
-        size, room = map(float, summed(comm, size_of(X), 0.0 if comm.rank else available_memory()))
+        size, room = map(float, summed(comm, stored_bytes(X), 0.0 if comm.rank else available_memory()))
         return cls(job, size) if size <= min(limit, room / _COPIES) else None
 
     def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
         """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""
         comm, shard = self._comm, self._job.shard
         rows, order = _gathered(shard.X.to_host(), comm), row_order(comm)
-        y, weight, offset = (self.joined(each) for each in (shard.y, shard.weight, shard.offset))
+        y = in_row_order(comm, shard.y)
+        weight, offset = (None if own is None else in_row_order(comm, own) for own in (shard.weight, shard.offset))
 
         def observe(record: dict[str, Any], done: float | None, *getters: Callable[[], Any]) -> None:
             record |= vars(comm.traffic)
@@ -105,10 +101,6 @@ class Gathering:
         if isinstance(message[0], BaseException):
             raise message[0]
         return message[0]
-
-    def joined(self, own: Array | None) -> Any:
-        """Of something that each row has."""
-        return None if own is None else in_row_order(self._comm, own)
 
     def described(self, result: Result) -> Result:
         """With the plan and the traffic of the whole job."""

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from gramstep.backends.protocols import stored_bytes
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Traffic
 from gramstep.fitting.choice import choose
-from gramstep.fitting.gathering import Hardness, size_of, size_worth_gathering
+from gramstep.fitting.gathering import Hardness, size_worth_gathering
 from gramstep.fitting.sgd.costs import Cost, Shape
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.problem.objective import Objective
@@ -18,7 +19,7 @@ class DefaultSolver:
 
     def __init__(self, problem: Objective, shape: Shape, precision: Precision) -> None:
         self.problem, self._shape, self._precision = problem, shape, precision
-        self._size = size_of(problem.X)
+        self._size = stored_bytes(problem.X)
 
     def gathers(self, ranks: int) -> bool:
         problem = self.problem

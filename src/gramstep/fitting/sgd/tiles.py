@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from gramstep.backends.protocols import Matrix
+from gramstep.backends.protocols import Matrix, stored_bytes
 from gramstep.comm.grid import Grid, exchange_rows, partition_columns, stacked
 from gramstep.comm.segments import Segments
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
@@ -80,7 +80,7 @@ def _reordered(
     X: Matrix, order: Array, centre: Array | None = None, scale: Array | None = None, dtype: DType | None = None
 ) -> Matrix:
     """Rows on disk must not be read at random: order each run that memory can hold, then merge the runs."""
-    size = X.stored * (X.dtype.itemsize + 4 * X.sparse)
+    size = stored_bytes(X)
     if not _on_disk(X) or fits_in_memory(size):
         return X.select(order, None, centre, scale, dtype)
     run = max(1, int(len(order) * available_memory() / (_RUNS_IN_MEMORY * size)))

@@ -54,11 +54,10 @@ class Averaging:
     def __init__(self, problem: Objective, tol: float, may_drift: bool) -> None:
         ridge = problem.penalty.l2 * problem.totals.weight
         in_range = 1 / _SINGLE_RANGE < np.sqrt(problem.null_loss / problem.penalty.l2[:-1].min()) < _SINGLE_RANGE
-        self._problem, self._wire = (
-            problem,
-            np.float32 if tol >= _SINGLE_TOL and in_range and not may_drift else np.float64,
-        )
-        (self.frequent, self._common), rare = tiers_of(problem), np.append(problem.design.counts > 0, False)
+        self._problem = problem
+        self._wire = np.float32 if tol >= _SINGLE_TOL and in_range and not may_drift else np.float64
+        self.frequent, self._common = tiers_of(problem)
+        rare = np.append(problem.design.counts > 0, False)
         rare[self._common] = False
         self._used = np.append(self._common, np.flatnonzero(rare))
         self._ridge, self._rounding = ridge[self._used], 0.0
