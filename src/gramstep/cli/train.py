@@ -142,7 +142,8 @@ def train(
             from gramstep.fitting.checkpoints.request import CheckpointRequest
             from gramstep.model.file import save
 
-            before_compiling.append(lambda: say("compiling kernels for this machine; later runs will reuse them"))
+            before_compiling.append(partial(say, "compiling kernels for this machine; later runs will reuse them"))
+            stack.callback(before_compiling.clear)  # or a later fit in this process would say it
             read = partial(read_dataset, data, request, comm, reference_levels=flags.is_unpenalised)
             rows = cached_dataset(cache, data, (request, flags.is_unpenalised), comm, read) if cache else read()
             count, total = summed(comm, len(rows.y), len(rows.y) if rows.weight is None else rows.weight.sum())
