@@ -9,7 +9,7 @@ import triton.language as tl
 from triton import cdiv
 
 from gramstep.backends.cuda import device, losses, steps
-from gramstep.backends.cuda.gram import row_grams
+from gramstep.backends.cuda.row_gram import row_grams
 from gramstep.backends.cuda.rows import TALL_TILE, DeviceRows, tiling
 from gramstep.backends.protocols import StepRule
 from gramstep.core.arrays import Array

@@ -10,8 +10,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gramstep.backends.cuda.gram import packed_starts
 from gramstep.backends.cuda.losses import loss_terms, with_offset
+from gramstep.backends.cuda.row_gram import packed_starts
 from gramstep.backends.cuda.rows import axpys, dots, entries, iota, rounded, span, widened
 
 CONSTANT, DECAY, INTERCEPT_DECAY, MARGIN_SCALE, RATE, DECAYED, PENDING, LOSS, OVERFLOWS = map(tl.constexpr, range(9))

@@ -1,0 +1,51 @@
+"""What the tests of the CUDA backend's kernels share."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from gramstep.backends.cuda.matrix import CudaMatrix
+from gramstep.backends.reference.matrix import ReferenceMatrix
+from gramstep.core.arrays import Csr
+from gramstep.core.precision import FORMATS
+from gramstep.objective import losses
+from gramstep.objective.losses import Loss
+from gramstep.objective.targets import Targets
+
+LOSSES = [
+    *map(Loss, [losses.gaussian, losses.logistic, losses.poisson, losses.gamma, losses.hinge, losses.squared_hinge]),
+    Loss(losses.tweedie, 1.3),
+    Loss(losses.smoothed_hinge, 0.3),
+    Loss(None, outputs=3),
+]
+LOGISTIC, SOFTMAX = LOSSES[1], LOSSES[-1]
+both_forms = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "csr"])
+
+
+def twins(height, width, sparse, storage="fp64"):
+    rng = np.random.default_rng(height)
+    X = rng.standard_normal((height, width)) / np.sqrt(max(width, 1))
+    if sparse:
+        X[:, 1:] *= rng.random((height, 1)) > 0.9 * rng.random((height, max(width - 1, 0)))
+        X = sp.csr_array(X * (np.arange(height) != 3)[:, None])
+        rows = Csr(X.data.astype(FORMATS[storage]), X.indices, X.indptr.astype(np.int64), width)
+    else:
+        rows = X.astype(FORMATS[storage])
+    return CudaMatrix.like(rows), ReferenceMatrix(rows)
+
+
+def targets_for(loss, height, plain=False):
+    rng = np.random.default_rng(1)
+    y = (
+        rng.gamma(2, size=height)
+        if loss.function in (losses.poisson, losses.gamma, losses.tweedie)
+        else rng.integers(max(2, loss.outputs), size=height).astype(float)
+    )
+    weight = rng.uniform(0.5, 2, height) * (np.arange(height) != 5)
+    return Targets(y) if plain else Targets(y, weight, rng.normal(0, 0.2, (loss.outputs, height)))
+
+
+def assert_agree(ours, theirs, tolerance=1e-12):
+    for one, other in zip(ours, theirs, strict=True):
+        assert_allclose(one, other, rtol=tolerance, atol=tolerance)
