@@ -8,15 +8,24 @@ import torch
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.rows import DeviceRows
 from gramstep.core.arrays import Array, Csr, Rows, starts_of
-from gramstep.core.tensors import NUMPY_TYPES, as_array
+from gramstep.core.pool import pieces
+from gramstep.core.precision import format_of
+from gramstep.core.tensors import NUMPY_TYPES, TORCH_FORMATS, as_array
 
 PANEL_ENTRIES = 1 << 23  # a copy is made in panels, because its temporaries are wider than X
+
+
+def _panel_rows(width: int) -> int:
+    return max(1, PANEL_ENTRIES // max(width, 1))
 
 
 def uploaded(rows: Rows) -> DeviceRows:
     if not isinstance(rows, Csr):
         with device.allocating("X", rows.nbytes):
-            return DeviceRows(device.upload(rows).view(-1), None, None, *rows.shape)
+            X = DeviceRows.empty(*rows.shape, TORCH_FORMATS[format_of(rows.dtype)])
+            for panel in pieces(0, X.height, _panel_rows(X.width)):
+                X.data[panel] = device.upload(rows[panel])
+            return X
     with device.allocating("X", rows.data.nbytes + 4 * len(rows.indices) + 8 * len(rows.indptr)):
         indices, indptr = device.upload(rows.indices, torch.int32), device.upload(rows.indptr, torch.int64)
         return DeviceRows(device.upload(rows.data), indices, indptr, *rows.shape)
@@ -28,8 +37,12 @@ def from_tensor(X: torch.Tensor) -> DeviceRows | None:
         return None
     X, here = X.detach(), device.current()
     if X.layout == torch.strided:
-        with device.allocating("X", 0 if X.device == here and X.is_contiguous() else X.nbytes):
-            return DeviceRows(X.to(here).contiguous().view(-1), None, None, *X.shape)
+        if X.device == here and (X.is_contiguous() or (X.stride(1) == 1 and X.stride(0) >= X.shape[1])):
+            return DeviceRows.dense(X)
+        with device.allocating("X", X.nbytes):
+            copy = DeviceRows.empty(*X.shape, X.dtype)
+            copy.data.copy_(X)
+            return copy
     if X.layout != torch.sparse_csr or X.dense_dim() or X.device != here:
         return None
     data, indices, indptr = X.values().contiguous(), X.col_indices(), X.crow_indices().long().contiguous()
@@ -43,20 +56,20 @@ def from_tensor(X: torch.Tensor) -> DeviceRows | None:
 
 def downloaded(X: DeviceRows) -> Rows:
     if X.indptr is None:
-        return as_array(X.data).reshape(X.height, X.width)
+        return np.ascontiguousarray(as_array(X.data))
     return Csr(as_array(X.data), as_array(X.indices), as_array(X.indptr), X.width)
 
 
 def dense_copy(
     X: DeviceRows, rows: Array, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
 ) -> DeviceRows:
-    source, kept = X.data.view(X.height, X.width), device.upload(columns, torch.int64)
+    source, kept = X.data, device.upload(columns, torch.int64)
     panel, centre, scale = max(1, PANEL_ENTRIES // max(len(columns), 1)), centre[kept], scale[kept]
     with device.allocating("a working copy of X", len(rows) * len(columns) * dtype.itemsize):
-        out = device.empty(len(rows), len(columns), dtype=dtype)
-        for some, place in zip(device.upload(rows, torch.int64).split(panel), out.split(panel), strict=True):
+        out = DeviceRows.empty(len(rows), len(columns), dtype)
+        for some, place in zip(device.upload(rows, torch.int64).split(panel), out.data.split(panel), strict=True):
             place.copy_((source[some[:, None], kept].double() - centre) * scale)
-    return DeviceRows(out.view(-1), None, None, len(rows), len(columns))
+    return out
 
 
 def sparse_copy(
@@ -84,7 +97,7 @@ def sparse_copy(
 
 def compressed(X: DeviceRows) -> DeviceRows:
     panels = []
-    for panel in X.data.view(X.height, X.width).split(max(1, PANEL_ENTRIES // X.width)):
+    for panel in X.data.split(_panel_rows(X.width)):
         stored = panel != 0
         panels.append((panel[stored], stored.nonzero()[:, 1].int(), stored.sum(1)))
     with device.allocating("a sparse copy of X", sum(part.nbytes for parts in panels for part in parts)):

@@ -31,7 +31,7 @@ class CudaMatrix(Matrix):
     def __init__(self, X: DeviceRows) -> None:
         self._X, self._products = X, Products(X)
         self.shape: tuple[int, int] = (X.height, X.width)
-        self.dtype, self.sparse, self.stored = NUMPY_TYPES[X.data.dtype], X.indptr is not None, len(X.data)
+        self.dtype, self.sparse, self.stored = NUMPY_TYPES[X.data.dtype], X.indptr is not None, X.stored
 
     def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
         with device.phase("gradient"):

@@ -4,6 +4,7 @@ A tile is ROWS rows by COLUMNS stored entries. Dense and CSR rows differ only in
 `add_by_column`, and Triton picks the branch when it compiles.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -14,22 +15,52 @@ from gramstep.backends.cuda import device
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 
+VECTOR_BYTES = 16  # the longest load of a thread
+_MOST_PADDING = 0.25  # of a row: more would cost more bandwidth than longer loads gain
+
 # Few shapes, because each is compiled apart. Rows of up to _SHORT_ROW entries would leave a wide tile half empty.
 TALL_TILE, _WIDE_TILE, _SHORT_ROW = {"ROWS": 64, "COLUMNS": 32}, {"ROWS": 16, "COLUMNS": 128}, 64
 
 
 class DeviceRows(NamedTuple):
-    """Row-major `data`, flat. Dense rows have no `indices` and no `indptr`."""
+    """CSR rows, or dense ones, which have no `indices` and no `indptr` and whose `data` is a matrix.
+
+    Dense rows lie `stride` entries apart, and are loaded `vector` entries at a time. So each is aligned to a vector,
+    and is followed by zeros up to the end of its last.
+    """
 
     data: torch.Tensor
     indices: Any
     indptr: Any
     height: int
     width: int
+    stride: int | None = None
+    vector: tl.constexpr | None = None
+
+    @classmethod
+    def dense(cls, X: torch.Tensor) -> "DeviceRows":
+        """In the memory of a matrix whose rows are each contiguous."""
+        (height, width), stride = X.shape, X.stride(0)
+        vector = 1 if X.data_ptr() % VECTOR_BYTES else math.gcd(width, stride, VECTOR_BYTES // X.itemsize)
+        return cls(X, None, None, height, width, stride, tl.constexpr(vector))
+
+    @classmethod
+    def empty(cls, height: int, width: int, dtype: torch.dtype) -> "DeviceRows":
+        """Dense rows for the caller to fill, padded to the longest vector that wastes little."""
+        vector = VECTOR_BYTES // dtype.itemsize
+        while -width % vector > _MOST_PADDING * width:
+            vector //= 2
+        padded = device.empty(height, width + -width % vector, dtype=dtype)
+        padded[:, width:].zero_()
+        return cls.dense(padded)._replace(data=padded[:, :width], width=width)
+
+    @property
+    def stored(self) -> int:
+        return self.data.numel()
 
 
 def tiling(X: DeviceRows) -> dict[str, int]:
-    return TALL_TILE if len(X.data) <= _SHORT_ROW * X.height else _WIDE_TILE
+    return TALL_TILE if X.stored <= _SHORT_ROW * X.height else _WIDE_TILE
 
 
 @triton.jit
@@ -54,10 +85,22 @@ def iota(first: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def _aligned(X: tl.tuple, count: tl.tensor) -> tl.tensor:
+    """Rounded up to whole vectors. Triton sees that this is a multiple, where of an argument it knows only 16."""
+    return (count + (X.vector - 1)) // X.vector * X.vector
+
+
+@triton.jit
+def cells(X: tl.tuple, first: tl.tensor, live: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """Of the dense rows that start at `first`, and zero outside X. The arguments are broadcast together."""
+    return tl.load(X.data + first + columns, live & (columns < _aligned(X, X.width)), 0.0)
+
+
+@triton.jit
 def span(X: tl.tuple, rows: tl.tensor, live: tl.tensor) -> tl.tuple:
     """Where each row's entries start, how many it has, and the most that any has."""
     if X.indptr is None:
-        first, length, longest = rows * X.width, tl.where(live, X.width, 0), X.width
+        first, length, longest = rows * _aligned(X, X.stride), tl.where(live, X.width, 0), X.width
     else:
         first = tl.load(X.indptr + rows, live, 0)
         length = (tl.load(X.indptr + rows + 1, live, 0) - first).to(tl.int32)
@@ -74,7 +117,7 @@ def entries(X: tl.tuple, first: tl.tensor, length: tl.tensor, at: tl.tensor, COL
     places = at + tl.arange(0, COLUMNS)[None, :]
     if X.indptr is None:
         columns, valid = places, places < X.width
-        values = tl.load(X.data + first[:, None] + places, valid & (length[:, None] > 0), 0.0)
+        values = cells(X, first[:, None], length[:, None] > 0, places)
     else:
         valid = places < length[:, None]
         columns = tl.load(X.indices + first[:, None] + places, valid, 0)

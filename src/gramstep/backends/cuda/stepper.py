@@ -41,7 +41,7 @@ class CudaStepper:
         self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
         self._rate: float | None = None
         swept = X.width if rule.decay or rule.l1 is not None else 0
-        row_length = len(X.data) / max(X.height, 1)
+        row_length = X.stored / max(X.height, 1)
         self._step_entries = self._outputs * (rule.batch * row_length + swept)
         self._margin_tile = _LONG_ROW_TILE if row_length > _LONG_ROW else self._tiling
         self._update_tile = TALL_TILE if X.indptr is None else self._margin_tile
