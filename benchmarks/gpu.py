@@ -18,8 +18,8 @@ import torch
 import gramstep as gs
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.copies import from_tensor
-from gramstep.backends.cuda.gram import row_grams
 from gramstep.backends.cuda.matrix import CudaMatrix
+from gramstep.backends.cuda.row_gram import row_grams
 from gramstep.comm.launch import world
 from gramstep.objective.families import family_named
 from gramstep.objective.targets import Targets

@@ -28,7 +28,12 @@ from gramstep.problem.design import Design
 
 BIN = Path(sys.executable).parent
 UNSHARE = ["unshare", "-n", "-u", *(["-r"] if os.geteuid() else [])]
-ISOLATED = [*UNSHARE, "sh", "-c", 'ip link set lo up && hostname localhost && exec "$@"', "sh"]
+# What `ip link set lo up` and `hostname` do, which small images lack. The ioctl is SIOCSIFFLAGS, and 1 is IFF_UP.
+LOOPBACK = (
+    "import fcntl, socket, struct; "
+    "fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1)); socket.sethostname('localhost')"
+)
+ISOLATED = [*UNSHARE, "sh", "-c", f'"$0" -ISc "{LOOPBACK}" && exec "$@"', sys.executable]
 BOUNDS_CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # the checks are the same, and compile sooner
 LOSSES = ["logistic", "softmax", "hinge", "squared_hinge", "gaussian", "binomial", "poisson", "gamma", "tweedie"]
 SMOOTH = [loss for loss in LOSSES if loss != "hinge"]
@@ -60,7 +65,7 @@ def isolated(*argv, timeout=120, env=None):
     if not shutil.which("unshare") or run(*ISOLATED, "true").returncode:
         import pytest  # here, because ranks import this module too
 
-        pytest.skip("needs unshare, ip and the right to make a network namespace")
+        pytest.skip("needs unshare and the right to make a network namespace")
     return run(*ISOLATED, *argv, timeout=timeout, env=env)
 
 

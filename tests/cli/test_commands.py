@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -60,6 +61,7 @@ def test_doctor_reports_a_measured_link(run):
     facts = run("doctor --json").json
     assert facts["gramstep"] == gs.__version__
     assert facts["threads_per_rank"] >= 1
+    assert re.search("C compiler|Python.h", facts["gpu_toolchain"])
     assert "measured on 2 local ranks" in facts["link_figures_from"]
 
 

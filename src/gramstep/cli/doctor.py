@@ -36,6 +36,7 @@ def doctor(
     from llvmlite import binding
 
     from gramstep.backends.cpu.jit import cache_folder
+    from gramstep.backends.cuda.toolchain import triton_lacks
     from gramstep.cli.machines import machine_of
     from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
@@ -64,6 +65,7 @@ def doctor(
         "mpi": _mpi_library(),
         "launcher": _launcher(comm.size),
         "gpu": _gpus(),
+        "gpu_toolchain": f"Triton needs {lack}" if (lack := triton_lacks()) else "a C compiler and Python.h are here",
         "kernel_cache": f"{len(list(folder.rglob('*.nbc')))} kernels in {folder}" if folder else "none is writable",
         "allreduce_latency": f"{machine.latency * 1e6:.3g} us",
         "allreduce_bandwidth": f"{machine.bandwidth / 1e9:.3g} GB/s",

@@ -220,7 +220,8 @@ def job_of(
         checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name, grid)
     if grid:
         specification = replace(specification, C=None, alpha=1.0 if grid.values is None else grid.values[0])
-    seeds, kinds = zip(*comm.allgather((options.seed, comm.size > 1 and arithmetic_fingerprint())), strict=True)
+    kind = comm.size > 1 and arithmetic_fingerprint() + devices.card_fingerprint(estimator.device)
+    seeds, kinds = zip(*comm.allgather((options.seed, kind)), strict=True)
     options = replace(options, seed=seeds[0], threads=thread_count(estimator.n_jobs, comm))
     settings = parameters.shared_settings(estimator, checkpoint, grid, comm.size)
     encoded = shard.encode_shard(rows, specification, options, settings, comm)

@@ -94,6 +94,17 @@ def for_device(comm: Communicator, device: str) -> Communicator:
     return comm
 
 
+def card_fingerprint(device: str) -> bytes:
+    """Ranks whose cards differ in this get different last bits, and so count as unlike nodes."""
+    if device == "cuda":
+        with suppress(GramstepError):  # as above
+            _select_gpu()
+            from gramstep.backends.cuda.device import arithmetic
+
+            return repr(arithmetic()).encode()
+    return b""
+
+
 def _select_gpu() -> None:
     if not (find_spec("torch") and find_spec("triton")):
         raise MissingExtraError('device="cuda"', "cuda")

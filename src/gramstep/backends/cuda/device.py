@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import triton
 
+from gramstep.backends.cuda.toolchain import triton_lacks
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
 from gramstep.core.tensors import as_tensor
@@ -33,6 +34,17 @@ def select_gpu() -> None:
         torch.cuda.set_device(int(local_rank) % torch.cuda.device_count())
     if torch.cuda.get_device_capability() < (8, 0):
         raise InputError(f'{torch.cuda.get_device_name()} is older than compute capability 8.0; use device="cpu"')
+    if lack := triton_lacks():
+        raise InputError(f'device="cuda" needs {lack}')
+
+
+def card_name() -> str:
+    return "Triton's interpreter" if INTERPRETED else torch.cuda.get_device_name()
+
+
+def arithmetic() -> tuple[object, ...]:
+    """What decides the last bits of a result: the card, how many programs share a sum, and the libraries."""
+    return card_name(), resident_programs(), torch.__version__, triton.__version__
 
 
 def current() -> torch.device:
