@@ -52,7 +52,7 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
 
     design, coefs, results = prepare(shard, specification, options, job.comm), [], []
     messages = Messages(shard.schema, design.columns)
-    for at, problem in enumerate(objectives_of(specification, design, sets, may_join)):
+    for at, problem in enumerate(objectives_of(specification, shard.schema, design, sets, may_join)):
         first = None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
         checkpointer = Checkpointer(checkpoint, f"fit{at}", problem) if checkpoint else None
         solution = solve(problem, options, first, observe, checkpointer)

@@ -11,10 +11,12 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import per_output
 from gramstep.data.encoding.classes import agreed_classes, class_weights, codes_of, own_classes
+from gramstep.data.schema import Schema
+from gramstep.fitting import coefficients
 from gramstep.fitting.options import Specification
 from gramstep.fitting.shard import Shard
-from gramstep.objective.families import Family, family_named
-from gramstep.objective.penalties import Penalty
+from gramstep.objective.families import Family
+from gramstep.objective.penalties import Bounds, Penalty
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective, Totals
@@ -38,12 +40,12 @@ class TargetSets(NamedTuple):
 
 def target_sets(specification: Specification, shard: Shard, comm: Communicator) -> TargetSets:
     if not specification.classifies:
-        family = family_named(specification.family, power=specification.power)
+        family = specification.family_of()
         return TargetSets(family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))], shard.weight)
     with same_error_everywhere(comm):
         own = own_classes(shard.y)
     classes = agreed_classes(own, comm)
-    codes, family = codes_of(shard.y, classes), family_named(specification.family, classes=len(classes))
+    codes, family = codes_of(shard.y, classes), specification.family_of(len(classes))
     factors = class_weights(specification.class_weight, classes, codes, shard.weight, comm)
     offset = per_output(shard.offset, 1 if len(classes) == 2 else len(classes))
 
@@ -64,18 +66,38 @@ def target_sets(specification: Specification, shard: Shard, comm: Communicator) 
 
 
 def objectives_of(
-    specification: Specification, design: Design, sets: TargetSets, may_join: Callable[[Objective], bool] | None
+    specification: Specification,
+    schema: Schema | None,
+    design: Design,
+    sets: TargetSets,
+    may_join: Callable[[Objective], bool] | None,
 ) -> Iterable[Objective]:
     """All classes against the rest are one objective if `may_join` says so of it."""
     if may_join and sets.together is not None and sets.classes is not None:
         family = replace(sets.family, loss=replace(sets.family.loss, outputs=len(sets.classes)))
-        if may_join(joint := objective_of(specification, design, family, sets.together)):
+        if may_join(joint := objective_of(specification, design, family, sets.together, schema)):
             return [joint]
-    return (objective_of(specification, design, sets.family, targets) for targets in sets.each)
+    return (objective_of(specification, design, sets.family, targets, schema) for targets in sets.each)
 
 
-def objective_of(specification: Specification, design: Design, family: Family, targets: Targets) -> Objective:
-    totals, width = Totals.of(targets, family, design.comm), design.X.shape[1]
-    strength = specification.strength(totals.weight)
-    penalty = Penalty.elastic_net(width, strength, specification.l1_ratio, specification.intercept_scaling)
-    return Objective(design, targets, family, penalty, specification.fit_intercept, totals, np.zeros(width))
+def objective_of(
+    specification: Specification, design: Design, family: Family, targets: Targets, schema: Schema | None = None
+) -> Objective:
+    totals = Totals.of(targets, family, design.comm)
+    penalty = penalty_of(specification, schema, design, totals.weight)
+    return Objective(design, targets, family, penalty, specification.fit_intercept, totals, np.zeros(design.X.shape[1]))
+
+
+def penalty_of(specification: Specification, schema: Schema | None, design: Design, total_weight: float) -> Penalty:
+    """For the design's columns, with the factors and the bounds."""
+    kept, width = design.columns[:-1], int(design.columns[-1])
+    factors = np.ones(len(kept))
+    if specification.penalty_factor is not None:
+        factors = coefficients.penalty_factors(specification.penalty_factor, schema, width)[kept]
+    strength = specification.strength(total_weight)
+    penalty = Penalty.elastic_net(factors, strength, specification.l1_ratio, specification.intercept_scaling)
+    if specification.bounds is None:
+        return penalty
+    low, high = coefficients.bounds(specification.bounds, schema, width)
+    bounds = Bounds(np.append(low[kept], -np.inf), np.append(high[kept], np.inf))
+    return replace(penalty, bounds=bounds if np.isfinite(bounds).any() else None)

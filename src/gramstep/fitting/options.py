@@ -7,6 +7,7 @@ import numpy as np
 
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
+from gramstep.objective.families import Family, family_named
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,15 @@ class Specification:
     intercept_scaling: float | None = None
     """Given, the intercept is penalised as the weight of a column of this value."""
     class_weight: Any = None
+    link: str | None = None
+    theta: float | None = None
+    """Of the negative binomial. None asks for an estimate."""
+    penalty_factor: Any = None
+    bounds: Any = None
+    """These two are as the user gave them; `fitting/coefficients.py` reads them."""
+
+    def family_of(self, classes: int = 2) -> Family:
+        return family_named(self.family, link=self.link, theta=self.theta, power=self.power, classes=classes)
 
     def strength(self, total_weight: float) -> float:
         return float(self.alpha) if self.C is None else 1 / (float(self.C) * total_weight)

@@ -15,7 +15,6 @@ from gramstep.data.encoding.frames import learn_columns
 from gramstep.data.schema import Schema
 from gramstep.fitting.devices import as_matrix
 from gramstep.fitting.options import Options, Specification
-from gramstep.objective.families import family_named
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +40,7 @@ def encode_shard(
         X, (y, weight, offset) = as_matrix(X, options.device, options.threads), map(arrays.on_host, rows[1:])
         y = arrays.as_vector(y, X.shape[0], settings["estimator"])
         if not specification.classifies:
-            y = arrays.as_targets(y, family_named(specification.family, power=specification.power))
+            y = arrays.as_targets(y, specification.family_of())
         weight, offset = arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y))
     return _agreed(Shard(X, y, weight, offset, schema), settings, comm)
 

@@ -2,18 +2,33 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from gramstep.core.arrays import Array
-from gramstep.objective import losses
-from gramstep.objective.links import IDENTITY, LOG, LOGIT, MULTINOMIAL_LOGIT, SIGNED, Link
+from gramstep.core.errors import InputError
+from gramstep.objective import losses, null_model
+from gramstep.objective.links import (
+    CLOGLOG,
+    IDENTITY,
+    INVERSE,
+    LINKS,
+    LOG,
+    LOGIT,
+    MULTINOMIAL_LOGIT,
+    PROBIT,
+    SIGNED,
+    Link,
+)
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
-_NULL_STEPS, _NULL_PRECISION = 100, 1e-10  # of Newton's method on the intercept alone, which takes about five
+FAMILIES = "gaussian", "binomial", "poisson", "gamma", "tweedie", "inverse-gaussian", "negative-binomial"
+"""Those of regression."""
+
+_REALS, _POSITIVE, _UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
+_OFF_EDGE = 1e-12  # how far inside its range the null model stays when every target is on the edge
 
 
 @dataclass(frozen=True)
@@ -23,22 +38,52 @@ class Family:
     loss: Loss
     constant: Callable[[Array], Array] | None = None
     """Of each target: what makes the loss half the unit deviance, which is zero at a perfect fit."""
-    attains_bounds: bool = False
-    """A target can lie at an end of the range of means, where no finite margin fits it."""
+    means: tuple[float, float] = _REALS
+    """The range of the means, and so of the targets."""
     power: float = 0.0
-    """Under the log link, the variance is this power of the mean. Above 2 the loss is not convex."""
+    """The variance is this power of the mean, unless the family has a `theta` or its means are probabilities."""
+    theta: float | None = None
+    """Of the negative binomial. Infinity is Poisson's limit."""
+    margins: tuple[float, float] = _REALS
+    """The range of the margins that the link maps to a mean. Outside it the loss is NaN."""
+    convex: bool = True
 
     @property
     def logistic(self) -> bool:
         return self.link in (LOGIT, MULTINOMIAL_LOGIT)
 
+    @property
+    def confined(self) -> bool:
+        """Whether some margins stand for no mean."""
+        return self.margins != _REALS
+
+    @property
+    def end_targets(self) -> dict[float, float]:
+        """The targets that can lie at an end of the range of means, each with the margin that would fit it."""
+        if self.means == _UNIT:
+            return dict(zip(self.means, self.margins, strict=True))
+        if self.means == _POSITIVE and self.power < 2:
+            return {0.0: self.margins[self.link is INVERSE]}
+        return {}
+
+    @property
+    def attains_bounds(self) -> bool:
+        """A target can lie at an end of the range of means, where no finite margin fits it."""
+        return bool(np.isinf(list(self.end_targets.values())).any())
+
+    def variance(self, mean: Array) -> Array:
+        """Of a target, at a dispersion of 1."""
+        if self.means == _UNIT:
+            return mean * (1 - mean)
+        return mean**self.power if self.theta is None else mean + mean * mean / self.theta
+
     def unsupported(self, y: Array) -> Iterator[tuple[Array, str]]:
         """For each way in which a target can be out of range: which are, and what to tell the user."""
-        if self.link is LOGIT:
+        if self.means == _UNIT:
             yield (y < 0) | (y > 1), "is outside [0, 1]; give proportions, with the trials as weights"
-        if self.link is LOG:
+        if self.means == _POSITIVE:
             yield y < 0, f"is negative, which the {self.name} family cannot produce"
-            if not self.attains_bounds:
+            if not self.end_targets:
                 yield y == 0, "is not positive; for zeros use the tweedie family with a power below 2"
 
     def typical_curvature(self, mean: Array) -> float:
@@ -47,13 +92,19 @@ class Family:
             return 2.0 if self.loss.function is losses.squared_hinge else 1.0
         if self.loss.outputs > 1:
             return float(max((mean * (1 - mean)).max(), 1e-12))
-        return float(max(self.loss.terms(mean, self.link.margin(mean)[None])[2].item(), 1e-300))
+        return float(max(self.loss.terms(mean, self._margin(mean)[None])[2].item(), 1e-300))
 
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:
-        """The weighted mean unit deviance."""
-        y = np.asarray(y, np.float64)
-        value = self.loss.terms(y, np.atleast_2d(margins))[0] + (self.constant(y) if self.constant else 0.0)
+        """The weighted mean unit deviance. A mean beyond its range counts as if it were at the end."""
+        y, margins = np.asarray(y, np.float64), np.atleast_2d(margins)
+        margins = self.in_range(margins) if self.confined else margins
+        value = self.loss.terms(y, margins)[0] + (self.constant(y) if self.constant else 0.0)
         return 2 * float(np.average(value if weight is None else np.where(weight > 0, value, 0.0), weights=weight))
+
+    def in_range(self, margins: Array) -> Array:
+        """Those that are beyond their range are moved to just inside it."""
+        low, high = self.margins
+        return np.where(margins <= low, low + _OFF_EDGE, np.where(margins >= high, high - _OFF_EDGE, margins))
 
     def deviance_explained(self, targets: Targets, margins: Array) -> float:
         deviance, null = self.deviance(targets.y, margins, targets.weight), self.null_deviance(targets)
@@ -65,75 +116,116 @@ class Family:
         offset = np.zeros((1, len(targets.y))) if targets.offset is None else targets.offset
         return self.deviance(targets.y, offset + intercept, targets.weight)
 
-    def null_intercept(self, targets: Targets, mean: Array, allgather: Callable[[Any], list[Any]]) -> Array:
-        """The best with no other coefficient, given the mean target. With an offset, softmax and hinges get a guess."""
-        margin, offset = self.link.margin(mean), targets.offset
-        if offset is None:
+    def null_intercept(self, targets: Targets, mean: Array, allgather: null_model.Allgather) -> Array:
+        """The best with no other coefficient, given the mean target.
+
+        With an offset, softmax and hinges get a guess; so do offsets that no intercept brings into the margins' range.
+        """
+        margin = self._margin(mean)
+        if targets.offset is None:
             return margin
-        weights = targets.weights
-        if self.link is LOG:  # in closed form, and in logarithms, which no offset overflows
-            own = [
-                _log_sum(weights * targets.y, (1 - self.power) * offset[0]),
-                _log_sum(weights, (2 - self.power) * offset[0]),
-            ]
-            observed, fitted = np.logaddexp.reduce(allgather(own))
+        if self.link is LOG and self.means == _POSITIVE and self.theta in (None, np.inf):
+            observed, fitted = null_model.under_log_link(targets, self.power, allgather)
             return np.array([observed - fitted]) if mean.all() else margin - np.nan_to_num(fitted / (2 - self.power))
-        sums, totals, extents = zip(
-            *allgather((offset @ weights, weights.sum(), np.abs(offset).max(initial=0))), strict=True
-        )
-        intercept, low, high = margin - sum(sums) / (sum(totals) or 1.0), margin - max(extents), margin + max(extents)
-        for _ in range(_NULL_STEPS if self.link is LOGIT else 0):  # Newton's method, inside a bracket
-            slope, curvature = np.sum(
-                allgather([terms @ weights for terms in self.loss.terms(targets.y, offset + intercept)[1:]]), axis=0
-            )
-            if abs(slope) <= _NULL_PRECISION * curvature:
-                break
-            low, high = (intercept, high) if slope < 0 else (low, intercept)
-            inside = abs(slope) < (high - low) * curvature / 2
-            intercept = intercept - slope / curvature if inside else (low + high) / 2
-        return intercept
+        if self.loss.outputs > 1 or self.loss.hinged or self.loss.function is losses.gaussian:
+            weights = targets.weights
+            sums, totals = zip(*allgather((targets.offset @ weights, weights.sum())), strict=True)
+            return margin - sum(sums) / (sum(totals) or 1.0)
+        (own,), (least, average, greatest) = margin, null_model.offset_extent(targets, allgather)
+        floor, ceiling = (_POSITIVE if own > 0 else (-np.inf, 0.0)) if self.link is INVERSE else self.margins
+        low, high, start = floor - least, ceiling - greatest, own - average
+        if low < high and not low < start < high:
+            start = (low + high) / 2 if high - low < np.inf else own - (least if start <= low else greatest)
+        if not low < high or np.isinf(self.end_targets.get(mean[0], 0.0)):
+            return np.array([start])
+        return np.array([null_model.by_newton(self.loss, targets, start, (low, high), allgather)])
 
-
-def _log_sum(factors: Array, exponents: Array) -> float:
-    """log(sum(factors * exp(exponents)))"""
-    top = exponents.max(initial=-np.inf, where=factors > 0)
-    return top if top == -np.inf else top + np.log(factors @ np.exp(np.minimum(exponents - top, 0)))
+    def _margin(self, mean: Array) -> Array:
+        return self.in_range(self.link.margin(mean))
 
 
 def _poisson_constant(y: Array) -> Array:
-    return y * (np.log(y, out=np.zeros_like(y), where=y > 0) - 1)
+    return y * (np.log(np.where(y > 0, y, 1.0)) - 1)
 
 
 GAUSSIAN = Family("gaussian", IDENTITY, Loss(losses.gaussian))
-LOGISTIC = Family("logistic", LOGIT, Loss(losses.logistic), attains_bounds=True)
+LOGISTIC = Family("logistic", LOGIT, Loss(losses.logistic), means=_UNIT)
 BINOMIAL = replace(LOGISTIC, name="binomial", constant=lambda y: -special.entr(y) - special.entr(1 - y))
-POISSON = Family("poisson", LOG, Loss(losses.poisson), _poisson_constant, attains_bounds=True, power=1)
-GAMMA = Family("gamma", LOG, Loss(losses.gamma), lambda y: -np.log(y) - 1, power=2)
+POISSON = Family("poisson", LOG, Loss(losses.poisson), _poisson_constant, _POSITIVE, power=1)
+GAMMA = Family("gamma", LOG, Loss(losses.gamma), lambda y: -np.log(y) - 1, _POSITIVE, power=2)
 HINGE = Family("hinge", SIGNED, Loss(losses.hinge))
 SQUARED_HINGE = Family("squared_hinge", SIGNED, Loss(losses.squared_hinge))
-_BY_NAME = {family.name: family for family in (GAUSSIAN, BINOMIAL, POISSON, GAMMA, HINGE, SQUARED_HINGE)}
 
 
-def tweedie(power: float) -> Family:
+def tweedie(power: float, name: str = "tweedie") -> Family:
     if power in (1, 2):
-        return replace(POISSON if power == 1 else GAMMA, name="tweedie")
+        return replace(POISSON if power == 1 else GAMMA, name=name)
 
     def constant(y: Array) -> Array:
         return y ** (2 - power) / ((1 - power) * (2 - power))
 
-    return Family("tweedie", LOG, Loss(losses.tweedie, power), constant, attains_bounds=power < 2, power=power)
+    return Family(name, LOG, Loss(losses.tweedie, power), constant, _POSITIVE, power, convex=power < 2)
+
+
+def negative_binomial(theta: float) -> Family:
+    limit = replace(POISSON, name="negative-binomial", theta=theta)
+    if theta == np.inf:
+        return limit
+
+    def constant(y: Array) -> Array:
+        return _poisson_constant(y) + y - (y + theta) * np.log1p(y / theta)
+
+    return replace(limit, loss=Loss(losses.negative_binomial, theta), constant=constant)
 
 
 def multinomial(classes: int) -> Family:
     """With an output for each class."""
-    return Family("softmax", MULTINOMIAL_LOGIT, Loss(None, outputs=classes), attains_bounds=True)
+    return Family("softmax", MULTINOMIAL_LOGIT, Loss(None, outputs=classes), means=_UNIT)
 
 
 def smoothed_hinge(width: float) -> Family:
     return Family("smoothed_hinge", SIGNED, Loss(losses.smoothed_hinge, width))
 
 
-def family_named(name: str, *, power: float = 1.5, classes: int = 2) -> Family:
+_INVERSE_GAUSSIAN = tweedie(3.0, "inverse-gaussian")
+_BY_NAME = {each.name: each for each in (GAUSSIAN, BINOMIAL, POISSON, GAMMA, _INVERSE_GAUSSIAN, HINGE, SQUARED_HINGE)}
+
+
+def family_named(
+    name: str, *, link: str | None = None, theta: float | None = None, power: float = 1.5, classes: int = 2
+) -> Family:
+    """No `link` means the family's usual one. No `theta` means Poisson's limit, from which it is estimated."""
     if name in ("logistic", "softmax"):
-        return LOGISTIC if classes == 2 else multinomial(classes)
-    return tweedie(float(power)) if name == "tweedie" else _BY_NAME[name]
+        family = LOGISTIC if classes == 2 else multinomial(classes)
+    elif name == "negative-binomial":
+        family = negative_binomial(np.inf if theta is None else float(theta))
+    else:
+        family = tweedie(float(power)) if name == "tweedie" else _BY_NAME[name]
+    if link is None or link == family.link.name:
+        return family
+    others = _under_other_links(family)
+    if link not in (names := [family.link.name, *(other.link.name for other in others)]):
+        problem = f"does not suit the {name} family" if link in list(LINKS) else "is unknown"
+        raise InputError(f"link={link!r} {problem}; use one of {', '.join(map(repr, names))}")
+    return others[names.index(link) - 1]
+
+
+def _under_other_links(family: Family) -> list[Family]:
+    def under(link: Link, function: losses.LossFunction, margins: tuple[float, float], convex: bool) -> Family:
+        return replace(family, link=link, loss=replace(family.loss, function=function), margins=margins, convex=convex)
+
+    if family is GAUSSIAN:
+        return [under(LOG, losses.gaussian_log, _REALS, False), under(INVERSE, losses.gaussian_inverse, _REALS, False)]
+    if family is BINOMIAL:
+        return [
+            under(PROBIT, losses.probit, _REALS, True),
+            under(CLOGLOG, losses.cloglog, _REALS, True),
+            under(LOG, losses.binomial_log, (-np.inf, 0.0), True),
+            under(IDENTITY, losses.binomial_identity, _UNIT, True),
+        ]
+    if family.means == _POSITIVE and (function := family.loss.function):
+        return [
+            under(IDENTITY, losses.composed(losses.identity_link, function), _POSITIVE, function is losses.poisson),
+            under(INVERSE, losses.composed(losses.inverse_link, function), _POSITIVE, 2 <= family.power <= 3),
+        ]
+    return []

@@ -38,8 +38,8 @@ class Workload:
         family, classes, all_targets, *_ = target_sets(specification, shard, Single())
         if family.loss.hinged and classes is not None and len(classes) > 2:
             raise InputError(f"an SVM is modelled for two classes, not {len(classes)}; use --family logistic")
-        design = prepare(shard, specification, Options(settings=SGD()), Single())
-        problem, is_table = objective_of(specification, design, family, *all_targets), isinstance(X, LevelMatrix)
+        design, (targets,) = prepare(shard, specification, Options(settings=SGD()), Single()), all_targets
+        problem, is_table = objective_of(specification, design, family, targets), isinstance(X, LevelMatrix)
         return cls(
             problem, classes, problem.on(Design.of(X, Single())) if is_table and X.shape == design.X.shape else None
         )

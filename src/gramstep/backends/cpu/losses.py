@@ -13,7 +13,7 @@ from gramstep.backends.cpu.intrinsics import call
 from gramstep.backends.cpu.jit import OPTIONS, inlined, keep_on_disk, kernel, routine
 from gramstep.backends.cpu.rows import read_only
 from gramstep.core.arrays import Array
-from gramstep.objective.losses import Loss, LossFunction, rebind
+from gramstep.objective.losses import Loss, LossFunction, rebind, translated
 from gramstep.objective.targets import Targets
 
 MARGIN, SLOPE, CURVATURE, VALUE = range(4)
@@ -24,6 +24,8 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 # As many terms as float64 needs on the reduced ranges.
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(14))
 _ATANH_SERIES = tuple(2 / (2 * n + 1) for n in range(10))
+_ERFC_UNDERFLOWS = 25.0  # soon after; from here on the asymptotic series is exact
+_ERFCX_SERIES = tuple(math.gamma(n + 0.5) * (-1) ** n / math.pi for n in range(8))
 
 
 @inlined
@@ -55,6 +57,14 @@ def _log1p(x: float) -> float:
     halved = x > 0.4142
     t = _where(halved, x - 1.0, x) / _where(halved, x + 3.0, x + 2.0)
     return t * _polynomial(_ATANH_SERIES, t * t) + _where(halved, _LN2_HIGH + _LN2_LOW, 0.0)
+
+
+@inlined
+def _erfcx(x: float) -> float:
+    """exp(x * x) erfc(x), for x from 0 up."""
+    if x < _ERFC_UNDERFLOWS:
+        return exp(x * x) * math.erfc(x)
+    return _polynomial(_ERFCX_SERIES, 1.0 / (x * x)) / x
 
 
 loss_function: Any = None  # `compiled` gives each copy of a template its own
@@ -111,8 +121,8 @@ _BLOCK = types.float64(types.intp, types.intp, types.intp, DOUBLES, DOUBLES, typ
 def compiled(template: Any, signature: Any, scalar: LossFunction | None) -> CFunc:
     """`template` as a C function in which the global `loss_function` is `scalar`."""
     if scalar is not None:
-        native = inlined(rebind(scalar, "cpu", exp=exp, log1p=_log1p, where=_where))
-        template = rebind(template, scalar.__name__, loss_function=native)
+        native = translated(scalar, "cpu", inlined, exp=exp, log=math.log, log1p=_log1p, erfcx=_erfcx, where=_where)
+        template = rebind(template, scalar.__qualname__, loss_function=native)
     function = CFunc(template, normalize_signature(signature), locals={}, options=OPTIONS | {"_nrt": True})
     keep_on_disk(function, template).compile()
     return function

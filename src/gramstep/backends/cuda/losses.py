@@ -13,7 +13,7 @@ import triton.language as tl
 
 from gramstep.backends.cuda import device
 from gramstep.core.errors import InputError
-from gramstep.objective.losses import Loss, LossFunction, rebind
+from gramstep.objective.losses import Loss, LossFunction, translated
 from gramstep.objective.targets import Targets
 
 
@@ -60,14 +60,34 @@ def _log1p(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _log(x: tl.tensor) -> tl.tensor:
+    return tl.log(x)
+
+
+@triton.jit
+def _erfcx(x: tl.tensor) -> tl.tensor:
+    """exp(x * x) erfc(x), for x from 0 up. From 2 on, where 1 - erf would cancel, by Laplace's continued fraction."""
+    fraction = x
+    for n in tl.static_range(40, 0, -1):
+        fraction = x + 0.5 * n / fraction
+    near = tl.minimum(x, 2.0)
+    return tl.where(x < 2.0, tl.exp(near * near) * (1.0 - tl.erf(near)), 0.5641895835477563 / fraction)
+
+
+@triton.jit
 def _where(condition: tl.tensor, yes: tl.tensor, no: tl.tensor) -> tl.tensor:
     return tl.where(condition, yes, no)
 
 
 @functools.cache
 def _compiled(loss_function: LossFunction) -> Any:
-    annotations = {"Any": tl.tensor, "Terms": tl.tuple}  # Triton looks these up, and accepts only its own
-    return triton.jit(rebind(loss_function, "cuda", exp=_exp, log1p=_log1p, where=_where, tl=tl, **annotations))
+    annotations = {
+        "Any": tl.tensor,
+        "Terms": tl.tuple,
+        "Pair": tl.tuple,
+    }  # Triton looks these up, and accepts only its own
+    primitives = {"exp": _exp, "log": _log, "log1p": _log1p, "erfcx": _erfcx, "where": _where}
+    return translated(loss_function, "cuda", triton.jit, tl=tl, **primitives, **annotations)
 
 
 @triton.jit

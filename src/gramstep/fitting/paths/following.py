@@ -70,7 +70,9 @@ class Nulls:
         for coef, fold in zip(coefs, folds.each, strict=True):
             coef[:, -1] = fold.totals.null_intercept * problem.free_intercept
             if problem.free_intercept and problem.loss.softmax and problem.targets.offset is not None:
-                penalty = Penalty.elastic_net(problem.width, _OVERWHELMING, 1.0, None)  # no closed form gives these
+                penalty = Penalty.elastic_net(
+                    np.ones(problem.width), _OVERWHELMING, 1.0, None
+                )  # no closed form gives these
                 exact = Options(tol=_FINEST**0.5, threads=options.threads)
                 coef[:] = solve(replace(fold.objective(problem, 1.0), penalty=penalty), exact).coef
         objectives, gradients, _ = folds.evaluate(coefs, np.arange(len(folds)), np.dtype(np.float64))

@@ -12,11 +12,10 @@ from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset
 from gramstep.fitting.devices import as_matrix
 from gramstep.fitting.job import Job
-from gramstep.fitting.objectives import objective_of, target_sets
+from gramstep.fitting.objectives import objective_of, penalty_of, target_sets
 from gramstep.fitting.paths.held_out import HeldOut
 from gramstep.fitting.paths.splits import Split, Splitting
 from gramstep.fitting.prepare import prepare
-from gramstep.objective.penalties import Penalty
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
 from gramstep.problem.folds import Fold
@@ -38,7 +37,9 @@ class Problems:
         self.classes, self.design = sets.classes, prepare(shard, job.specification, job.options, job.comm)
         self.total_weight = float(summed(job.comm, len(shard.y) if sets.weight is None else sets.weight.sum())[0])
         unit = replace(job.specification, C=None, alpha=1.0)
-        self.each = [objective_of(unit, self.design, sets.family, targets).centred() for targets in sets.each]
+        self.each = [
+            objective_of(unit, self.design, sets.family, targets, shard.schema).centred() for targets in sets.each
+        ]
         self.folds = [
             [Fold.of(problem), *(Fold.of(problem, split.counts, same_C) for split in splits)] for problem in self.each
         ]
@@ -54,13 +55,9 @@ class Problems:
 
     def with_ratio(self, l1_ratio: float) -> list[Objective]:
         """Classes against the rest share one C, though their total weights may differ."""
-        scaling = self._job.specification.intercept_scaling
-        return [
-            replace(
-                each, penalty=Penalty.elastic_net(each.width, self.total_weight / each.totals.weight, l1_ratio, scaling)
-            )
-            for each in self.each
-        ]
+        specification, schema = self._job.specification, self._job.shard.schema
+        unit = penalty_of(replace(specification, C=None, alpha=1.0, l1_ratio=l1_ratio), schema, self.design, 1.0)
+        return [replace(each, penalty=unit.times(self.total_weight / each.totals.weight)) for each in self.each]
 
     def _checked(self, at: int, split: Split) -> Array:
         """The fold's held-out rows, without those of a class that it cannot predict at any penalty."""
