@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from gramstep.backends.cuda.matrix import CudaMatrix
 from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr
+from gramstep.core.buffers import on_host
 from gramstep.core.precision import FORMATS
 from gramstep.objective import losses
 from gramstep.objective.losses import Loss
@@ -48,4 +49,4 @@ def targets_for(loss, height, plain=False):
 
 def assert_agree(ours, theirs, tolerance=1e-12):
     for one, other in zip(ours, theirs, strict=True):
-        assert_allclose(one, other, rtol=tolerance, atol=tolerance)
+        assert_allclose(on_host(one), other, rtol=tolerance, atol=tolerance)

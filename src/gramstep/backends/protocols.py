@@ -2,6 +2,8 @@
 
 Coefficients are float64 arrays of shape (outputs, columns + 1), the intercept last. Per-row quantities have shape
 (outputs, rows). There is one output, or one for each class: under softmax, or with all of them against the rest.
+
+What has an entry for each row is a `Buffer`, and stays in the backend's memory. A host array may stand for one.
 """
 
 from abc import abstractmethod
@@ -10,12 +12,39 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from gramstep.core.arrays import Array, DType, Rows
+from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Buffer
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
+
+
+class Prices(NamedTuple):
+    """What a backend's operations cost. The unit is 0.1 ns on a CPU, to whose kernels these defaults are fitted."""
+
+    dense_entry: float = 1
+    sparse_entry: float = 4
+    row_loss: float = 24
+    call: float = 1e5
+    """These four make a pass."""
+    further_output: float = 1
+    """What each output after the first adds to a dense pass, as a share of it."""
+    gather_row: float = 40
+    gather_entry: float = 3
+    sparse_pair: float = 2
+    product_byte: float = 1 / 80
+    """These four make a Gram matrix; the last is for a byte of each product."""
+    factor_byte: float = 1 / 120
+    factor_entry: float = 30
+    factor_column: float = 0
+    """These three make a Cholesky factor, with the scaling and copies around it."""
+    host: float = 1
+    """The price here of work that the host does, for each unit that it would cost a CPU's backend."""
+
+    def factor(self, size: int, itemsize: int) -> float:
+        return size * (size * (size * itemsize * self.factor_byte + self.factor_entry) + self.factor_column)
 
 
 class Matrix(Protocol):
@@ -31,6 +60,22 @@ class Matrix(Protocol):
     sparse: bool
     stored: int
     """How many entries are stored; a pass costs in proportion."""
+    prices: Prices = Prices()
+
+    def buffer(self, values: Array) -> Buffer:
+        """In the backend's memory."""
+        return values
+
+    def for_factoring(self, squares: Buffer) -> Buffer:
+        """In whichever memory such matrices are factored soonest."""
+        return squares
+
+    def row_numbers(self, count: int | None = None) -> Buffer:
+        """The first so many, or all."""
+        return np.arange(self.shape[0] if count is None else count, like=self.buffer(np.empty(0)))
+
+    def ones(self) -> Buffer:
+        return np.ones(self.shape[0], like=self.buffer(np.empty(0)))
 
     def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
         """In one pass: the weighted sum of the loss, its gradient, and the margins, offset included.
@@ -42,38 +87,35 @@ class Matrix(Protocol):
         """`gradient` for each model of a block, with the margins of the first. A backend may do it in one pass."""
         totals, gradients, first = np.empty(len(block.coefs)), np.empty_like(block.coefs), None
         for at, (coef, counts) in enumerate(zip(block.coefs, block.counts, strict=True)):
-            own = replace(targets, weight=targets.weights * counts[block.cells]) if len(block.cells) else targets
+            own = targets.repeated(self.buffer(counts)[block.cells]) if len(block.cells) else targets
             totals[at], gradients[at], margins = self.gradient(loss, own, coef, lean=at > 0)
             first = first if at else margins
         return totals, gradients, first
 
-    def losses(self, loss: Loss, targets: Targets, coefs: Array, rows: Array) -> Array:
+    def losses(self, loss: Loss, targets: Targets, coefs: Array, rows: Buffer) -> Array:
         """For each of several models, the weighted sum of the loss of these rows."""
         own = replace(targets, weight=targets.weights * np.bincount(rows, minlength=self.shape[0]))
         return np.array([self.gradient(loss, own, coef, lean=True)[0] for coef in coefs])
 
-    def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Array, Array]:
+    def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Buffer, Buffer]:
         """At those margins: the weighted sum of the loss, and each row's weighted slope and curvature."""
 
-    def on_host(self, margins: Buffer) -> Array:
-        return margins
-
-    def margins(self, coef: Array) -> Array:
+    def margins(self, coef: Array) -> Buffer:
         """X w + b."""
 
-    def transposed(self, values: Array) -> Array:
+    def transposed(self, values: Buffer) -> Array:
         """X' v, and then sum(v)."""
 
-    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+    def gram(self, rows: Buffer, weights: Buffer, centre: Array, dtype: DType) -> Buffer:
         """The lower triangle of sum(weight * u u') over `rows`, where u = (x - centre, 1), computed in `dtype`.
 
         Here and below, a centre must be zero outside the columns that are `always_stored`.
         """
 
-    def moments(self, weights: Array, centre: Array) -> Array:
+    def moments(self, weights: Buffer, centre: Array) -> Array:
         """By column: the weighted sums of x - centre to the powers 1, 2 and 4."""
 
-    def squared_norms(self) -> Array:
+    def squared_norms(self) -> Buffer:
         """Of each row."""
 
     def column_counts(self) -> Array:
@@ -85,27 +127,37 @@ class Matrix(Protocol):
 
     def select(
         self,
-        rows: Array | None = None,
+        rows: Buffer | None = None,
         columns: Array | None = None,
         centre: Array | None = None,
         scale: Array | None = None,
         dtype: DType | None = None,
     ) -> Self:
         """A copy of ((X - centre) * scale)[rows, columns], rounded to `dtype`. `columns` must ascend."""
-        height, width = self.shape
-        rows = np.arange(height) if rows is None else rows
+        width, rows = self.shape[1], self.row_numbers() if rows is None else rows
         columns = np.arange(width) if columns is None else columns
         centre = np.zeros(width) if centre is None else centre
         scale = np.ones(width) if scale is None else scale
         return self.gather(rows, columns, centre, scale, self.dtype if dtype is None else dtype)
 
-    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> Self:
+    def gather(self, rows: Buffer, columns: Array, centre: Array, scale: Array, dtype: DType) -> Self:
         """`select` with every argument given."""
 
     def compressed(self) -> Self:
         """The same numbers, with only the non-zeros stored."""
 
     def to_host(self) -> Rows: ...
+
+    def dense(self) -> Buffer:
+        """Every cell, in the matrix's own type. It may be the matrix's own memory."""
+        rows = self.to_host()
+        return csr_array(rows[:3], rows.shape).toarray() if isinstance(rows, Csr) else rows
+
+    def row_hashes(self) -> Array:
+        """For each row, a uint64 of its non-zero cells that is the same on every backend."""
+
+    def cells_among(self, sizes: Array, least: float) -> Array:
+        """For each column, its largest cell whose size is one of these, or at least `least`; or else 0."""
 
     def like(self, rows: Rows) -> Self:
         """Other rows, on the same backend."""
@@ -142,7 +194,7 @@ class ModelBlock(NamedTuple):
     """Models that share a pass. Model m weights row i by `counts[m, cells[i]]`; with no `cells` every count is 1."""
 
     coefs: Array
-    cells: Array
+    cells: Buffer
     counts: Array
     centre: Array
     """A point amid the rows, which keeps products in `dtype` accurate."""
@@ -166,7 +218,7 @@ class LevelMatrix(Matrix):
     number_columns: Array
 
     @abstractmethod
-    def cross_tables(self, weights: Array, centre: Array) -> CrossTables: ...
+    def cross_tables(self, weights: Buffer, centre: Array) -> CrossTables: ...
 
 
 class Columns(Protocol):

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import OffHost, on_host
 from gramstep.core.errors import GramstepError, InputError
-from gramstep.core.protocols import Communicator, Unlike
+from gramstep.core.protocols import Buffer, Communicator, Unlike
 
 T = TypeVar("T")
 
@@ -24,13 +25,18 @@ MESSAGE_BYTES = int(os.environ.get("GRAMSTEP_MESSAGE_BYTES", 1 << 30))
 
 def summed(comm: Communicator, *parts: Any) -> list[Array]:
     """Sum several float64 quantities over the ranks in one AllReduce."""
-    arrays = [np.asarray(part, np.float64) for part in parts]
+    arrays = [np.asarray(on_host(part), np.float64) for part in parts]
     if comm.size == 1:
         return arrays
     message = np.concatenate([array.ravel() for array in arrays])
     comm.allreduce(message)
     ends = accumulate(array.size for array in arrays)
     return [message[end - array.size : end].reshape(array.shape) for end, array in zip(ends, arrays, strict=True)]
+
+
+def sum_in_place(comm: Communicator, values: Buffer) -> None:
+    """Over the ranks, in whichever memory they are."""
+    comm.allreduce(values.tensor if isinstance(values, OffHost) else values)
 
 
 def concatenated(comm: Communicator, own: Array) -> Array:

@@ -10,7 +10,7 @@ from gramstep.core.arrays import Array
 T = TypeVar("T")
 
 Buffer: TypeAlias = Any
-"""A contiguous array in the backend's own memory. Solvers only slice it and hand it on."""
+"""An array in the backend's own memory, on which NumPy's code runs: see `core.buffers`. SGD only hands its on."""
 
 
 @dataclass

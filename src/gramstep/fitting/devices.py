@@ -25,18 +25,17 @@ _BLOCK_ROWS, _BLOCK_ENTRIES = 64, 8192  # in blocks, a transposition stays in th
 
 
 def as_matrix(X: Any, device: str, threads: int) -> Matrix:
-    if isinstance(X, Coded):
-        return (
-            CodedMatrix(as_numeric(X), threads)
-            if device == "cpu"
-            else as_matrix(as_numeric(X).tocsr(), device, threads)
-        )
     if device == "cpu":
+        if isinstance(X, Coded):
+            return CodedMatrix(as_numeric(X), threads)
         return CpuMatrix(_kernel_input(X, threads), threads)
     _select_gpu()
     from gramstep.backends.cuda.copies import from_tensor
+    from gramstep.backends.cuda.levels import CudaLevelMatrix
     from gramstep.backends.cuda.matrix import CudaMatrix
 
+    if isinstance(X, Coded):
+        return CudaLevelMatrix.of(as_numeric(X))
     tensor = as_tensor(X)
     rows = None if tensor is None else from_tensor(tensor)
     return CudaMatrix.like(_kernel_input(X, threads)) if rows is None else CudaMatrix(rows)

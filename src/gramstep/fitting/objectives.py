@@ -83,6 +83,7 @@ def objectives_of(
 def objective_of(
     specification: Specification, design: Design, family: Family, targets: Targets, schema: Schema | None = None
 ) -> Objective:
+    targets = targets.map(design.X.buffer)
     totals = Totals.of(targets, family, design.comm)
     penalty = penalty_of(specification, schema, design, totals.weight)
     return Objective(design, targets, family, penalty, specification.fit_intercept, totals, np.zeros(design.X.shape[1]))

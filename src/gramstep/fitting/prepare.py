@@ -39,10 +39,10 @@ def prepare(shard: Shard, specification: Specification, options: Options, comm: 
 
 def _trimmed(X: Matrix, comm: Communicator) -> tuple[Matrix, Array | None]:
     """A smaller copy where one is much quicker, and the columns that it keeps if not all."""
-    rows, width = X.shape
+    width = X.shape[1]
     wanted = _DENSITY_ROWS + _DENSITY_ENTRIES // width
     stores_zeros = (isinstance(X, LevelMatrix) or not X.sparse) and X.stored * comm.size > _WORTH_COMPRESSING
-    sample = values_of(X.select(stratified_rows(rows, wanted)).to_host()) if stores_zeros else np.empty(0)
+    sample = values_of(X.select(stratified_rows(X, wanted)).to_host()) if stores_zeros else np.empty(0)
     stored, sampled, nonzeros = summed(comm, X.stored, sample.size, np.count_nonzero(sample))
     if stored > _WORTH_COMPRESSING and nonzeros < _SPARSE_ENOUGH * sampled:
         return X.compressed(), None
@@ -55,7 +55,7 @@ def _trimmed(X: Matrix, comm: Communicator) -> tuple[Matrix, Array | None]:
 
 def _lost_by_rounding(X: Matrix, storage: str, comm: Communicator) -> list[int]:
     """The columns whose rounding error is not small beside their spread."""
-    sample = X.select(stratified_rows(X.shape[0], _ROUNDING_ROWS), dtype=np.dtype(np.float64))
+    sample = X.select(stratified_rows(X, _ROUNDING_ROWS), dtype=np.dtype(np.float64))
     exact = sample.to_host()
     errors = values_of(sample.select(dtype=FORMATS[storage]).to_host()).astype(np.float64) - values_of(exact)
     ones, zeros = np.ones(sample.shape[0]), np.zeros(X.shape[1])

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.core.errors import InputError
 from gramstep.objective import losses, null_model
 from gramstep.objective.links import (
@@ -129,7 +130,7 @@ class Family:
             return np.array([observed - fitted]) if mean.all() else margin - np.nan_to_num(fitted / (2 - self.power))
         if self.loss.outputs > 1 or self.loss.hinged or self.loss.function is losses.gaussian:
             weights = targets.weights
-            sums, totals = zip(*allgather((targets.offset @ weights, weights.sum())), strict=True)
+            sums, totals = zip(*allgather((on_host(targets.offset @ weights), weights.sum())), strict=True)
             return margin - sum(sums) / (sum(totals) or 1.0)
         (own,), (least, average, greatest) = margin, null_model.offset_extent(targets, allgather)
         floor, ceiling = (_POSITIVE if own > 0 else (-np.inf, 0.0)) if self.link is INVERSE else self.margins

@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import exp, log, log1p, where
-from scipy import special
 from scipy.special import erfcx
 
 from gramstep.core.arrays import Array
@@ -62,10 +61,11 @@ class Loss:
         """Value, slope and curvature of each row. Under softmax, curvature p stands for diag(p) - p p'."""
         truth = y if self.outputs == 1 else np.arange(self.outputs)[:, None] == y
         if self.function is not None:
-            value, slope, curvature = self.function(np.asarray(truth, float), margins, self.parameter)
+            value, slope, curvature = self.function(1.0 * truth, margins, self.parameter)
             return value.sum(axis=0), slope, curvature
-        logs = special.log_softmax(margins, axis=0)
-        return -logs[y.astype(np.intp), np.arange(len(y))], np.exp(logs) - truth, np.exp(logs)
+        logs = margins - margins.max(axis=0)
+        logs -= np.log(np.exp(logs).sum(axis=0))
+        return -np.where(truth, logs, 0.0).sum(axis=0), np.exp(logs) - truth, np.exp(logs)
 
 
 def gaussian(y: Any, z: Any, _: Any) -> Terms:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 
 
 def softmax_coupling(curvature: Array) -> Array:
     """The q for which a row's Hessian is diag(curvature) - q q'. With one output there is none."""
     if len(curvature) == 1:
-        return np.zeros((1, 0))
+        return curvature[:, :0]
     return curvature / np.sqrt(np.maximum(curvature.sum(axis=0), 1e-300))
 
 
@@ -34,7 +35,7 @@ def own_curvature(curvature: Array) -> Array:
 def summed_hessian(curvature: Array) -> Array:
     """Of all the rows. Each line of it sums to zero, which gives its diagonal without cancellation."""
     coupling = softmax_coupling(curvature)
-    pairs = coupling @ coupling.T
+    pairs = on_host(coupling @ coupling.T)
     np.fill_diagonal(pairs, 0.0)
     return np.diag(pairs.sum(axis=1)) - pairs
 

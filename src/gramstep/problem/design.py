@@ -7,10 +7,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from gramstep.backends.protocols import Matrix
-from gramstep.core.arrays import Array, DType, values_of
+from gramstep.core.arrays import Array, DType
+from gramstep.core.buffers import uniforms
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Buffer, Communicator
 
 T = TypeVar("T")
 
@@ -74,34 +75,34 @@ class Design:
         return summed(self.comm, ~self.X.always_stored())[0] == 0
 
     @cached
-    def squared_norms(self) -> Array:
+    def squared_norms(self) -> Buffer:
         """Of this rank's rows."""
         return self.X.squared_norms()
 
     @cached
-    def sample_rows(self) -> Array | slice:
+    def sample_rows(self) -> Buffer:
         """A few of this rank's."""
         rows = self.X.shape[0]
         wanted = max(_FEWEST_ROWS, _SAMPLE_ENTRIES * rows // max(self.X.stored, 1))
-        return slice(None) if rows <= wanted else stratified_rows(rows, wanted)
+        return slice(None) if rows <= wanted else stratified_rows(self.X, wanted)
 
     @cached
-    def sample(self) -> tuple[Matrix, Array | slice]:
+    def sample(self) -> tuple[Matrix, Buffer]:
         """Those rows, and which they are."""
         rows = self.sample_rows
         return self.X if isinstance(rows, slice) else self.X.select(rows), rows
 
     @cached
-    def uniforms(self) -> Array:
+    def uniforms(self) -> Buffer:
         """A random number for each of this rank's rows, from which every draw is made."""
-        return np.random.default_rng(0).random(self.X.shape[0], np.float32)
+        return uniforms(self.X.row_numbers())
 
-    def subsample(self, count: int) -> tuple["Design", Array]:
+    def subsample(self, count: int) -> tuple["Design", Buffer]:
         """One row in `count`, and which they are."""
-        rows = stratified_rows(self.X.shape[0], self.X.shape[0] // count)
+        rows = stratified_rows(self.X, self.X.shape[0] // count)
         return self.kept("subsample", lambda: Design.of(self.X.select(rows), self.comm), count), rows
 
-    def centre(self, weight: Array | None, exactly: bool) -> Array:
+    def centre(self, weight: Buffer | None, exactly: bool) -> Array:
         """The means of the sample, or of all rows. Sparse columns with gaps get 0, and so stay sparse.
 
         Any point amid the data conditions it as well, so the first solve's weights decide for the later ones.
@@ -109,25 +110,23 @@ class Design:
 
         def means() -> Array:
             X, rows = (self.X, slice(None)) if exactly else self.sample
-            ((sums,),) = summed(
-                self.comm, X.transposed(np.ones((1, X.shape[0])) if weight is None else weight[None, rows])
-            )
+            ((sums,),) = summed(self.comm, X.transposed(X.ones()[None] if weight is None else weight[None, rows]))
             centre = np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)
             for column in () if exactly else np.flatnonzero(np.abs(centre) > _LARGE_MEAN):
-                cells = values_of(X.select(columns=np.array([column]), dtype=np.dtype(np.float64)).to_host())
+                cells = X.select(columns=np.array([column]), dtype=np.dtype(np.float64)).dense()
                 if any(self.comm.allgather((np.abs(cells) < _NEAR_ZERO * abs(centre[column])).any())):
                     centre[column] = 0.0
             return centre
 
         return self.kept("mean" if exactly else "sample mean", means)
 
-    def leverage(self, centre: Array) -> Array:
+    def leverage(self, centre: Array) -> Buffer:
         """About 1 for most of this rank's rows, and large for long ones and those that hold a rare column."""
 
-        def estimate() -> Array:
+        def estimate() -> Buffer:
             X, (rows, width) = self.X, self.X.shape
-            pilot = stratified_rows(rows, min(_PILOT_ROWS, _PILOT_ENTRIES // max(1, X.stored // max(rows, 1))))
-            _, squares, fourths = X.select(pilot).moments(np.ones(len(pilot)) / max(len(pilot), 1), centre)
+            pilot = stratified_rows(X, min(_PILOT_ROWS, _PILOT_ENTRIES // max(1, X.stored // max(rows, 1))))
+            _, squares, fourths = X.select(pilot).moments(np.ones_like(pilot, float) / max(len(pilot), 1), centre)
             least = _LEAST_DEVIATION * np.abs(centre) + 1e-30
             rare = (squares <= least**2) | (len(pilot) * squares**2 < _RARE * fourths)
             rng = np.random.default_rng(0)
@@ -140,7 +139,7 @@ class Design:
 
         return self.kept("leverage", estimate, centre)
 
-    def known_norms(self) -> Array | None:
+    def known_norms(self) -> Buffer | None:
         """`squared_norms`, if a solve has needed them."""
         return vars(self).get("squared_norms")
 
@@ -151,7 +150,7 @@ class Design:
             [self.X.select(np.flatnonzero(self._kept["leverage"][1] > _LONG))] if "leverage" in self._kept else []
         )
 
-    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+    def gram(self, rows: Buffer, weights: Buffer, centre: Array, dtype: DType) -> Buffer:
         """`Matrix.gram`. The first is kept: at a null model, the curvature of any loss is a multiple of the same."""
         largest = weights.max(initial=0.0) or 1.0
         arguments: tuple[Any, ...] = rows, weights / largest, centre, dtype
@@ -161,8 +160,8 @@ class Design:
         return self.kept("gram", lambda: self.X.gram(*arguments), *arguments) * dtype.type(largest)
 
 
-def stratified_rows(rows: int, wanted: int) -> Array:
+def stratified_rows(X: Matrix, wanted: int) -> Buffer:
     """One row at random from each of `wanted` equal runs, so that sorted and periodic data are both covered."""
-    wanted = min(wanted, rows)
-    edges = np.arange(wanted + 1) * rows // max(wanted, 1)
-    return edges[:-1] + (np.random.default_rng(rows).random(wanted) * np.diff(edges)).astype(np.int64)
+    rows, wanted = X.shape[0], min(wanted, X.shape[0])
+    edges = (runs := X.row_numbers(wanted + 1)) * rows // max(wanted, 1)
+    return edges[:-1] + (uniforms(runs[:-1], seed=rows) * np.diff(edges)).astype(np.int64)

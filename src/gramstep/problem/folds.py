@@ -7,6 +7,7 @@ import numpy as np
 
 from gramstep.backends.protocols import ModelBlock
 from gramstep.core.arrays import Array, DType
+from gramstep.core.buffers import on_host
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
@@ -18,7 +19,7 @@ from gramstep.problem.objective import Objective, Totals, shifted_coef
 class Fold:
     """Rows to train on. All of them are a fold too."""
 
-    counts: Array | None
+    counts: Buffer | None
     """How often it has each of this rank's rows; None for once each."""
     totals: Totals
     scale: float
@@ -28,6 +29,7 @@ class Fold:
     def of(cls, problem: Objective, counts: Array | None = None, same_C: bool = False) -> "Fold":
         if counts is None:
             return cls(None, problem.totals, 1.0)
+        counts = problem.X.buffer(counts)
         totals = Totals.of(problem.targets.repeated(counts), problem.family, problem.comm)
         return cls(counts, totals, problem.totals.weight / totals.weight if same_C and totals.weight else 1.0)
 
@@ -51,15 +53,15 @@ class Folds:
         return len(self.each)
 
     @cached
-    def cells(self) -> tuple[Array, Array]:
+    def cells(self) -> tuple[Buffer, Array]:
         """The cell of each row, or nothing if no fold leaves out any; and each fold's count for each cell."""
         cells, table = np.zeros(0, np.int32), np.ones((len(self), 1))
         for at, fold in enumerate(self.each):
             if fold.counts is not None and len(fold.counts):
                 base = int(fold.counts.max()) + 1
                 keys = fold.counts + (cells * np.intp(base) if len(cells) else np.intp(0))
-                used = np.flatnonzero(occurs := np.bincount(keys))
-                cells, table = (np.cumsum(occurs > 0, dtype=np.int32) - 1)[keys], table[:, used // base]
+                used = on_host(np.flatnonzero(occurs := np.bincount(keys)))
+                cells, table = (np.cumsum(occurs > 0) - 1).astype(np.int32)[keys], table[:, used // base]
                 table[at] = used % base
         return cells, table
 

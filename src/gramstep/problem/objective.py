@@ -15,7 +15,7 @@ import numpy as np
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, DType, inner
 from gramstep.core.caching import cached
-from gramstep.core.collective import agreed, summed
+from gramstep.core.collective import agreed, sum_in_place, summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.objective.families import GAUSSIAN, Family
@@ -169,7 +169,7 @@ class Objective:
         at = Point(point.coef[:, kept], point.objective, point.gradient[:, kept], self.margins(point))
         return self.restricted(kept[:-1]), at
 
-    def on(self, design: Design, rows: Array | slice = slice(None)) -> Self:
+    def on(self, design: Design, rows: Buffer = slice(None)) -> Self:
         """On some of this rank's rows, which `design` holds."""
         targets = self.targets.take(rows)
         return replace(self, design=design, targets=targets, totals=Totals.of(targets, self.family, design.comm))
@@ -193,7 +193,7 @@ class Objective:
         X, targets = self._sample
         return self._mean_loss(targets, X.margins(self.raw(coef) if self.centre.any() else coef))
 
-    def _mean_loss(self, targets: Targets, margins: Array) -> float:
+    def _mean_loss(self, targets: Targets, margins: Buffer) -> float:
         constant, offset = self.family.constant, 0.0 if targets.offset is None else targets.offset
         losses = self.loss.terms(targets.y, margins + offset)[0] + (constant(targets.y) if constant else 0.0)
         total, weight = summed(
@@ -211,9 +211,8 @@ class Objective:
     @cached
     def null_loss(self) -> float:
         targets = self.targets.take(self.design.sample_rows)
-        return self._mean_loss(
-            targets, np.outer(self.totals.null_intercept * self.fit_intercept, np.ones(len(targets.y)))
-        )
+        intercept = self.totals.null_intercept * self.fit_intercept
+        return self._mean_loss(targets, intercept[:, None] * np.ones_like(targets.y))
 
     @cached
     def null_objective(self) -> float:
@@ -269,13 +268,13 @@ class Objective:
 
     def line(self, point: Point, trial: Point) -> Callable[[float], tuple[float, float, float]]:
         """F, and the slope and curvature of its smooth part, a fraction of the way to `trial`. X is not read."""
-        step, change = trial.coef - point.coef, self.margins(trial) - self.margins(point)
-        moves, ridge = self.X.on_host(change), self.penalty.l2 * step
+        step, moves = trial.coef - point.coef, self.margins(trial) - self.margins(point)
+        ridge = self.penalty.l2 * step
 
         @np.errstate(over="ignore", invalid="ignore")
         def at(fraction: float) -> tuple[float, float, float]:
             coef = point.coef + fraction * step
-            total, slope, curvature = self.X.derivatives(self.loss, self.targets, point.margins + fraction * change)
+            total, slope, curvature = self.X.derivatives(self.loss, self.targets, point.margins + fraction * moves)
             (sums,) = summed(
                 self.comm, [total, np.vdot(slope, moves), np.vdot(apply_curvature(curvature, moves), moves)]
             )
@@ -284,26 +283,26 @@ class Objective:
 
         return at
 
-    def curvature(self, point: Point) -> Array:
+    def curvature(self, point: Point) -> Buffer:
         """Of each of this rank's rows, weighted."""
         return self.floored(*self.X.derivatives(self.loss, self.targets, self.margins(point))[1:])
 
-    def floored(self, slope: Array, curvature: Array) -> Array:
+    def floored(self, slope: Buffer, curvature: Buffer) -> Buffer:
         """The curvature that a model may use. Both arguments are overwritten."""
         if self.family is GAUSSIAN or (self.loss.hinged and self.penalty.l2.all()):
             return curvature
         return np.maximum(curvature, np.multiply(np.abs(slope, out=slope), _LEAST_CURVATURE, out=slope), out=curvature)
 
-    def hessian_times(self, curvature: Array, step: Array) -> Array:
+    def hessian_times(self, curvature: Buffer, step: Array) -> Array:
         products = self.X.transposed(apply_curvature(curvature, self.X.margins(self.raw(step))))
         return self.means(products) + self.penalty.l2 * step
 
-    def centred_border(self, curvature: Array) -> tuple[Self, Array, Array]:
+    def centred_border(self, curvature: Buffer) -> tuple[Self, Array, Array]:
         """`recentred`, and `hessian_border` there."""
         border = self.hessian_border(curvature)
         return (self, *border) if (view := self.recentred(*border)) is self else view.centred_border(curvature)
 
-    def hessian_border(self, curvature: Array) -> tuple[Array, Array]:
+    def hessian_border(self, curvature: Buffer) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
         diagonal, border = np.empty((2, len(curvature), self.width + 1))
         for k, weights in enumerate(own_curvature(curvature)):
@@ -312,11 +311,11 @@ class Objective:
         diagonal, border = summed(self.comm, diagonal, border)
         return diagonal / self.totals.weight, border * (self.fit_intercept / self.totals.weight)
 
-    def grams(self, rows: Array, weightings: list[Array], dtype: DType) -> Array:
+    def grams(self, rows: Buffer, weightings: list[Buffer], dtype: DType) -> Buffer:
         """The lower triangle of the mean of weight * u u' for each weighting of `rows`, where u = (x - centre, 1)."""
         each = [self.design.gram(rows, weights / self.totals.weight, self.centre, dtype) for weights in weightings]
         grams = each[0][None] if len(each) == 1 else np.stack(each)
-        self.comm.allreduce(grams)
+        sum_in_place(self.comm, grams)
         grams[:, -1] *= self.fit_intercept
         return grams
 

@@ -45,7 +45,7 @@ class Workload:
         )
 
     def with_rows(self, count: int) -> Self:
-        problem, rows = self.problem, stratified_rows(self.problem.design.rows, count)
+        problem, rows = self.problem, stratified_rows(self.problem.X, count)
         if count == problem.design.rows:
             return self
 

@@ -1,32 +1,33 @@
-"""What the exact solvers' operations cost, roughly, in units of one dense entry of a pass: about 0.1 ns."""
+"""What the exact solvers' operations cost, roughly, in the unit of the backend's `Prices`."""
 
+from gramstep.backends.protocols import Prices
 from gramstep.problem.objective import Objective
 
-NEGLIGIBLE_COST = 3e7  # a few milliseconds, too little to economise on
+NEGLIGIBLE_COST = 3e7  # a few milliseconds on a CPU and one on a GPU, too little to economise on
 LARGEST_GRAM = 8192  # rows and columns: half a gigabyte
 
-# Fitted to timings of the CPU kernels.
-_SPARSE_ENTRY, _ROW_LOSS, _CALL = 4, 24, 1e5  # of a pass
-_GATHER_ROW, _GATHER_ENTRY, _SPARSE_PAIR, _SYRK_BYTES = 40, 3, 2, 80  # of a Gram matrix; bytes of products a unit
+_HOST = Prices()
 _SPARSE_PRODUCT = 40  # of a pair of entries in SciPy's product of sparse matrices
-_FACTOR_BYTES, _FACTOR_ENTRY = 120, 30  # of a Cholesky factor, with the scaling and copies around it
+_TABLE_ROW = 2.5  # a row in a cross-tabulation, over one that is gathered for a Gram matrix
 
 
 class Costs:
     """They use only totals, so every rank has the same."""
 
     def __init__(self, problem: Objective) -> None:
-        self._design = design = problem.design
+        self._design, self._prices = design, prices = problem.design, problem.X.prices
         self._ranks, self._entries = problem.comm.size, design.stored / max(design.rows, 1)
-        self._outputs = problem.loss.outputs
-        self.sparse = design.stored < design.rows * problem.width
-        self.entry = _SPARSE_ENTRY if self.sparse else 1
-        self.one_pass = design.rows * problem.loss.outputs * (self._entries * self.entry + _ROW_LOSS) + _CALL
+        self._outputs = outputs = problem.loss.outputs
+        self.sparse, self.call = design.stored < design.rows * problem.width, prices.call
+        self.entry = prices.sparse_entry if self.sparse else prices.dense_entry
+        reads = outputs if self.sparse else 1 + (outputs - 1) * prices.further_output
+        self.one_pass = design.rows * (reads * self._entries * self.entry + outputs * prices.row_loss) + prices.call
 
     def gram_row(self, size: int, itemsize: int) -> float:
-        by_blas = size * (_GATHER_ENTRY + size * itemsize / _SYRK_BYTES)
-        by_pairs = _SPARSE_PAIR * self._entries * (self._entries + _SPARSE_ENTRY)
-        return _GATHER_ROW + (min(by_blas, by_pairs) if self.sparse else by_blas)
+        prices = self._prices
+        by_blas = size * (prices.gather_entry + size * itemsize * prices.product_byte)
+        by_pairs = prices.sparse_pair * self._entries * (self._entries + _HOST.sparse_entry)
+        return prices.gather_row + (min(by_blas, by_pairs) if self.sparse else by_blas)
 
     def hessian(self, size: int, itemsize: int = 8) -> tuple[float, float]:
         """Of factoring it for so many columns, and of adding a row to it."""
@@ -38,19 +39,27 @@ class Costs:
         fixed, each_row = self.hessian(size)
         return fixed + self._design.rows * each_row
 
-    def dense_product(self, multiplications: float) -> float:
-        return multiplications * 8 / _SYRK_BYTES
-
-    def sparse_product(self, multiplications: float) -> float:
-        return multiplications * _SPARSE_PRODUCT
+    def cross_tables(self, count: float) -> float:
+        return count * self._design.rows * _TABLE_ROW * self._prices.gather_row
 
     def kernel(self) -> float:
         """Of X X'. Sparse rows cost by the pairs of entries in a column, which frequent columns hold most of."""
         design = self._design
         if self.sparse:
             return self.sparse_product(float(design.counts @ design.counts))
-        return self.dense_product(design.rows**2 * design.X.shape[1])
+        return design.rows**2 * design.X.shape[1] * 8 * self._prices.product_byte
 
     def factor(self, size: int, itemsize: int) -> float:
         """Every rank factors the same matrix, so this part does not shrink with their number."""
-        return self._ranks * size**2 * (size * itemsize / _FACTOR_BYTES + _FACTOR_ENTRY)
+        return min(self._ranks * self._prices.factor(size, itemsize), self.host_factor(size, itemsize))
+
+    # What the host does, whatever the backend
+
+    def host_factor(self, size: int, itemsize: int = 8) -> float:
+        return self._ranks * self._prices.host * _HOST.factor(size, itemsize)
+
+    def dense_product(self, multiplications: float) -> float:
+        return self._prices.host * multiplications * 8 * _HOST.product_byte
+
+    def sparse_product(self, multiplications: float) -> float:
+        return self._prices.host * multiplications * _SPARSE_PRODUCT

@@ -16,6 +16,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
+from gramstep.core.protocols import Buffer
 from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
@@ -85,7 +86,7 @@ def stiff_step(problem: Objective, point: Point, newton_step: NewtonStep) -> tup
     return step, problem.relative(min(gain / 2, point.objective), point.objective)
 
 
-def collapsing_rows(problem: Objective, point: Point, step: Array) -> Array | None:
+def collapsing_rows(problem: Objective, point: Point, step: Array) -> Buffer | None:
     """For each output of this rank's rows, whether its curvature collapses along the step. None if none's does."""
     if problem.family is GAUSSIAN:
         return None
@@ -96,14 +97,14 @@ def collapsing_rows(problem: Objective, point: Point, step: Array) -> Array | No
     return collapsing if summed(problem.comm, collapsing.any())[0] else None
 
 
-def _without(problem: Objective, point: Point, collapsing: Array) -> tuple[Objective, float]:
+def _without(problem: Objective, point: Point, collapsing: Buffer) -> tuple[Objective, float]:
     """An objective that lies below this one everywhere, and how far below at this point."""
     targets, rows, constant = problem.targets, np.flatnonzero(collapsing.any(axis=0)), problem.family.constant
-    y, margins, gone = targets.y[rows], problem.X.on_host(problem.margins(point))[:, rows], collapsing[:, rows]
+    y, margins, gone = targets.y[rows], problem.margins(point)[:, rows], collapsing[:, rows]
     losses, weights, offset = problem.loss.terms(y, margins)[0], targets.weights.copy(), targets.offset
-    constants, whole = constant(y) if constant else 0.0 * y, np.ones(len(rows), bool)
+    constants, whole = constant(y) if constant else 0.0 * y, np.ones_like(rows, bool)
     if len(collapsing) > 1:  # a row may rule out one class and still be in doubt between the others
-        whole = gone[y.astype(np.intp), np.arange(len(rows))]
+        whole = gone[y.astype(np.intp), np.arange(len(rows), like=rows)]
         offset = np.where(collapsing, _NO_CLASS, 0.0 if offset is None else offset)
         losses -= np.where(whole, 0.0, problem.loss.terms(y, np.where(gone, _NO_CLASS, margins))[0])
     loss, lost = summed(problem.comm, weights[rows] @ np.abs(losses + constants), weights[rows] @ constants)
@@ -155,7 +156,7 @@ def _sampled_gains(problem: Objective, point: Point) -> Iterator[float]:
         yield gain
 
 
-def _sampled_step(sample: Objective, point: Point, curvature: Array) -> tuple[Array, float]:
+def _sampled_step(sample: Objective, point: Point, curvature: Buffer) -> tuple[Array, float]:
     diagonal, border = sample.hessian_border(curvature)
     shares = own_curvature(curvature) / sample.totals.weight
     (squares,) = summed(

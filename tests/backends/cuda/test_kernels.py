@@ -16,7 +16,7 @@ from gramstep.objective.targets import Targets
 def assert_same_gradient(gpu, reference, loss, targets):
     coef = np.random.default_rng(2).standard_normal((loss.outputs, gpu.shape[1] + 1))
     (*ours, margins), theirs = gpu.gradient(loss, targets, coef), reference.gradient(loss, targets, coef)
-    assert_agree([*ours, gpu.on_host(margins)], theirs)
+    assert_agree([*ours, margins], theirs)
     assert_agree(gpu.derivatives(loss, targets, margins), reference.derivatives(loss, targets, theirs[2]))
 
 

@@ -138,6 +138,12 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
         numbers = self.coded.numbers
         return np.einsum("ji,ji->i", numbers, numbers) + np.count_nonzero(self.coded.codes < self.shape[1], axis=0)
 
+    def cells_among(self, sizes: Array, least: float) -> Array:
+        found = np.zeros(self.shape[1])
+        for column, line in zip(self.number_columns, self.coded.numbers, strict=True):
+            (found[column],) = self.like(line[:, None]).cells_among(sizes, least)
+        return found
+
     def weighted_norms(self, factors: Array) -> Array:
         return self._csr.weighted_norms(factors)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gramstep.backends.cpu import active_set, passes, products
+from gramstep.backends.cpu import active_set, cells, passes, products
 from gramstep.backends.cpu.losses import KernelLoss, scratch_for
 from gramstep.backends.cpu.model_blocks import BlockPass
 from gramstep.backends.cpu.rows import Dense, Sparse
@@ -148,6 +148,12 @@ class ThreadedMatrix(Matrix):
         out = out[:, :outputs].T.copy() if self._interleaves(outputs) else out
         out[:, -1] = values.sum(axis=1)
         return out
+
+    def row_hashes(self) -> Array:
+        return cells.extend_hashes(np.zeros(self.shape[0], np.uint64), self.to_host(), self.threads)
+
+    def cells_among(self, sizes: Array, least: float) -> Array:
+        return cells.cells_among(self.to_host(), sizes, least, self.threads)
 
     def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
         return active_set.minimise(model, hessian, sweeps)

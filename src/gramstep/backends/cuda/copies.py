@@ -61,24 +61,23 @@ def downloaded(X: DeviceRows) -> Rows:
 
 
 def dense_copy(
-    X: DeviceRows, rows: Array, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
+    X: DeviceRows, rows: torch.Tensor, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
 ) -> DeviceRows:
     source, kept = X.data, device.upload(columns, torch.int64)
     panel, centre, scale = max(1, PANEL_ENTRIES // max(len(columns), 1)), centre[kept], scale[kept]
     with device.allocating("a working copy of X", len(rows) * len(columns) * dtype.itemsize):
         out = DeviceRows.empty(len(rows), len(columns), dtype)
-        for some, place in zip(device.upload(rows, torch.int64).split(panel), out.data.split(panel), strict=True):
+        for some, place in zip(rows.split(panel), out.data.split(panel), strict=True):
             place.copy_((source[some[:, None], kept].double() - centre) * scale)
     return out
 
 
 def sparse_copy(
-    X: DeviceRows, rows: Array, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
+    X: DeviceRows, rows: torch.Tensor, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
 ) -> DeviceRows:
-    chosen = device.upload(rows, torch.int64)
-    firsts, renumbered = X.indptr[chosen], device.empty(X.width, dtype=torch.int32).fill_(-1)
+    firsts, renumbered = X.indptr[rows], device.empty(X.width, dtype=torch.int32).fill_(-1)
     renumbered[device.upload(columns, torch.int64)] = device.upload(np.arange(len(columns)), torch.int32)
-    lengths = X.indptr[chosen + 1] - firsts
+    lengths = X.indptr[rows + 1] - firsts
     starts = starts_of(as_array(lengths))
     edges = [0, *np.searchsorted(starts, np.arange(PANEL_ENTRIES, starts[-1], PANEL_ENTRIES)), len(rows)]
     panels = []

@@ -5,13 +5,13 @@ Per-row quantities are tiles of shape (lanes, rows), with a lane for each output
 
 import functools
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 import triton
 import triton.language as tl
 
 from gramstep.backends.cuda import device
+from gramstep.backends.cuda.arrays import tensor_of
 from gramstep.core.errors import InputError
 from gramstep.objective.losses import Loss, LossFunction, translated
 from gramstep.objective.targets import Targets
@@ -26,16 +26,9 @@ class DeviceTargets(NamedTuple):
     parameter: torch.Tensor
 
 
-_uploads: WeakKeyDictionary[Targets, dict[torch.device, list[Any]]] = WeakKeyDictionary()
-
-
 def on_device(loss: Loss, targets: Targets) -> DeviceTargets:
-    copies, here = _uploads.setdefault(targets, {}), device.current()
-    if here not in copies:
-        arrays = targets.y, targets.weight, targets.offset
-        with device.allocating("y, with its weights and offsets,", sum(a.nbytes for a in arrays if a is not None)):
-            copies[here] = [None if array is None else device.upload(array, torch.float64) for array in arrays]
-    y, weight, offset = copies[here]
+    arrays = targets.y, targets.weight, targets.offset
+    y, weight, offset = (None if each is None else tensor_of(each, float).contiguous() for each in arrays)
     return DeviceTargets(y, weight, offset, device.empty(1).fill_(loss.parameter))
 
 

@@ -1,4 +1,4 @@
-"""The `Matrix` of the CUDA backend. X and the margins stay on the device; coefficients come and go."""
+"""The `Matrix` of the CUDA backend. X and all that has an entry for each row stay on the device."""
 
 from functools import cached_property
 
@@ -6,63 +6,99 @@ import numpy as np
 import torch
 
 from gramstep.backends.cpu.active_set import minimise
-from gramstep.backends.cuda import copies, device, losses
+from gramstep.backends.cuda import cells, copies, device, losses
+from gramstep.backends.cuda.arrays import DeviceArray, on_device, tensor_of
 from gramstep.backends.cuda.column_gram import column_gram
 from gramstep.backends.cuda.products import Products
 from gramstep.backends.cuda.rows import DeviceRows
 from gramstep.backends.cuda.stepper import CudaStepper
-from gramstep.backends.protocols import Matrix, Minimum, Quadratic, StepRule
+from gramstep.backends.protocols import Matrix, Minimum, Prices, Quadratic, StepRule
 from gramstep.core.arrays import Array, DType, Rows
+from gramstep.core.buffers import on_host
 from gramstep.core.precision import format_of
 from gramstep.core.protocols import Buffer
 from gramstep.core.tensors import NUMPY_TYPES, TORCH_FORMATS, as_array
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
+HOST_FACTOR = 256  # columns up to which the host factors a matrix sooner than the card's launches return
 
-def _doubles(array: Array) -> torch.Tensor:
-    return device.upload(array, torch.float64)
+# Estimates from an H100's data sheet: 2.5 TB/s, and 40 TFLOP/s in float64. The unit is 0.03 ns.
+_PRICES = Prices(
+    dense_entry=0.06,
+    sparse_entry=0.5,
+    row_loss=0.5,
+    call=5e6,
+    further_output=0.05,
+    gather_row=5,
+    gather_entry=0.12,
+    sparse_pair=0.7,
+    product_byte=1e-4,
+    factor_byte=2e-4,
+    factor_entry=2,
+    factor_column=5e4,
+    host=3,
+)
+
+
+def _doubles(values: Buffer) -> torch.Tensor:
+    return tensor_of(values, np.float64).contiguous()
+
+
+def _indices(values: Buffer) -> torch.Tensor:
+    return tensor_of(values, np.int64).contiguous()
 
 
 class CudaMatrix(Matrix):
     backend = "cuda"
     threads = 1
+    prices = _PRICES
 
     def __init__(self, X: DeviceRows) -> None:
         self._X, self._products = X, Products(X)
         self.shape: tuple[int, int] = (X.height, X.width)
         self.dtype, self.sparse, self.stored = NUMPY_TYPES[X.data.dtype], X.indptr is not None, X.stored
 
+    def buffer(self, values: Buffer) -> Buffer:
+        with device.allocating("a value for each row", values.nbytes):
+            return on_device(values)
+
+    def for_factoring(self, squares: Buffer) -> Buffer:
+        return on_host(squares) if squares.shape[-1] <= HOST_FACTOR else on_device(squares)
+
     def gradient(self, loss: Loss, targets: Targets, coef: Array, lean: bool = False) -> tuple[float, Array, Buffer]:
         with device.phase("gradient"):
             sums, margins = self._products.gradient(loss, losses.on_device(loss, targets), _doubles(coef))
             sums = as_array(sums)
-        return float(sums[0]), sums[1:].reshape(coef.shape), margins
+        return float(sums[0]), sums[1:].reshape(coef.shape), DeviceArray(margins)
 
-    def derivatives(self, loss: Loss, targets: Targets, margins: torch.Tensor) -> tuple[float, Array, Array]:
+    def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Buffer, Buffer]:
         with device.phase("derivatives"):
-            total, slope, curvature = self._products.derivatives(loss, losses.on_device(loss, targets), margins)
-            return float(as_array(total)), as_array(slope), as_array(curvature)
+            total, *terms = self._products.derivatives(loss, losses.on_device(loss, targets), _doubles(margins))
+            return float(as_array(total)), *map(DeviceArray, terms)  # type: ignore[return-value]
 
-    def on_host(self, margins: torch.Tensor) -> Array:
-        return as_array(margins)
+    def margins(self, coef: Array) -> Buffer:
+        return DeviceArray(self._products.margins(_doubles(coef)))
 
-    def margins(self, coef: Array) -> Array:
-        return as_array(self._products.margins(_doubles(coef)))
-
-    def transposed(self, values: Array) -> Array:
+    def transposed(self, values: Buffer) -> Array:
         return as_array(self._products.transposed(_doubles(values)))
 
-    def gram(self, rows: Array, weights: Array, centre: Array, dtype: DType) -> Array:
+    def gram(self, rows: Buffer, weights: Buffer, centre: Array, dtype: DType) -> Buffer:
         with device.phase("column gram"):
-            gram = column_gram(self._X, device.upload(rows, torch.int64), _doubles(weights), _doubles(centre))
-            return as_array(gram.to(TORCH_FORMATS[format_of(np.dtype(dtype))]))
+            gram = column_gram(self._X, _indices(rows), _doubles(weights), _doubles(centre))
+            return DeviceArray(gram.to(TORCH_FORMATS[format_of(np.dtype(dtype))]))
 
-    def moments(self, weights: Array, centre: Array) -> Array:
+    def moments(self, weights: Buffer, centre: Array) -> Array:
         return as_array(self._products.moments(_doubles(weights), _doubles(centre)))
 
-    def squared_norms(self) -> Array:
-        return as_array(self._products.squared_norms())
+    def squared_norms(self) -> Buffer:
+        return DeviceArray(self._products.squared_norms())
+
+    def row_hashes(self) -> Array:
+        return as_array(cells.row_hashes(self._X)).view(np.uint64)
+
+    def cells_among(self, sizes: Array, least: float) -> Array:
+        return as_array(cells.cells_among(self._X, _doubles(np.append(sizes[sizes < least], least))))
 
     @cached_property
     def _counts(self) -> Array:
@@ -72,10 +108,11 @@ class CudaMatrix(Matrix):
     def column_counts(self) -> Array:
         return self._counts
 
-    def gather(self, rows: Array, columns: Array, centre: Array, scale: Array, dtype: DType) -> "CudaMatrix":
+    def gather(self, rows: Buffer, columns: Array, centre: Array, scale: Array, dtype: DType) -> "CudaMatrix":
         copy, storage = copies.sparse_copy if self.sparse else copies.dense_copy, format_of(np.dtype(dtype))
         with device.phase("copy"):
-            return CudaMatrix(copy(self._X, rows, columns, _doubles(centre), _doubles(scale), TORCH_FORMATS[storage]))
+            arguments = _indices(rows), columns, _doubles(centre), _doubles(scale), TORCH_FORMATS[storage]
+            return CudaMatrix(copy(self._X, *arguments))
 
     def compressed(self) -> "CudaMatrix":
         return self if self.sparse else CudaMatrix(copies.compressed(self._X))
@@ -83,10 +120,18 @@ class CudaMatrix(Matrix):
     def to_host(self) -> Rows:
         return copies.downloaded(self._X)
 
-    @classmethod
-    def like(cls, rows: Rows) -> "CudaMatrix":
+    def dense(self) -> Buffer:
+        X = self._X
+        if not self.sparse:
+            return DeviceArray(X.data)
+        out = device.zeros(X.height, X.width, dtype=X.data.dtype)
+        out[torch.repeat_interleave(X.indptr.diff(), output_size=X.stored), X.indices] = X.data
+        return DeviceArray(out)
+
+    @staticmethod
+    def like(rows: Rows) -> "CudaMatrix":
         with device.phase("upload"):
-            return cls(copies.uploaded(rows))
+            return CudaMatrix(copies.uploaded(rows))
 
     def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
         """One coordinate after another, and X is not read: work for the host."""

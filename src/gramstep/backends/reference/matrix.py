@@ -98,6 +98,20 @@ class ReferenceMatrix(CoordinateMatrix):
     def to_host(self) -> Rows:
         return self._rows
 
+    def row_hashes(self) -> Array:
+        def mixed(words: Array) -> Array:
+            words = (words ^ (words >> 32)) * np.uint64(0xD6E8FEB86659FD93)
+            return words ^ (words >> 29)
+
+        cells = sp.csr_array(self._X).toarray()
+        terms = mixed(mixed((cells.view(np.uint64) + 128) >> 8) + np.arange(self.shape[1], dtype=np.uint64))
+        return mixed(mixed(terms.sum(axis=1, where=cells != 0)))
+
+    def cells_among(self, sizes: Array, least: float) -> Array:
+        cells = np.vstack([np.zeros(self.shape[1]), sp.csr_array(self._X).toarray()])
+        cells *= np.isin(np.abs(cells), sizes) | (np.abs(cells) >= least)
+        return cells[np.abs(cells).argmax(axis=0), np.arange(self.shape[1])]
+
     def like(self, rows: Rows) -> "ReferenceMatrix":
         return ReferenceMatrix(rows)
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import OffHost
 from gramstep.core.errors import InputError
 from gramstep.core.result import Plan
 
@@ -62,6 +63,8 @@ class Codec:
                 return {"tensor": name}
             case np.ndarray():
                 return {"array": ["U" if value.dtype.kind == "U" else value.dtype.name, self.encode(value.tolist())]}
+            case OffHost():
+                return self.encode(value.to_host())
             case csr_array():
                 return {"csr": self.encode([value.data, value.indices, value.indptr, value.shape])}
             case np.random.RandomState() | np.random.Generator():

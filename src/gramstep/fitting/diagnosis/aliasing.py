@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.fitting.diagnosis.null_space import null_part
 from gramstep.objective.families import GAUSSIAN
 from gramstep.problem.objective import Objective
@@ -31,7 +32,7 @@ def dependences(problem: Objective) -> tuple[Array, list[int]]:
     sampled = (_ROWS_A_COLUMN * size + _SPARE_ROWS) / problem.design.rows
     for fraction in (sampled, 1.0) if sampled < _WORTH_SAMPLING else (1.0,):  # a sample can show only independence
         rows, chances = draw_rows(problem, counted, fraction)
-        (gram,) = problem.grams(rows, [1 / chances], np.dtype(np.float64))
+        (gram,) = on_host(problem.grams(rows, [1 / chances], np.dtype(np.float64)))
         null_space, involved = problem.agreed(_of_gram(problem, gram))
         if not involved:
             break

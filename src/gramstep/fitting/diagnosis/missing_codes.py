@@ -4,13 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramstep.backends.cpu.coded import CodedMatrix
-from gramstep.backends.cpu.intrinsics import read
-from gramstep.backends.cpu.jit import inlined, kernel
-from gramstep.backends.cpu.rows import KernelRows, kernel_rows
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array
-from gramstep.core.pool import in_parallel
+from gramstep.core.protocols import Buffer
 from gramstep.core.result import Result
 from gramstep.problem.design import Design
 
@@ -34,36 +30,13 @@ class Suspect:
     """The first, among that rank's own."""
 
 
-@inlined
-def _is_code(size: float, codes: Array) -> bool:
-    found = size >= _HUGE
-    for code in codes:
-        found |= size == code
-    return found
-
-
-@kernel
-def _find_codes(X: KernelRows, start: int, stop: int, codes: Array, found: Array) -> None:
-    """For each column, one of the codes that it holds. They ascend, and few numbers are as large as the third."""
-    for row in range(start, stop):
-        first, last = X.span(row)
-        large = 0
-        for entry in range(first, last):
-            size = abs(read(X.values, entry, found))
-            large += (size == codes[0]) | (size == codes[1]) | (size >= codes[2])
-        for entry in range(first, last if large else first):
-            x, j = read(X.values, entry, found), X.column(entry, first)
-            if abs(x) >= _SMALLEST and abs(x) > abs(found[j]) and _is_code(abs(x), codes):
-                found[j] = x
-
-
 def suspects(design: Design, weights: Array | None, result: Result) -> list[Suspect]:
-    """Collective. After a quick fit of much data, only the rows that it looked at are searched.
+    """Collective. After a quick fit of much data on a CPU, only the rows that it looked at are searched.
 
     A code elsewhere that could harm that fit would have made it slow, or have shown as a long row.
     """
     comm, quick = design.comm, result.plan.solver == "newton" and len(result.history) <= _QUICK_STEPS
-    everywhere = design.stored <= _FEW_ENTRIES or (design.X.backend == "cpu" and not quick)
+    everywhere = design.stored <= _FEW_ENTRIES or not quick or design.X.backend == "cuda"
     too_short = (norms := design.known_norms()) is not None and norms.max(initial=0.0) < _SMALLEST**2
     mine = [pair for X in ([design.X] if everywhere else design.seen_rows()) if not too_short for pair in _codes_in(X)]
     codes = {column: value for theirs in comm.allgather(mine) for column, value in theirs}
@@ -72,7 +45,7 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
         if any(comm.allgather(_neighbours(_cells(design.sample[0], column), value).any())):
             continue
         cells = _cells(design.X, column)
-        counted = np.ones(len(cells), bool) if weights is None else weights > 0
+        counted = np.ones_like(cells, bool) if weights is None else weights > 0
         rows, others = np.flatnonzero((cells == value) & counted), cells[(np.abs(cells - value) > _SAME_CODE) & counted]
         facts = _neighbours(others, value).any(), len(others), len(rows), int(rows[0]) if len(rows) else None
         near, rest, counts, firsts = zip(*comm.allgather(facts), strict=True)
@@ -83,26 +56,17 @@ def suspects(design: Design, weights: Array | None, result: Result) -> list[Susp
 
 
 def _codes_in(X: Matrix) -> list[tuple[int, float]]:
-    if isinstance(X, CodedMatrix):
-        numbers = zip(X.number_columns.tolist(), X.coded.numbers, strict=True)
-        return [(column, code) for column, line in numbers for _, code in _codes_in(X.like(line[:, None]))]
-    rows = kernel_rows(X.to_host())
     with np.errstate(over="ignore"):
-        codes = np.sort(_CODES).astype(X.dtype).astype(np.float64)
-
-    def search(start: int, stop: int) -> list[tuple[int, float]]:
-        _find_codes(rows, start, stop, codes, found := np.zeros(X.shape[1]))
-        return [(int(column), float(found[column])) for column in np.flatnonzero(found != 0)]
-
-    return [pair for part in in_parallel(search, X.shape[0], X.threads, X.stored) for pair in part]
+        found = X.cells_among(np.sort(_CODES).astype(X.dtype).astype(np.float64), _HUGE)
+    return [(int(column), float(found[column])) for column in np.flatnonzero(found != 0)]
 
 
-def _cells(X: Matrix, column: int) -> Array:
+def _cells(X: Matrix, column: int) -> Buffer:
     unit = np.zeros((1, X.shape[1] + 1))
     unit[0, column] = 1.0
     return X.margins(unit)[0]
 
 
-def _neighbours(cells: Array, value: float) -> Array:
+def _neighbours(cells: Buffer, value: float) -> Buffer:
     """Which cells make `value` look like one more number of its column."""
     return (np.abs(cells - value) > _SAME_CODE) & (cells / value > 1 - _APART)

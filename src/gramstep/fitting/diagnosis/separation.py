@@ -52,7 +52,7 @@ def separating_columns(problem: Objective, coef: Array) -> list[int]:
 
 def _falls_along(problem: Objective, point: Point, step: Array) -> bool:
     far = problem.evaluate(point.coef + step)
-    moves = np.abs(problem.X.on_host(far.margins - point.margins))
+    moves = np.abs(far.margins - point.margins)
     (moved_far,) = summed(problem.comm, ((moves > 1) & (problem.targets.weights > 0)).any())
     return bool(moved_far) and far.objective <= point.objective + _ROUNDING * problem.magnitude(point.objective)
 

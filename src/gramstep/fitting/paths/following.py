@@ -38,7 +38,7 @@ def path_solver(problem: Objective, options: Options) -> tuple[type[Blocks | Wor
         return None, 1
     costs, size = Costs(problem), problem.loss.outputs * (problem.width + 1)
     by_columns = problem.penalty.has_l1 and is_local(problem)
-    cost = _FACTORS_A_POINT * costs.factor(size, 8) + costs.newton_step(problem.width + 1) / _POINTS_A_NODE
+    cost = _FACTORS_A_POINT * costs.host_factor(size) + costs.newton_step(problem.width + 1) / _POINTS_A_NODE
     room = max(_FREE_BYTES, _SHARE_OF_X * problem.design.stored * problem.X.dtype.itemsize / problem.comm.size)
     folds = int(room / (_HESSIANS_A_FOLD * 8 * size**2))
     if (

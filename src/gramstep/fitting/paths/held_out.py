@@ -8,6 +8,7 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.placement import row_numbers
+from gramstep.core.protocols import Buffer
 from gramstep.fitting.paths.trace import Trace
 from gramstep.problem.objective import Objective
 
@@ -20,14 +21,14 @@ class HeldOut:
     """`parts` are sets of this rank's rows of `problem`, each of which is summed apart."""
 
     problem: Objective
-    parts: Sequence[Array]
+    parts: Sequence[Buffer]
 
     @classmethod
     def of(cls, problem: Objective, rows: Array, alone: bool) -> "HeldOut":
         if not alone:
-            return cls(problem, [rows])
+            return cls(problem, [problem.X.buffer(rows)])
         batches = row_numbers(problem.comm, problem.design.rows_by_rank)[rows] % _BATCHES
-        return cls(problem, [rows[batches == batch] for batch in range(_BATCHES)])
+        return cls(problem, [problem.X.buffer(rows[batches == batch]) for batch in range(_BATCHES)])
 
     def weights(self) -> Array:
         weight = self.problem.targets.weight

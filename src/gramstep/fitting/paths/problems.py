@@ -46,7 +46,8 @@ class Problems:
         held_out = [self._checked(at, split) for at, split in enumerate(splits)]
         self.held_out: list[list[HeldOut | None]] = []
         for problem, other in zip(self.each, self._on(valid) if valid else [None] * len(self.each), strict=True):
-            plain = replace(problem, targets=replace(problem.targets, weight=shard.weight))  # no class weights
+            unweighted = replace(problem.targets, weight=shard.weight)  # no class weights
+            plain = replace(problem, targets=unweighted.map(problem.X.buffer))
             whole = HeldOut.of(other, np.arange(other.X.shape[0]), alone=True) if other else None
             self.held_out.append([whole, *(HeldOut.of(plain, rows, alone=len(splits) == 1) for rows in held_out)])
         self.held_out_weights = np.concatenate([[], *(rows.weights() for rows in self.held_out[0] if rows)])
@@ -95,7 +96,8 @@ class Problems:
             y = as_targets(valid.y, problem.family) if self.classes is None else class_positions(valid.y, self.classes)
         design = Design.of(X if len(columns) > columns[-1] else X.select(columns=columns[:-1]), job.comm)
         offset = None if valid.offset is None else per_output(valid.offset[None], problem.loss.outputs)
+        targets = (Targets(1.0 * (y == code if others else y), valid.weight, offset) for code in range(len(self.each)))
         return [
-            replace(each, design=design, targets=Targets(1.0 * (y == code if others else y), valid.weight, offset))
-            for code, each in enumerate(self.each)
+            replace(each, design=design, targets=own.map(design.X.buffer))
+            for each, own in zip(self.each, targets, strict=True)
         ]

@@ -8,6 +8,7 @@ import numpy as np
 
 from gramstep.comm.grid import Grid, shuffled_positions
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.core.precision import FORMATS, PRESETS
 from gramstep.core.protocols import Buffer
 from gramstep.core.result import Plan
@@ -56,14 +57,15 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     with closing(Grid(comm, layout.members)) as grid:
         positions = shuffled if settings.shuffle else in_order
         move = Redistribution(problem, grid, positions)
+        targets = move.targets
         grams: dict[Any, Buffer] = {}
         key = tuning.scale, problem.centre, repr((precision, layout, settings.shuffle, seed, problem.fit_intercept))
         X, grams = design.kept("tile", lambda: (move.rows(tuning.scale[:-1], FORMATS[precision.data]), grams), *key)
         if precision not in PRESETS.values():
             from gramstep.backends.reference.matrix import ReferenceMatrix
 
-            X = ReferenceMatrix(X.to_host())
-        stepper = X.stepper(move.targets, tuning.rule(problem, move.columns, batch, precision))
+            X, targets = ReferenceMatrix(X.to_host()), targets.map(on_host)
+        stepper = X.stepper(targets, tuning.rule(problem, move.columns, batch, precision))
         tile = Tile(stepper, X.shape[0], move.columns, grid.team, grid.across, grams)
         largest_scale = _FP16_SCALE if precision.margin == "fp16" else 1.0
         plan = Plan(

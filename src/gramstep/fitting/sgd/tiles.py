@@ -11,6 +11,7 @@ from gramstep.backends.protocols import Matrix, stored_bytes
 from gramstep.comm.grid import Grid, exchange_rows, partition_columns, stacked
 from gramstep.comm.segments import Segments
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
+from gramstep.core.buffers import on_host
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import available_memory, fits_in_memory
 from gramstep.objective.targets import Targets
@@ -24,6 +25,7 @@ class Redistribution:
 
     def __init__(self, problem: Objective, grid: Grid, positions: Array) -> None:
         design, comm, targets, teams = problem.design, problem.comm, problem.targets, grid.across.size
+        targets = targets.map(on_host) if comm.size > 1 else targets
         self._problem, members = problem, grid.team.size
         self._parts = design.kept("column parts", lambda: partition_columns(design.counts, members), members)
         if targets.weight is not None:

@@ -124,7 +124,7 @@ def _curvature(problem: Objective) -> float:
 
 def dual_move(problem: Objective) -> float:
     """How far a row's own dual can move its margin, in units of the loss's curvature. Epochs grow with it."""
-    rows, ridge = stratified_rows(problem.X.shape[0], _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
+    rows, ridge = stratified_rows(problem.X, _SAMPLE_ROWS), problem.penalty.l2[:-1].min()
     norms = problem.design.kept("some norms", lambda: problem.X.select(rows).squared_norms())
     total = np.sum(norms * problem.targets.take(rows).weights) * (problem.X.shape[0] / max(len(rows), 1))
     mean = float(summed(problem.comm, total)[0]) / problem.design.rows

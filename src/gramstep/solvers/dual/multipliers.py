@@ -16,6 +16,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
+from gramstep.core.protocols import Buffer
 from gramstep.objective.families import smoothed_hinge
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State, Stopping, solve
@@ -29,7 +30,7 @@ _INNER_SAFETY = 3  # on the inner solver's estimate of its gap
 @dataclass(kw_only=True, eq=False)
 class MultiplierState(State):
     coef: Array
-    multipliers: Array
+    multipliers: Buffer
     width: float = 1.0
     careful: bool = False
     """An inner gap has proved wrong, so each is now verified."""
@@ -45,7 +46,7 @@ class Multipliers(Solver[MultiplierState]):
     def init(self, start: Array | None, earlier: State | None = None) -> MultiplierState:
         point = self.problem.first_point(start)
         known = isinstance(earlier, MultiplierState) and (earlier.multipliers, earlier.width)
-        multipliers, width = known or (np.zeros(self.problem.X.shape[0]), 1.0)
+        multipliers, width = known or (np.zeros_like(self.problem.targets.y), 1.0)
         return MultiplierState(
             objective=point.objective, gap=None, coef=point.coef, multipliers=multipliers, width=width
         )
@@ -85,6 +86,10 @@ class Multipliers(Solver[MultiplierState]):
             solver.verify(inner, tol / _INNER_SAFETY)
             state.careful |= state.gap <= tol < (inner.gap or 0.0)
             state.gap = max(state.gap, inner.gap or 0.0)
+
+    def resume(self, state: MultiplierState, coef: Array) -> bool:
+        state.multipliers = self.problem.X.buffer(state.multipliers)
+        return super().resume(state, coef)
 
     def solution(self, state: MultiplierState) -> Array:
         return state.coef

@@ -18,13 +18,13 @@ from scipy.sparse.linalg import LinearOperator, cg
 from gramstep.backends.protocols import CrossTables, LevelMatrix
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
+from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
 from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, reciprocal
 
 _WELL_FILLED = 4  # a category's part of C is kept dense if it has at most so many cells for each row of X
 _LARGEST_FACTOR = 1024  # of S, whose factor then takes a few hundredths of a second
-_TABLE_ROW = 100  # the cost of a row of X in one cross-tabulation
 _RESIDUAL = 1e-7  # of conjugate gradients: a decrement is right even if S has a condition of 1e10
 _MOST_ITERATIONS = 5000  # a safeguard; a chain of levels takes about as many as it is long
 
@@ -52,9 +52,9 @@ class Partition(NamedTuple):
         """Of an `Elimination`."""
         counts, dense = problem.design.counts[self.levels], len(self.dense)
         lengths = np.minimum(counts * self.sparse_categories, len(self.sparse))  # of the rows of C, at most
-        tables = problem.design.rows * _TABLE_ROW * self.categories * (self.categories + 1) / 2
+        tables = costs.cross_tables(self.categories * (self.categories + 1) / 2)
         products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense)
-        factor = costs.factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)), 8)
+        factor = costs.host_factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)))
         return float(tables + products + costs.sparse_product(lengths @ lengths) + factor)
 
 
@@ -72,7 +72,7 @@ class Elimination:
     """None if `factor` is of all of it."""
 
     @classmethod
-    def at(cls, problem: Objective, curvature: Array) -> tuple[Objective, Self]:
+    def at(cls, problem: Objective, curvature: Buffer) -> tuple[Objective, Self]:
         """Also the view that it is formed in, which may be recentred."""
         X, ridge = problem.X, problem.penalty.l2
         assert isinstance(X, LevelMatrix)
@@ -116,7 +116,7 @@ class Elimination:
         return scale * cg(product, scale * target, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=blocks)[0]
 
 
-def _summed_tables(problem: Objective, curvature: Array) -> CrossTables:
+def _summed_tables(problem: Objective, curvature: Buffer) -> CrossTables:
     """Over the ranks, with `pairs` made symmetric and given a row and a column for the intercept."""
     assert isinstance(problem.X, LevelMatrix)
     own = problem.X.cross_tables(curvature[0] / problem.totals.weight, problem.centre)

@@ -4,6 +4,7 @@ With D the rows' curvatures, (X'DX + L)^-1 = L^-1 - L^-1 X' (D^-1 + K)^-1 X L^-1
 
 Source: Chapelle, Neural Computation 2007 (training in the primal).
 Cost: n^2 d for K, once for a design, for which the ranks exchange their rows; n^3 / 3 a factor; two passes a solve.
+Its vectors over the rows are on the host, where they are shorter than the coefficients.
 """
 
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array, Csr
+from gramstep.core.buffers import add_to_diagonals, on_host
 from gramstep.core.collective import summed
 from gramstep.core.pool import in_parallel, pieces
+from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
@@ -35,14 +38,14 @@ class Kernel:
     inverse_schur: Array
 
     @classmethod
-    def at(cls, problem: Objective, curvature: Array) -> Self:
+    def at(cls, problem: Objective, curvature: Buffer) -> Self:
         ridge = problem.penalty.l2[:-1]
         shares = ridge / ridge.max()
         kernel = problem.design.kept("kernel", lambda: _kernel(problem, shares**-0.5), shares, problem.centre)
-        roots = np.sqrt(np.hstack(problem.comm.allgather(own_curvature(curvature))) / problem.totals.weight)
+        roots = np.sqrt(np.hstack(problem.comm.allgather(on_host(own_curvature(curvature)))) / problem.totals.weight)
         blocks = kernel * (roots[:, :, None] / ridge.max())
         blocks *= roots[:, None]
-        np.einsum("kii->ki", blocks)[:] += 1
+        add_to_diagonals(blocks, 1.0)
         factors = Cholesky.of(blocks, np.ones(roots.shape))
         duals = roots * factors.solve(roots)
         schur = duals.sum(axis=1) + problem.penalty.l2[-1]
@@ -51,7 +54,7 @@ class Kernel:
     def solve(self, problem: Objective, gradient: Array) -> Array:
         step = np.zeros_like(gradient)
         step[:, :-1] = gradient[:, :-1] / problem.penalty.l2[:-1]
-        margins = np.hstack(problem.comm.allgather(problem.X.margins(problem.raw(step))))
+        margins = np.hstack(problem.comm.allgather(on_host(problem.X.margins(problem.raw(step)))))
         step[:, :-1] -= _weights_of(problem, self.roots * self.factors.solve(self.roots * margins))
         step[:, -1] = self.inverse_schur * (gradient[:, -1] - (self.border * gradient[:, :-1]).sum(axis=1))
         step[:, :-1] -= self.border * step[:, -1:]
@@ -65,19 +68,18 @@ def _weights_of(problem: Objective, duals: Array) -> Array:
     return (sums[:, :-1] - sums[:, -1:] * problem.centre) / problem.penalty.l2[:-1]
 
 
-def _kernel(problem: Objective, scale: Array) -> Array:
+def _kernel(problem: Objective, scale: Array) -> Buffer:
     """Each rank forms its own rows of it, so that all of them end with the same bits."""
     X, comm, rows = problem.X, problem.comm, problem.design.rows
     density = max(problem.design.stored, 1) / (rows * problem.width)
     entries = _BLOCK_ENTRIES if comm.size > 1 or X.sparse else min(_BLOCK_ENTRIES, _BLOCK_COLUMNS * rows)
     block = 1 + int(min(_BLOCK_WORK / (rows * density) ** 2, entries / (rows * density)))
 
-    def of_columns(start: int, stop: int) -> Array:
-        own = np.zeros((X.shape[0], rows))
+    def of_columns(start: int, stop: int) -> Buffer:
+        own = np.zeros((X.shape[0], rows), like=None if X.sparse else X.ones())
         for some in pieces(start, stop, block):
-            part: Any = X.select(
-                None, np.arange(some.start, some.stop), problem.centre, scale, np.dtype(float)
-            ).to_host()
+            panel = X.select(None, np.arange(some.start, some.stop), problem.centre, scale, np.dtype(float))
+            part: Any = panel.to_host() if X.sparse else panel.dense()
             if isinstance(part, Csr):
                 part = sp.csr_array(part[:3], part.shape)
                 own += (part @ sp.vstack(comm.allgather(part)).T).toarray()
@@ -87,4 +89,4 @@ def _kernel(problem: Objective, scale: Array) -> Array:
 
     threads = 1 if comm.size > 1 or X.sparse else min(X.threads, problem.width // (_WIDTH_A_THREAD * rows))
     first, *others = in_parallel(of_columns, problem.width, threads, rows * problem.design.stored)
-    return np.vstack(comm.allgather(sum(others, first)))
+    return X.for_factoring(np.vstack(comm.allgather(sum(others, first))))

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import add_to_diagonals, on_host
 from gramstep.core.collective import summed
+from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import own_curvature, summed_hessian
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, reciprocal
@@ -28,17 +29,17 @@ class Kronecker:
     """`classes` and `columns` are the eigenvectors, and `inverse` has an entry for each two. The intercept is last."""
 
     classes: Array
-    columns: Array
+    columns: Buffer
     inverse: Array
     means: Array
 
     @classmethod
-    def at(cls, problem: Objective, curvature: Array, rows: Array, chances: Array) -> tuple[Objective, Self]:
+    def at(cls, problem: Objective, curvature: Buffer, rows: Buffer, chances: Buffer) -> tuple[Objective, Self]:
         """G comes from these rows. Also returns the view that it is formed in, which may be recentred."""
         (among,) = summed(problem.comm, summed_hessian(curvature) / problem.totals.weight)
         border = problem.means(problem.X.transposed(own_curvature(curvature)))
         drawn = own_curvature(curvature.take(rows, axis=1)) / chances
-        (lower,) = problem.grams(rows, [drawn.sum(axis=0)], np.dtype(np.float64))
+        (lower,) = on_host(problem.grams(rows, [drawn.sum(axis=0)], np.dtype(np.float64)))
         diagonal = lower.diagonal()[None].copy()
         if (view := problem.recentred(diagonal, lower[-1:])) is not problem:
             return cls.at(view, curvature, rows, chances)
@@ -48,7 +49,8 @@ class Kronecker:
         means = border[:, :-1] * reciprocal(border[:, -1:])
         within = (lower[:-1, :-1] - _between_classes(problem, rows, drawn)) / len(among)
         np.fill_diagonal(within, np.maximum(within.diagonal(), CANCELLATION * diagonal[0, :-1] / len(among)))
-        columns, of_ridge = _diagonalised(within, ridge[:-1], problem.varying(diagonal + ridge)[:, :-1])
+        movable = problem.varying(diagonal + ridge)[:, :-1]
+        columns, of_ridge = _diagonalised(problem.X.for_factoring(within), ridge[:-1], movable)
         ratios = np.maximum(values / typical, _LEAST_CURVATURE)[:, None]
         of_intercept = problem.fit_intercept / (ratios * typical + ridge[-1])
         return problem, cls(
@@ -57,21 +59,22 @@ class Kronecker:
 
     def solve(self, gradient: Array) -> Array:
         centred = gradient[:, :-1] - self.means * gradient[:, -1:]
-        step = self.classes @ (self.inverse * (self.classes.T @ np.hstack([centred @ self.columns, gradient[:, -1:]])))
-        step[:, :-1] = step[:, :-1] @ self.columns.T
+        rotated = np.hstack([on_host(centred @ self.columns), gradient[:, -1:]])
+        step = self.classes @ (self.inverse * (self.classes.T @ rotated))
+        step[:, :-1] = on_host(step[:, :-1] @ self.columns.T)
         step[:, -1] -= np.einsum("kj,kj->k", self.means, step[:, :-1])
         return step
 
 
-def _diagonalised(lower: Array, ridge: Array, movable: Array) -> tuple[Array, Array]:
+def _diagonalised(lower: Buffer, ridge: Array, movable: Array) -> tuple[Buffer, Array]:
     """A basis in which this matrix plus the ridge is the identity, and the ridge is diagonal; and that diagonal."""
-    factor = Cholesky.of((lower + np.diag(ridge))[None], movable)
-    whitening = solve_triangular(factor.factors[0], np.diag(factor.scales[0]), lower=True, check_finite=False)
+    add_to_diagonals(lower, ridge)
+    (whitening,) = Cholesky.of(lower[None], movable).whitening
     values, vectors = np.linalg.eigh((whitening * ridge) @ whitening.T)
-    return whitening.T @ vectors, values.clip(0, 1)
+    return whitening.T @ vectors, on_host(values).clip(0, 1)
 
 
-def _between_classes(problem: Objective, rows: Array, weights: Array) -> Array:
+def _between_classes(problem: Objective, rows: Buffer, weights: Buffer) -> Array:
     """The part of these rows' Gram matrix that the classes' own means among them account for."""
     border = problem.means(problem.X.select(rows).transposed(weights))
     return (border[:, :-1].T * reciprocal(border[:, -1])) @ border[:, :-1]

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, solve_triangular
 
 from gramstep.core.arrays import Array, DType
+from gramstep.core.buffers import OffHost, add_to_diagonals, on_host
+from gramstep.core.caching import cached
 from gramstep.core.errors import DivergenceError
+from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import own_curvature, softmax_coupling
 from gramstep.problem.objective import Objective
 
@@ -44,21 +47,34 @@ class Diagonal:
 class Cholesky:
     """The factors of diagonal blocks of the Hessian, scaled to a unit diagonal. A scale of 0 holds a weight fixed."""
 
-    factors: Array
+    factors: Buffer
     scales: Array
 
     @classmethod
-    def of(cls, blocks: Array, movable: Array) -> "Cholesky":
+    def of(cls, blocks: Buffer, movable: Array) -> "Cholesky":
         """From lower triangles, which are overwritten."""
-        scales = np.sqrt(reciprocal(np.einsum("kjj->kj", blocks).astype(float))) * movable.reshape(len(blocks), -1)
+        scales = np.sqrt(reciprocal(_diagonals(blocks))) * movable.reshape(len(blocks), -1)
         for block, scale in zip(blocks, scales.astype(blocks.dtype), strict=True):
             block *= scale
             block *= scale[:, None]
             factor_in_place(block)
         return cls(blocks, scales)
 
-    def solve(self, gradient: Array) -> Array:
-        step = self.scales * gradient.reshape(self.scales.shape)
+    @cached
+    def whitening(self) -> Buffer:
+        """For each block, the W with W'W its inverse."""
+        if isinstance(self.factors, OffHost):
+            return self.factors.triangular_inverse() * self.scales[:, None]
+        pairs = zip(self.factors, map(np.diag, self.scales), strict=True)
+        return np.array([solve_triangular(*pair, lower=True, check_finite=False) for pair in pairs])
+
+    def solve(self, gradient: Buffer) -> Buffer:
+        """In the memory that the gradient is in."""
+        if isinstance(self.factors, OffHost):  # a triangular solve is serial, and would leave the card idle
+            step = (self.whitening @ gradient.reshape(*self.scales.shape, 1)).reshape(len(self.scales), 1, -1)
+            step = (step @ self.whitening).reshape(gradient.shape)
+            return step if isinstance(gradient, OffHost) else on_host(step)
+        step = self.scales * on_host(gradient).reshape(self.scales.shape)
         size = np.abs(step).max() or 1.0  # keeps a float32 solve in range
         (potrs,) = get_lapack_funcs(("potrs",), (self.factors,))
         for factor, part in zip(self.factors, step, strict=True):
@@ -67,7 +83,7 @@ class Cholesky:
 
     @property
     def least_pivot(self) -> float:
-        return float(np.einsum("kjj->kj", self.factors).min() ** 2)
+        return float(_diagonals(self.factors).min() ** 2)
 
     @property
     def singular(self) -> bool:
@@ -75,7 +91,11 @@ class Cholesky:
         return bool(self.least_pivot < LEAST_PIVOT * np.finfo(self.factors.dtype).eps)
 
 
-def factor_in_place(block: Array) -> None:
+def _diagonals(blocks: Buffer) -> Array:
+    return on_host(blocks.diagonal(0, 1, 2)).astype(float)
+
+
+def factor_in_place(block: Buffer) -> None:
     """Of a unit diagonal. Aliased columns make the matrix singular, so add to its diagonal the least that will do."""
     lower, jitter = block.copy(), _JITTER * float(np.finfo(block.dtype).eps) * np.sqrt(len(block))
     while jitter < _JITTER_GROWTH * len(block):
@@ -86,7 +106,9 @@ def factor_in_place(block: Array) -> None:
     raise DivergenceError("the Hessian overflows; rescale the largest columns")
 
 
-def _is_factored(lower: Array) -> bool:
+def _is_factored(lower: Buffer) -> bool:
+    if isinstance(lower, OffHost):
+        return lower.factor()
     (potrf,) = get_lapack_funcs(("potrf",), (lower,))
     if len(lower) <= _WHOLE:
         return potrf(lower.T, overwrite_a=True, clean=False)[1] == 0
@@ -104,26 +126,26 @@ def reciprocal(values: Array) -> Array:
     return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)
 
 
-def lower_hessian(problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType) -> Array:
+def lower_hessian(problem: Objective, curvature: Buffer, rows: Buffer, chances: Buffer, dtype: DType) -> Buffer:
     """Its lower triangle from these rows, ridge included, one output after another."""
     outputs = len(curvature)
     grams = problem.grams(rows, gram_weightings(curvature.take(rows, axis=1) / chances), dtype)
-    np.einsum("kjj->kj", grams[:outputs])[:] += problem.penalty.l2
+    add_to_diagonals(grams[:outputs], problem.penalty.l2)
     return assembled_hessian(grams, outputs)
 
 
-def gram_weightings(curvature: Array) -> list[Array]:
+def gram_weightings(curvature: Buffer) -> list[Buffer]:
     """The rows' weights in each block of the Hessian: those on its diagonal, and then the others, negated."""
     coupling = softmax_coupling(curvature)
     return [*own_curvature(curvature), *(coupling[k] * coupling[j] for k, j in _pairs(len(curvature)))]
 
 
-def assembled_hessian(grams: Array, outputs: int) -> Array:
+def assembled_hessian(grams: Buffer, outputs: int) -> Buffer:
     """Its lower triangle, from the Gram matrices of `gram_weightings`."""
     if outputs == 1:
         return grams[0]
     size = grams.shape[1]
-    whole = np.zeros((outputs, size, outputs, size), grams.dtype)
+    whole = np.zeros((outputs, size, outputs, size), grams.dtype, like=grams)
     for k in range(outputs):
         whole[k, :, k] = grams[k]
     for (k, j), gram in zip(_pairs(outputs), grams[outputs:], strict=True):
@@ -140,16 +162,17 @@ def symmetric(lower: Array) -> Array:
 
 
 def factored_hessian(
-    problem: Objective, curvature: Array, rows: Array, chances: Array, dtype: DType
+    problem: Objective, curvature: Buffer, rows: Buffer, chances: Buffer, dtype: DType
 ) -> tuple[Objective, Cholesky]:
     """The view that it is formed in, which may be recentred, and its factor."""
     outputs, size = len(curvature), problem.width + 1
-    lower = lower_hessian(problem, curvature, rows, chances, dtype)
-    diagonals = lower.diagonal().reshape(outputs, size).astype(float)
-    borders = np.einsum("kkj->kj", lower.reshape(outputs, size, outputs, size)[:, -1]).astype(float)
+    lower = problem.X.for_factoring(lower_hessian(problem, curvature, rows, chances, dtype))
+    blocks, diagonals = lower.reshape(outputs, size, outputs, size), _diagonals(lower[None]).reshape(outputs, size)
+    borders = on_host(blocks[:, -1].diagonal().T).astype(float)
     if (view := problem.recentred(diagonals, borders)) is not problem:
         return factored_hessian(view, curvature, rows, chances, dtype)
     if outputs > 1:
         # Adding the same vector to every class changes no probability. Give it curvature; no step goes that way.
-        lower += np.kron(np.tri(outputs), np.diag(diagonals.mean(axis=0) / outputs))
+        at = np.arange(size, like=lower)
+        blocks[:, at, :, at] += (diagonals.mean(axis=0) / outputs)[:, None, None] * np.tri(outputs)
     return problem, problem.agreed(Cholesky.of(lower[None], problem.varying(diagonals)))

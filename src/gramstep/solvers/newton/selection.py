@@ -9,16 +9,17 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from gramstep.backends.protocols import LevelMatrix
+from gramstep.backends.protocols import LevelMatrix, Matrix
 from gramstep.core.arrays import Array, DType
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
+from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.elimination import Elimination, Partition
 from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.kronecker import Kronecker
-from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored_hessian, reciprocal
+from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored_hessian
 from gramstep.solvers.newton.square_root import factor_of, hessian_root
 
 _FIRST_GRAM_PASSES = 12  # that a first Gram matrix may cost, since the diagonal seldom needs fewer
@@ -47,6 +48,14 @@ class Preconditioner:
     """It was made for a subsample of the problem, whose optimum was the start."""
     shift: Array | None = None
     """How far its own centre lies from the problem's."""
+
+    def restore(self, X: Matrix) -> None:
+        """After a checkpoint was read: put its matrices back in the memory where they were."""
+        matrix = self.matrix.factors if isinstance(self.matrix, Kernel) else self.matrix
+        if isinstance(matrix, Cholesky):
+            matrix.factors = X.for_factoring(matrix.factors)
+        elif isinstance(matrix, Kronecker):
+            matrix.columns = X.for_factoring(matrix.columns)
 
     def solve(self, problem: Objective, gradient: Array) -> Array:
         return problem.agreed(self.solve_unshared(problem, gradient))
@@ -96,7 +105,9 @@ class Selector:
 
     def _kronecker_costs(self) -> _Gram:
         size, costs = self._size, self.costs
-        fixed = _EIGENVECTORS * (costs.factor(size, 8) + costs.factor(self._outputs, 8)) + _CLASS_SUMS * costs.one_pass
+        fixed = (
+            _EIGENVECTORS * (costs.factor(size, 8) + costs.host_factor(self._outputs)) + _CLASS_SUMS * costs.one_pass
+        )
         fewest = min(self._problem.design.rows, 2 * (size + self._outputs))
         return _Gram(fixed if size <= LARGEST_GRAM // 2 else np.inf, costs.gram_row(size, 8), fewest)
 
@@ -133,7 +144,7 @@ class Selector:
     def _allowance(self, work: float) -> float:
         return max(_FIRST_GRAM_PASSES * self.costs.one_pass, self._negligible, work)
 
-    def build(self, curvature: Array, work: float, careful: bool = False) -> Preconditioner:
+    def build(self, curvature: Buffer, work: float, careful: bool = False) -> Preconditioner:
         """`work` is the cost of the solve so far. `careful` asks for every row and every digit that can be had."""
         problem, single = self._problem, self._outputs == 1
         dtype = np.dtype(np.float64) if careful else self._dtype()
@@ -165,7 +176,7 @@ class Selector:
         wanted = max(gram.fewest_rows, min(most, budget / gram.each_row))
         return 1.0 if 2 * wanted > rows else wanted / rows
 
-    def _from_gram(self, gram: _Gram, curvature: Array, work: float, careful: bool, dtype: DType) -> Preconditioner:
+    def _from_gram(self, gram: _Gram, curvature: Buffer, work: float, careful: bool, dtype: DType) -> Preconditioner:
         problem, importance = self._problem, importance_of(curvature)
         share = 1.0 if careful else self._share(gram, work)
         rows, chances = draw_rows(problem, importance, share)
@@ -178,7 +189,7 @@ class Selector:
         cost = gram.fixed + gram.each_row * float(taken)
         return Preconditioner(matrix, cost, not skipped, True, shift=view.shift)
 
-    def _from_kronecker(self, gram: _Gram, curvature: Array) -> Preconditioner:
+    def _from_kronecker(self, gram: _Gram, curvature: Buffer) -> Preconditioner:
         problem = self._problem
         wanted = min(problem.design.rows, _KRONECKER_ROWS * gram.fewest_rows)
         view, matrix = Kronecker.at(
@@ -186,25 +197,27 @@ class Selector:
         )
         return Preconditioner(matrix, gram.fixed + gram.each_row * wanted, False, False, shift=view.shift)
 
-    def _by_qr(self, view: Objective, curvature: Array, importance: Array, factor: Cholesky) -> Cholesky:
+    def _by_qr(self, view: Objective, curvature: Buffer, importance: Buffer, factor: Cholesky) -> Cholesky:
         """In place of a singular `factor`, if enough rows are affordable."""
         problem, size = self._problem, self._outputs * self._size
         budget = _QR_BUDGET * NEGLIGIBLE_COST - _QR_FACTORS * self.costs.factor(size, 8)
         if (rows := budget / (_QR * self._outputs * size**2)) < self._whole.fewest_rows:
             return factor
         root = hessian_root(view, curvature, *draw_rows(problem, importance, rows / problem.design.rows))
-        return problem.agreed(factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0]))
+        factor = factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
+        return problem.agreed(Cholesky(problem.X.for_factoring(factor.factors), factor.scales))
 
 
-def importance_of(curvature: Array) -> Array:
+def importance_of(curvature: Buffer) -> Buffer:
     """The trace of each row's Hessian."""
     if len(curvature) == 1:
         return curvature[0]
     totals = curvature.sum(axis=0)
-    return np.maximum(totals - np.einsum("ki,ki->i", curvature, curvature) * reciprocal(totals), _CERTAIN * totals)
+    squares = np.einsum("ki,ki->i", curvature, curvature)
+    return np.maximum(totals - squares / np.maximum(totals, 1e-300), _CERTAIN * totals)
 
 
-def draw_rows(problem: Objective, importance: Array, fraction: float) -> tuple[Array, Array]:
+def draw_rows(problem: Objective, importance: Buffer, fraction: float) -> tuple[Buffer, Buffer]:
     """About `fraction` of this rank's rows, and the chance that each had, by which it must be reweighted.
 
     Long rows and those with a rare column are favoured: a Gram matrix that misses them is far below the true one.
@@ -212,7 +225,7 @@ def draw_rows(problem: Objective, importance: Array, fraction: float) -> tuple[A
     wanted = fraction * len(importance)
     if np.count_nonzero(importance) <= max(wanted, _FEWEST_DRAWN) or fraction >= 1:
         rows = np.flatnonzero(importance)
-        return rows, np.ones(len(rows))
+        return rows, np.ones_like(rows, float)
     chances = importance * (wanted / importance.sum())
     for _ in range(_CAPPING_ROUNDS):  # a heavy row is drawn only once, so the others get the rest of its share
         if chances.max() <= 1 or np.minimum(chances, 1.0).sum() >= wanted / 2:

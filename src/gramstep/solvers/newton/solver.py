@@ -29,6 +29,7 @@ from gramstep.solvers.verification import stiff_step, verified_gap
 _MEMORY = 12  # pairs that L-BFGS keeps; more seldom save a pass
 _SUBSAMPLE = 16, SUBSAMPLE  # one row in so many is solved first: cheap, and near the optimum of all
 _FEWEST_ROWS, _AMPLE_ROWS = 50, 3000  # of that subsample, for each unknown
+_CALLS_A_SOLVE = 20  # of the backend, each with its overhead: a shorter pass costs less than the subsample saves
 _ROUGHLY = Stopping(1e-3, max_iter=8, verified=False)  # a subsample's optimum is no nearer to the true one
 _UNEVEN = 10  # rows for each effective one: with weights less even, a subsample misses the rows that matter
 _WORSE_THAN_NULL = 1.2  # the null loss comes from a few rows, and may be that far off
@@ -90,7 +91,8 @@ class Newton(Solver[NewtonState]):
         problem, costs = self.problem, self._selector.costs
         unknowns = problem.loss.outputs * (problem.width + 1)
         rows = min(problem.design.rows, _UNEVEN * problem.totals.effective_rows)
-        if rows < max(_SUBSAMPLE[0] * _FEWEST_ROWS * unknowns, problem.design.rows) or costs.one_pass < NEGLIGIBLE_COST:
+        too_quick = costs.one_pass < max(NEGLIGIBLE_COST, _CALLS_A_SOLVE * costs.call)
+        if too_quick or rows < max(_SUBSAMPLE[0] * _FEWEST_ROWS * unknowns, problem.design.rows):
             return None, None
         step = int(np.clip(problem.design.rows // (_AMPLE_ROWS * unknowns), *_SUBSAMPLE))
         sample = problem.on(*problem.design.subsample(step))
@@ -227,6 +229,10 @@ class Newton(Solver[NewtonState]):
         if not ridge[-1]:  # no bound covers a free intercept, so allow generously for it
             ridge[-1] = min(ridge[:-1].min(initial=np.inf), _INTERCEPT_CURVATURE * problem.typical_curvature)
         return float(np.sum(gradient**2 / ridge) / 2) if ridge.all() else np.inf
+
+    def resume(self, state: NewtonState, coef: Array) -> bool:
+        state.preconditioner.restore(self.problem.X)
+        return super().resume(state, coef)
 
     def solution(self, state: NewtonState) -> Array:
         return state.point.coef

@@ -7,9 +7,10 @@ Cost: about four dense Gram matrices, and one gather of d^2 words from each rank
 """
 
 import numpy as np
-import scipy.sparse as sp
 
-from gramstep.core.arrays import Array, Csr
+from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
+from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import curvature_roots
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.preconditioners import Cholesky
@@ -19,22 +20,22 @@ _ALIASED = 1e-12  # of columns of length 1: a shorter combination may be nothing
 _JITTER = 1e-7  # the length that such a combination is given, so that the gradient's rounding does not move along it
 
 
-def _triangle(rows: Array) -> Array:
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+def _triangle(rows: Buffer) -> Buffer:
+    return np.linalg.qr(rows, mode="r")
 
 
-def hessian_root(problem: Objective, curvature: Array, rows: Array, chances: Array) -> Array:
+def hessian_root(problem: Objective, curvature: Buffer, rows: Buffer, chances: Buffer) -> Array:
     """An upper triangle R with R'R = the loss's Hessian over these rows, the outputs one after another."""
     size = len(curvature) * (problem.width + 1)
-    root, block = np.zeros((size, size)), max(size, _BLOCK_ENTRIES // size) // len(curvature)
+    root, block = np.zeros((size, size), like=curvature), max(size, _BLOCK_ENTRIES // size) // len(curvature)
     for start in range(0, len(rows), block):
         part = slice(start, start + block)
-        X = problem.X.select(rows[part], centre=problem.centre, dtype=np.dtype(np.float64)).to_host()
-        X = sp.csr_array(X[:3], X.shape).toarray() if isinstance(X, Csr) else X
+        X = problem.X.select(rows[part], centre=problem.centre, dtype=np.dtype(np.float64)).dense()
+        constant = np.ones(len(X), like=X) * problem.fit_intercept
         roots = curvature_roots(curvature[:, rows[part]] / (chances[part] * problem.totals.weight))
-        scaled = np.einsum("kli,ij->iklj", roots, np.column_stack([X, np.full(len(X), problem.fit_intercept)]))
+        scaled = np.einsum("kli,ij->iklj", roots, np.column_stack([X, constant]))
         root = _triangle(np.vstack([root, scaled.reshape(-1, size)]))
-    return _triangle(np.vstack(problem.comm.allgather(root)))
+    return _triangle(np.vstack(problem.comm.allgather(on_host(root))))
 
 
 def factor_of(root: Array, ridge: Array, scales: Array) -> Cholesky:

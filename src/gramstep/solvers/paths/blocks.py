@@ -62,7 +62,10 @@ class Blocks:
         self._problem = problem = folds.problem
         self._shape, self._quadratic = (problem.loss.outputs, problem.width + 1), problem.family is GAUSSIAN
         size, costs = math.prod(self._shape), Costs(problem)
-        self._solve_work, self._loose = costs.factor(size, 8), min(stopping.tol, stopping.refine_to) >= _LOOSE
+        self._solve_work, self._loose = (
+            costs.host_factor(size),
+            min(stopping.tol, stopping.refine_to) >= _LOOSE,
+        )
         self._cheap = costs.newton_step(problem.width + 1) <= NEGLIGIBLE_COST
         exact = self._quadratic or not self._loose or self._cheap
         share = 1.0 if exact else min(1.0, _ROWS_AN_UNKNOWN * size / problem.totals.effective_rows)

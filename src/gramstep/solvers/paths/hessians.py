@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, DType
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
@@ -61,8 +62,9 @@ class Hessians:
         curvature = problem.curvature(Point(coef, 0.0, coef, margins))
         rows, chances = draw_rows(problem, importance_of(curvature), self.share)
         outputs, size = coef.shape
-        grams, totals = np.zeros((len(wanted), outputs * (outputs + 1) // 2, size, size)), np.zeros(len(wanted))
-        for some, counts, factors in _parts(cells[rows] if len(cells) else None, table):
+        grams = np.zeros((len(wanted), outputs * (outputs + 1) // 2, size, size), like=curvature)
+        totals = np.zeros(len(wanted))
+        for some, counts, factors in _parts(problem.X, cells[rows] if len(cells) else None, table):
             own = curvature.take(rows[some], axis=1) * (counts / chances[some])
             totals += factors * own_curvature(own).sum()
             for at, weights in enumerate(gram_weightings(own)):
@@ -75,7 +77,7 @@ class Hessians:
         return [symmetric(assembled_hessian(each, outputs)) for each in grams], totals / folds.weights[wanted]
 
 
-def _parts(cells: Array | None, table: Array) -> Iterator[tuple[Array | slice, Array | float, Array]]:
+def _parts(X: Matrix, cells: Buffer | None, table: Array) -> Iterator[tuple[Buffer, Buffer, Array]]:
     """Some of the rows, how often to count each, and how often each fold then counts their Gram matrix."""
     if cells is None:
         yield slice(None), 1.0, table[:, 0]
@@ -83,5 +85,5 @@ def _parts(cells: Array | None, table: Array) -> Iterator[tuple[Array | slice, A
         for cell, factors in enumerate(table.T):
             yield np.flatnonzero(cells == cell), 1.0, factors
     else:  # folds that overlap have many small cells
-        for counts, unit in zip(table, np.eye(len(table)), strict=True):
+        for counts, unit in zip(X.buffer(table), np.eye(len(table)), strict=True):
             yield (some := np.flatnonzero(counts[cells])), counts[cells[some]], unit

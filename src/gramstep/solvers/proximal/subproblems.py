@@ -12,6 +12,7 @@ import numpy as np
 
 from gramstep.backends.protocols import Columns, CoordinateMatrix, Quadratic
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
@@ -57,7 +58,7 @@ def solve_model(
 def gram_cost(costs: Costs, columns: Array, model: Quadratic) -> float:
     if len(model.start) > LARGEST_GRAM // 2:
         return np.inf
-    return costs.newton_step(len(columns)) + costs.factor(len(model.start), 8)
+    return costs.newton_step(len(columns)) + costs.host_factor(len(model.start))
 
 
 def _part(problem: Objective, columns: Array) -> Objective:
@@ -104,7 +105,8 @@ def by_columns(
 def by_gram(problem: Objective, model: Quadratic, columns: Array, curvature: Array) -> tuple[Array, float]:
     """The minimiser, and what may be left to gain."""
     problem, rows = _part(problem, columns), np.flatnonzero(curvature.any(axis=0))
-    hessian = symmetric(lower_hessian(problem, curvature, rows, np.ones(len(rows)), np.dtype(np.float64)))
+    lower = lower_hessian(problem, curvature, rows, np.ones_like(rows, float), np.dtype(np.float64))
+    hessian = symmetric(on_host(lower))
     minimum = problem.X.minimise(replace(model, rtol=GRAM_RTOL, atol=0.0), hessian, _SWEEPS)
     return minimum.w, minimum.remainder
 
