@@ -18,7 +18,9 @@ from gramstep.core.precision import PRESETS
 from gramstep.core.result import Plan, Result
 from gramstep.core.settings import SOLVER_NAMES
 
+LINK = "link=None theta=None"
 COMMON = (
+    "formula=None reference=None penalty_factor=None bounds=None "
     "fit_intercept=True solver='auto' precision='auto' device='cpu' tol=1e-08 max_iter=None warm_start=False "
     "n_jobs=None random_state=0 verbose=0"
 )
@@ -26,8 +28,8 @@ SLOTS = "data gram margin vector_wire gram_wire correction residual gradient wei
 SIGNATURES = {
     "LogisticRegression": f"C=1.0 * l1_ratio=0.0 class_weight=None {COMMON}",
     "LinearSVC": f"C=1.0 * loss='squared_hinge' penalty='l2' intercept_scaling=1 class_weight=None {COMMON}",
-    "GLMRegressor": f"family='gaussian' * power=1.5 alpha=0.0 l1_ratio=0.0 {COMMON}",
-    "GLMRegressorCV": f"family='gaussian' * alphas=100 l1_ratio=0.0 cv=5 rule='min' power=1.5 {COMMON}",
+    "GLMRegressor": f"family='gaussian' * power=1.5 alpha=0.0 l1_ratio=0.0 {LINK} {COMMON}",
+    "GLMRegressorCV": f"family='gaussian' * alphas=100 l1_ratio=0.0 cv=5 rule='min' power=1.5 {LINK} {COMMON}",
     "LogisticRegressionCV": "* Cs=10 l1_ratios=None cv=None scoring=None rule='min' refit=True penalty=None dual=False "
     f"intercept_scaling=1.0 class_weight=None use_legacy_attributes=True {COMMON.replace('warm_start=False ', '')}",
     "SGD": "batch_size='auto' learning_rate='auto' epochs=10 s='auto' tau='auto' grid='auto' shuffle=True "
@@ -39,14 +41,14 @@ SIGNATURES = {
 }
 PREDICTS = "X * offset=None"
 METHODS = {
-    "fit": "X y sample_weight=None * offset=None comm=None checkpoint=None",
-    "score": "X y sample_weight=None * offset=None",
-    "path": "X y sample_weight=None * alphas=100 min_ratio='auto' offset=None comm=None checkpoint=None",
+    "fit": "X y=None sample_weight=None * offset=None comm=None checkpoint=None",
+    "score": "X y=None sample_weight=None * offset=None",
+    "path": "X y=None sample_weight=None * alphas=100 min_ratio='auto' offset=None comm=None checkpoint=None",
     "predict": PREDICTS,
     "save": "path",
 }
 CHANCES = dict.fromkeys(["decision_function", "predict_proba", "predict_log_proba"], PREDICTS)
-GROUPED = {"fit": "X y sample_weight=None * groups=None offset=None comm=None checkpoint=None"}
+GROUPED = {"fit": "X y=None sample_weight=None * groups=None offset=None comm=None checkpoint=None"}
 OWN_METHODS = {
     "LogisticRegression": CHANCES,
     "LogisticRegressionCV": CHANCES | GROUPED,
@@ -95,7 +97,7 @@ def test_methods(name):
     estimator = getattr(gs, name)()
     ours = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith("gramstep")]
     public = {key for kind in ours for key in vars(kind) if not key.startswith(("_", "set_"))}
-    public -= {"warm_start"}  # a constant where it is no parameter
+    public -= {"warm_start", "coef_names_"}  # a constant where it is no parameter, and a fitted attribute
     assert {key: spelled(getattr(estimator, key)) for key in public} == METHODS | OWN_METHODS[name]
 
 

@@ -13,11 +13,12 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.columns import encode, learn_encoding
+from gramstep.data.levels import MISSING
 from gramstep.data.readers.binary import features_in_place
 from gramstep.data.readers.formats import NPY, TABLE, detect_format
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
-from gramstep.data.schema import MISSING, Column, Schema
+from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table, listing, no_such_column
 
 _FILL_IT = "fill it in, or remove the row"

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-MISSING = ""  # the level of an empty cell
+from gramstep.data.levels import label_of
+
 BOOLEANS = {"false": 0, "true": 1, "no": 0, "yes": 1}
 
 
@@ -34,7 +35,7 @@ class Column:
     def coefficient_names(self) -> list[str]:
         if self.levels is None:
             return [self.name] * self.width
-        return [f"{self.name}={level or '(missing)'}" for level in self.levels[self.reference :]]
+        return [f"{self.name}={label_of(level)}" for level in self.levels[self.reference :]]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data import limits
-from gramstep.data.schema import BOOLEANS, MISSING
+from gramstep.data.levels import MISSING
+from gramstep.data.schema import BOOLEANS
 
 _SEARCH_ROWS = 1 << 14  # at a time, enough to hide NumPy's overhead
 _LISTED_NAMES = 12  # about a line of a message

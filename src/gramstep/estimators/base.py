@@ -4,10 +4,12 @@ import functools
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from gramstep.comm import as_communicator
 from gramstep.comm.counting import Counting
@@ -19,7 +21,7 @@ from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
-from gramstep.data.schema import Schema
+from gramstep.data.schema import Schema, feature_names
 from gramstep.estimators import parameters
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
@@ -37,6 +39,10 @@ if TYPE_CHECKING:
 
 
 class LinearModel(ABC):
+    formula: str | None
+    reference: Any
+    penalty_factor: Any
+    bounds: Any
     fit_intercept: bool
     solver: Any
     device: str
@@ -48,6 +54,7 @@ class LinearModel(ABC):
     result_: Result
     _schema: Schema | None = None
     _had_offset = False
+    _stored_summary: Mapping[str, Any] = {}
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
@@ -57,9 +64,38 @@ class LinearModel(ABC):
     def _specification(self) -> Specification:
         """Of the parameters that are this estimator's own, once they are checked."""
 
+    def _specifying(self, family: str, classifies: bool, **own: Any) -> Specification:
+        """With the parameters that all the estimators share."""
+        shared = {name: getattr(self, name) for name in ("formula", "reference", "penalty_factor", "bounds")}
+        return Specification(family, classifies, fit_intercept=self.fit_intercept, **shared, **own)
+
+    def _fitted_specification(self) -> Specification:
+        """With what the fit chose or estimated."""
+        return replace(self._specification(), theta=getattr(self, "theta_", None))
+
+    def _fitted_job(self, X: Any, y: Any, weight: Any, offset: Any, comm: Communicator) -> tuple[Model, "Job"]:
+        """Collective. The fitted model, and the job of which it is the optimum if these are the rows of the fit."""
+        with same_error_everywhere(comm):
+            model, specification = self._model(), self._fitted_specification()
+            rows = model.encoded(X), model.target(X, y), weight, model.total_offset(X, offset)
+        return model, replace(job_of(self, rows, comm, schema=model.schema), specification=specification)
+
+    @property
+    def coef_names_(self) -> Array:
+        """Made at each use, since a wide model has millions."""
+        model = self._model()
+        return np.array(list(map(feature_names(model.schema), range(model.width))), object)
+
     @on_workers
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, comm: Any = None, checkpoint: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        comm: Any = None,
+        checkpoint: Any = None,
     ) -> Self:
         """Fit the model.
 
@@ -100,7 +136,7 @@ class LinearModel(ABC):
     def path(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         alphas: Any = 100,
@@ -182,10 +218,12 @@ class LinearModel(ABC):
         self._write(path)
 
     def _write(self, path: Any) -> None:
-        file.save(self._model(), path)
+        file.save(replace(self._model(), summary=self._stored_summary), path)
 
     def _holding(self, model: Model) -> Self:
-        vars(self).pop("feature_names_in_", None)
+        for name in ("feature_names_in_", "theta_"):
+            vars(self).pop(name, None)
+        self._stored_summary = model.summary
         vars(self).update(fitted_attributes(model), _schema=model.schema, _had_offset=model.had_offset)
         return self
 

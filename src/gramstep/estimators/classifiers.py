@@ -18,8 +18,8 @@ class _Classifier(LinearModel):
     class_weight: Any
 
     def _classifying(self, family: str, l1_ratio: float, intercept_scaling: float | None = None) -> Specification:
-        shared = {"fit_intercept": self.fit_intercept, "class_weight": self.class_weight}
-        return Specification(family, True, self.C, l1_ratio=l1_ratio, intercept_scaling=intercept_scaling, **shared)
+        own = {"l1_ratio": l1_ratio, "intercept_scaling": intercept_scaling, "class_weight": self.class_weight}
+        return self._specifying(family, True, C=self.C, **own)
 
     @lazily
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
@@ -72,14 +72,13 @@ class _Classifier(LinearModel):
         return model.predictions(model.margins(X, offset))
 
     @from_margins
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the accuracy.
 
         Parameters
         ----------
         $X
-        y : array-like of shape (n_samples,)
-            The true labels.
+        $y
         $sample_weight
         $offset
 
@@ -98,7 +97,7 @@ class _Classifier(LinearModel):
         """
         from sklearn.metrics import accuracy_score
 
-        predicted = self.predict(X, offset=offset)
+        predicted, y = self.predict(X, offset=offset), self._model().target(X, y)
         return float(accuracy_score(y, predicted, sample_weight=as_score_weights(sample_weight, len(predicted))))
 
 
@@ -116,6 +115,7 @@ class LogisticRegression(_Classifier):
         The share of the penalty that is L1, from 0 to 1.
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight.
+    $terms
     $parameters
     $warm_start
     $running
@@ -152,6 +152,10 @@ class LogisticRegression(_Classifier):
         *,
         l1_ratio: float = 0.0,
         class_weight: Any = None,
+        formula: str | None = None,
+        reference: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",
@@ -241,6 +245,7 @@ class LinearSVC(_Classifier):
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight. From three
         classes up, as in scikit-learn, a class's weight counts only in its own fit.
+    $terms
     $parameters
     $warm_start
     $running
@@ -280,6 +285,10 @@ class LinearSVC(_Classifier):
         penalty: str = "l2",
         intercept_scaling: float = 1,
         class_weight: Any = None,
+        formula: str | None = None,
+        reference: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",

@@ -17,6 +17,28 @@ tol : float, default=1e-8
 max_iter : int, default=None
     The most steps; None is the solver's own limit. A step of SGD is an epoch. A fit that stops short warns.
 
+$link
+link : {"identity", "log", "logit", "probit", "cloglog", "inverse"}, default=None
+    From the mean to the margin. None is the identity for "gaussian", the logit for "binomial", and otherwise the
+    logarithm.
+theta : float, default=None
+    The negative binomial's variance is ``mu + mu^2 / theta``. None estimates it.
+
+$terms
+formula : str, default=None
+    The terms to make of a frame's columns, as in R: ``"y ~ C(zone, base='B') + bs(age, df=5) + offset(log(years))"``.
+    It knows C, log, log1p, sqrt, I, clip, isna, poly, bs, cr, cut, steps and offset, and is never run as Python.
+reference : dict, "largest" or "declared", default=None
+    The level of a category that gets no coefficient, under a penalty too: a dict from column to level, each one's
+    level with the most weight, or the first in a categorical's own order. None is the first level in sorted order,
+    and none under a penalty.
+penalty_factor : array-like of shape (n_coefficients,) or dict, default=None
+    Multiplies each coefficient's penalty. A dict goes by the name of a column, a term or a coefficient, and leaves
+    the others at 1. The factors are not rescaled.
+bounds : array-like of shape (n_coefficients, 2) or dict, default=None
+    ``(low, high)`` for each coefficient, or one pair for all, with None for an open end. A dict goes by name, as for
+    `penalty_factor`.
+
 $running
 n_jobs : int, default=None
     The number of threads. None is every core that this process may use, and -2 is all but one.
@@ -30,6 +52,8 @@ warm_start : bool, default=False
     Start from the last fit's coefficients. Those of a frame follow the names of its columns and levels.
 
 $attributes
+coef_names_ : ndarray of shape (n_coefficients,)
+    As ``gramstep show`` prints them, such as "zone=B10". Those of a matrix are the positions of its columns.
 n_features_in_ : int
     The number of columns of X. A categorical column counts once here, and has a coefficient for each level, less
     the reference level if there is no penalty.
@@ -55,8 +79,12 @@ X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
     The rows. In a pandas, Polars or Arrow frame, text and categories become a feature for each level. A Dask
     array or frame is fitted on the current client's workers that hold it, or with no client in this process's
     memory. The other arguments may then be Dask collections too, partitioned in any way.
-y : array-like of shape (n_samples,)
-    The labels of a classifier, or the targets of a regressor.
+y : array-like of shape (n_samples,), default=None
+    The labels of a classifier, or the targets of a regressor. None takes the left side of `formula`.
+
+$y
+y : array-like of shape (n_samples,), default=None
+    The true labels or targets. None takes the left side of `formula`.
 
 $fit_keywords
 offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None

@@ -58,6 +58,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         A factor on the weights of each class's rows in training. "balanced" is worked out on all the rows.
     use_legacy_attributes : bool, default=True
         Which of the two shapes below the attributes have; the first is for True.
+    $terms
     $parameters
     $running
 
@@ -114,6 +115,8 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
     intercept_scaling: float
     use_legacy_attributes: Any
     warm_start = False
+    C_: Any
+    l1_ratio_: Any
 
     def __init__(
         self,
@@ -129,6 +132,10 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         intercept_scaling: float = 1.0,
         class_weight: Any = None,
         use_legacy_attributes: bool = True,
+        formula: str | None = None,
+        reference: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",
@@ -175,6 +182,10 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         scaling = self.intercept_scaling if self.solver == "liblinear" else None
         return replace(self._as(LogisticRegression)._specification(), intercept_scaling=scaling)
 
+    def _fitted_specification(self) -> Specification:
+        C, l1_ratio = np.ravel(self.C_)[0], np.ravel(self.l1_ratio_)[0]
+        return replace(self._specification(), C=float(C), l1_ratio=float(l1_ratio or self.penalty == "l1"))
+
     def _values_of_C(self) -> Array:
         if isinstance(self.Cs, numbers.Integral):
             return np.logspace(-4, 4, checked_count("Cs", self.Cs))
@@ -191,7 +202,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         groups: Any = None,
@@ -259,14 +270,13 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
             return self._fitted(*found.conclusion(self.rule, self.refit, self._given_ratios(), legacy))
 
     @from_margins
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the score that `scoring` names.
 
         Parameters
         ----------
         $X
-        y : array-like of shape (n_samples,)
-            The true labels.
+        $y
         $sample_weight
         $offset
 
@@ -288,6 +298,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         if (scoring := checked_scoring(self.scoring)) == "accuracy":
             return super().score(X, y, sample_weight, offset=offset)
         model = self._model()
+        y = model.target(X, y)
         if callable(scoring):
             if offset is not None:
                 raise InputError("a callable scoring cannot be combined with offset; name a scorer instead")

@@ -67,6 +67,7 @@ def checkpoint_of(
         estimator, _stored_text, ("device", "max_iter", "n_jobs", "verbose", "warm_start")
     )  # may change
     settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
+    settings |= {name: _exact_text(getattr(estimator, name)) for name in ("reference", "penalty_factor", "bounds")}
     return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
 
 

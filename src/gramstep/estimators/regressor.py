@@ -9,8 +9,7 @@ from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.base import LinearModel
 from gramstep.estimators.dask import from_margins, lazily
 from gramstep.fitting.options import Specification
-
-FAMILIES = ("gaussian", "binomial", "poisson", "gamma", "tweedie")
+from gramstep.objective.families import FAMILIES
 
 
 class GLMRegressor(LinearModel):
@@ -21,15 +20,17 @@ class GLMRegressor(LinearModel):
 
     Parameters
     ----------
-    family : {"gaussian", "binomial", "poisson", "gamma", "tweedie"}, default="gaussian"
-        The distribution of y. "gaussian" has the identity link; "binomial" has the logit, and y from 0 to 1; the
-        others have the logarithm.
+    family : str, default="gaussian"
+        The distribution of y: "gaussian", "binomial" (y from 0 to 1), "poisson", "gamma", "tweedie",
+        "inverse-gaussian" or "negative-binomial".
     power : float, default=1.5
         Tweedie's variance is proportional to the mean to this power, which is at least 1. Other families ignore it.
     alpha : float, default=0.0
         The strength of the penalty; 0 means none.
     l1_ratio : float, default=0.0
         The share of the penalty that is L1, from 0 to 1.
+    $link
+    $terms
     $parameters
     $warm_start
     $running
@@ -40,6 +41,8 @@ class GLMRegressor(LinearModel):
         The coefficients, on the scale of the link.
     intercept_ : float
         On the same scale; 0 if `fit_intercept` is False.
+    theta_ : float
+        Of the negative binomial family alone: `theta`, or its estimate.
     n_iter_ : int
         The solver's steps.
     $attributes
@@ -63,6 +66,8 @@ class GLMRegressor(LinearModel):
     power: float
     alpha: float
     l1_ratio: float
+    link: str | None
+    theta: float | None
 
     def __init__(
         self,
@@ -71,6 +76,12 @@ class GLMRegressor(LinearModel):
         power: float = 1.5,
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
+        link: str | None = None,
+        theta: float | None = None,
+        formula: str | None = None,
+        reference: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",
@@ -90,7 +101,10 @@ class GLMRegressor(LinearModel):
         check_number("l1_ratio", self.l1_ratio, "[0, 1]")
         if self.family == "tweedie":
             check_number("power", self.power, "[1, inf)")
-        return Specification(self.family, False, None, self.alpha, self.l1_ratio, self.power, self.fit_intercept)
+        if self.theta is not None:
+            check_number("theta", self.theta, "(0, inf]")
+        own = {"alpha": self.alpha, "l1_ratio": self.l1_ratio, "power": self.power}
+        return self._specifying(self.family, False, link=self.link, theta=self.theta, **own)
 
     @lazily
     def predict(self, X: Any, *, offset: Any = None) -> Array:
@@ -118,7 +132,7 @@ class GLMRegressor(LinearModel):
         return model.predictions(model.margins(X, offset))
 
     @from_margins
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Compute the share of the deviance that the model explains.
 
         The null model is the best that has only an intercept and the offset. For the Gaussian family with no offset,
@@ -127,8 +141,7 @@ class GLMRegressor(LinearModel):
         Parameters
         ----------
         $X
-        y : array-like of shape (n_samples,)
-            The true targets.
+        $y
         $sample_weight
         $offset
 

@@ -1,5 +1,6 @@
 """A generalized linear model that chooses its own penalty."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -27,7 +28,7 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
 
     Parameters
     ----------
-    family : {"gaussian", "binomial", "poisson", "gamma", "tweedie"}, default="gaussian"
+    family : str, default="gaussian"
         The distribution of y, as in `GLMRegressor`.
     alphas : int or array-like, default=100
         The strengths to try. A count gives those of `path`, which are the same in every fold.
@@ -38,6 +39,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     $rule
     power : float, default=1.5
         Tweedie's variance is proportional to the mean to this power, which is at least 1. Other families ignore it.
+    $link
+    $terms
     $parameters
     warm_start : bool, default=False
         It has no effect here, since each penalty starts from its neighbours.
@@ -58,6 +61,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
         Of the fit to all the rows, on the scale of the link.
     intercept_ : float
         On the same scale; 0 if `fit_intercept` is False.
+    theta_ : float
+        Of the negative binomial family alone: `theta`, or its estimate.
     n_iter_ : int
         The solver's steps at the chosen penalty.
     $attributes
@@ -83,6 +88,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     l1_ratio: Any
     cv: Any
     rule: str
+    alpha_: float
+    l1_ratio_: float
 
     def __init__(
         self,
@@ -93,6 +100,12 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
         cv: Any = 5,
         rule: str = "min",
         power: float = 1.5,
+        link: str | None = None,
+        theta: float | None = None,
+        formula: str | None = None,
+        reference: Any = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",
@@ -118,11 +131,14 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     def _specification(self) -> Specification:
         return self._as(GLMRegressor, l1_ratio=0.0)._specification()
 
+    def _fitted_specification(self) -> Specification:
+        return replace(super()._fitted_specification(), alpha=self.alpha_, l1_ratio=self.l1_ratio_)
+
     @on_workers
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         groups: Any = None,

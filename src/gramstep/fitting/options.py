@@ -30,6 +30,8 @@ class Specification:
     penalty_factor: Any = None
     bounds: Any = None
     """These two are as the user gave them; `fitting/coefficients.py` reads them."""
+    formula: str | None = None
+    reference: Any = None
 
     def family_of(self, classes: int = 2) -> Family:
         return family_named(self.family, link=self.link, theta=self.theta, power=self.power, classes=classes)

@@ -18,6 +18,8 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
     fitted |= {"n_features_in_": len(names) or model.width, "result_": model.result}
     if names:
         fitted["feature_names_in_"] = np.array(names, object)
+    if model.family.theta is not None:
+        fitted["theta_"] = model.family.theta
     if model.classes is None:
         return fitted | {"coef_": model.coef[0], "intercept_": model.intercept[0]} | model.tuning
     if model.family.logistic:
@@ -34,7 +36,9 @@ def from_attributes(
     coef, key = np.atleast_2d(np.asarray(fitted["coef_"], np.float64)), _FAMILY_PARAMETER[estimator.removesuffix("CV")]
     classes = None if key == "family" else np.asarray(fitted["classes_"])
     count = 0 if classes is None else len(classes)
-    family = family_named(parameters[key] if key else "logistic", power=parameters.get("power", 1.5), classes=count)
+    shape = {"link": parameters.get("link"), "theta": fitted.get("theta_", parameters.get("theta"))}
+    name, power = parameters[key] if key else "logistic", parameters.get("power", 1.5)
+    family = family_named(name, power=power, classes=count, **shape)
     intercept, steps = np.full(len(coef), fitted["intercept_"], np.float64), int(np.max(fitted.get("n_iter_", 0)))
     result: Any = fitted.get("result_")
     return Model(family, coef, intercept, classes, schema, had_offset, result, steps, estimator, parameters)

@@ -22,7 +22,9 @@ from gramstep.model.model import Model
 from gramstep.model.path import ModelPath
 
 VERSION = 2
-_UNTUNED_VERSION = 1  # enough for a model without `tuning`, which earlier releases can then read
+_PLAIN_VERSION = 1  # enough for a model with none of the later fields, which earlier releases can then read
+_LATER_PARAMETERS = ("link", "theta", "formula", "reference", "penalty_factor", "bounds")
+_FITTED = ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_", "theta_")
 _RECORDS = (
     Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
     Record("ADMM", ADMM, "rho local_epochs"),
@@ -33,7 +35,7 @@ _RECORDS = (
         "Path",
         ModelPath,
         "alphas coefs intercepts objectives gaps steps converged total_weight classes schema had_offset result "
-        "estimator parameters curve",
+        "estimator parameters curve thetas",
     ),
     Record("Curve", Curve, "measure l1_ratios alphas values errors chosen"),
 )
@@ -41,19 +43,23 @@ _CODEC = Codec(_RECORDS)
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    fitted, names = fitted_attributes(model), ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_")
+    fitted, given = fitted_attributes(model), sorted(model.parameters.items())
+    parameters = {key: value for key, value in given if value is not None or key not in _LATER_PARAMETERS}
     document = {
         "estimator": model.estimator,
         "written_by": __version__,
-        "parameters": {key: _CODEC.encode(value) for key, value in sorted(model.parameters.items())},
-        "fitted": {key: _CODEC.encode(fitted[key]) for key in names if key in fitted},
+        "parameters": {key: _CODEC.encode(value) for key, value in parameters.items()},
+        "fitted": {key: _CODEC.encode(fitted[key]) for key in _FITTED if key in fitted},
         "schema": model.schema and asdict(model.schema),
         "had_offset": model.had_offset,
     }
     arrays = {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}
     if model.tuning:
         document["tuning"] = Codec(_RECORDS, arrays).encode(_with_schema(model.tuning, None))
-    write_archive(path, "model", VERSION if model.tuning else _UNTUNED_VERSION, arrays, document)
+    if model.summary:
+        document["summary"] = Codec(_RECORDS, arrays).encode(dict(model.summary))
+    is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & _LATER_PARAMETERS)
+    write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
 
 
 def _with_schema(tuning: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
@@ -80,6 +86,8 @@ def load(path: str | os.PathLike[str]) -> Model:
             raise ValueError("a coefficient is not a finite number")
         if "tuning" in document:
             model = replace(model, tuning=_with_schema(Codec(_RECORDS, arrays).decode(document["tuning"]), schema))
+        if "summary" in document:
+            model = replace(model, summary=Codec(_RECORDS, arrays).decode(document["summary"]))
     return model
 
 

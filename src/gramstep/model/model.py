@@ -1,5 +1,6 @@
 """All that a fit leaves: the encoding of the columns, the coefficients, the family and the classes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +42,8 @@ class Model:
     parameters: dict[str, Any] = field(default_factory=dict)
     tuning: dict[str, Any] = field(default_factory=dict)
     """What a search for the penalty found, as further fitted attributes."""
+    summary: Mapping[str, Any] = field(default_factory=dict)
+    """What `train --summary` found, for `show` to print again."""
 
     @property
     def width(self) -> int:
@@ -51,13 +54,25 @@ class Model:
         """Of the table's columns, before they are encoded. Empty for a matrix."""
         return [column.name for column in self.schema.columns] if self.schema else []
 
+    @property
+    def expects_offset(self) -> bool:
+        """One that it was given in training, beside any in its formula."""
+        return self.had_offset
+
     def margins(self, X: Any, offset: Any = None) -> Array:
         """Shape (outputs, rows), of a frame or of rows that are encoded already."""
+        return self.encoded_margins(self.encoded(X), self.total_offset(X, offset))
+
+    def encoded(self, X: Any) -> Any:
         encoded = frames.apply_columns(X, self.schema)
         if encoded is X and self.feature_names:
             message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
             warn(message)
-        return self.encoded_margins(encoded, self._offset(X, offset))
+        return encoded
+
+    def target(self, X: Any, y: Any) -> Any:
+        """`y` if it is given, or else the left side of the formula."""
+        return y
 
     def encoded_margins(self, X: Any, offset: Any = None) -> Array:
         X = arrays.as_numeric(X)
@@ -72,14 +87,14 @@ class Model:
         shift = arrays.per_output(arrays.as_offset(offset, X.shape[0]), len(margins))
         return margins if shift is None else margins + shift
 
-    def _offset(self, X: Any, offset: Any) -> Any:
+    def total_offset(self, X: Any, offset: Any) -> Any:
         """A model from `gramstep train --exposure` finds its offset in the frame, unless it is given one."""
         if offset is not None:
             return offset
         if (exposure := frames.exposure_of(X, self.schema)) is None:
             if self.schema and self.schema.exposure:
                 warn(f"X has no column {self.schema.exposure!r}, so these are rates per unit of exposure")
-            elif self.had_offset:
+            elif self.expects_offset:
                 warn(_NO_OFFSET)
             return None
         return np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
@@ -87,11 +102,11 @@ class Model:
     def predictions(self, margins: Array) -> Array:
         """The means, or the labels of a classifier."""
         if self.classes is None:
-            return self.family.link.mean(margins)[0]
+            return self.family.link.mean(self.family.in_range(margins) if self.family.confined else margins)[0]
         return self.classes[class_codes(margins)]
 
     def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
-        offset = self._offset(X, offset)
+        offset = self.total_offset(X, offset)
         margins = self.margins(X, 0.0 if offset is None else offset)
         y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
         targets = Targets(y, arrays.as_score_weights(weight, len(y)), arrays.as_offset(offset, len(y)))

@@ -35,6 +35,8 @@ class ModelPath:
     estimator: str
     parameters: dict[str, Any]
     curve: Curve | None = None
+    thetas: Array | None = None
+    """Of the negative binomial family, where they were estimated."""
 
     def model(self, at: int) -> Model:
         alpha, gap = float(self.alphas[at]), float(self.gaps[at])
@@ -47,6 +49,8 @@ class ModelPath:
             "n_iter_": self.steps[at],
             "result_": replace(self.result, gap=None if np.isnan(gap) else gap, **own),  # type: ignore[arg-type]
         }
+        if self.thetas is not None:
+            fitted["theta_"] = float(self.thetas[at])
         strength = (
             {"alpha": alpha} if self.classes is None else {"C": 1 / (alpha * self.total_weight) if alpha else np.inf}
         )

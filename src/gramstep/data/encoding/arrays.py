@@ -42,6 +42,10 @@ def as_numeric(X: Any) -> Any:
     return X
 
 
+def as_dense(X: Any) -> Array:
+    return X if isinstance(X, np.ndarray) else X.tocsr().toarray()
+
+
 def check_index(greatest: int, width: int) -> None:
     """`greatest` is of the indices read as unsigned, so that it covers the negative ones."""
     if greatest >= width:

@@ -1,6 +1,5 @@
 """From tables to a matrix. A category has a column for each level, or a bucket of a hashed block."""
 
-import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -18,12 +17,12 @@ from gramstep.core.errors import InputError
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
+from gramstep.data.levels import in_natural_order
 from gramstep.data.request import Request
-from gramstep.data.schema import MISSING, Column, Schema
+from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table, listing
 
 _FILL_IT = "fill it in, or let `gramstep train --impute` use the column's mean"
-_NUMBER, _DIGITS = re.compile(r"\d+"), 20  # 64 bits have 20 digits
 _LISTED_LEVELS = 5  # in a warning, which comes once for each column
 
 
@@ -59,7 +58,7 @@ def learn_encoding(
         parts: list[Any] = [theirs[name] for theirs in everyone]
         if True in kinds[name]:
             levels = parts[0] if len(parts) == 1 else _distinct(name, parts)
-            return Column(name, _in_natural_order(levels), reference=reference_levels)
+            return Column(name, in_natural_order(levels), reference=reference_levels)
         if not impute:
             return Column(name)
         total, count = np.sum(parts, axis=0)
@@ -89,17 +88,6 @@ def _distinct(name: str, parts: Iterable[list[str]]) -> list[str]:
     if len(levels) > limits.LEVELS:
         raise InputError(f"column {name!r} has over {limits.LEVELS:,} levels; drop it, or hash it with --hash-bits")
     return levels
-
-
-def _in_natural_order(levels: Collection[str]) -> tuple[str, ...]:
-    """B2 before B10, and the missing level last, so that it is not the reference."""
-
-    def padded(digits: re.Match[str]) -> str:
-        return digits[0].zfill(_DIGITS)
-
-    named = sorted(filter(None, levels))
-    named.sort(key=lambda level: level.zfill(_DIGITS) if level.isdecimal() else _NUMBER.sub(padded, level))
-    return (*named, *[MISSING] * (MISSING in levels))
 
 
 def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array | Coded | csr_array:

@@ -61,7 +61,7 @@ def score(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any])
     exposure = model.schema and model.schema.exposure
     exposures = X[[exposure]] if is_frame(X) and exposure in X.columns else None
     arguments = computed(arguments | {"X": margins, "exposures": exposures})
-    arguments["offset"] = model._offset(arguments.pop("exposures"), arguments.get("offset"))
+    arguments["offset"] = model.total_offset(arguments.pop("exposures"), arguments.get("offset"))
     identity = copy.copy(estimator)
     vars(identity).update(coef_=np.eye(len(model.coef)), intercept_=0.0, _schema=None, _had_offset=False)
     return method(identity, **arguments | {"X": np.asarray(arguments["X"])})
