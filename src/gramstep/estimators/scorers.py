@@ -13,6 +13,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.core.collective import concatenated, summed
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data.encoding.classes import codes_of
@@ -102,5 +103,7 @@ def _margins(job: "Job", coefs: Any, intercepts: Array, rows: Array) -> Iterator
         some = slice(first, first + models)
         weights = coefs[some].toarray() if sp.issparse(coefs) else coefs[some]
         block = np.column_stack([weights.reshape(-1, X.shape[1]), intercepts[some].ravel()])
-        margins = np.hstack([X.select(part).margins(block) for part in parts]).reshape(len(weights), outputs, len(rows))
+        margins = np.hstack([on_host(X.select(part).margins(block)) for part in parts]).reshape(
+            len(weights), outputs, len(rows)
+        )
         yield from margins if offset is None else margins + offset[:, rows]

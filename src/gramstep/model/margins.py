@@ -8,13 +8,26 @@ import scipy.sparse as sp
 from gramstep.core.arrays import Array
 from gramstep.core.coded import Coded
 from gramstep.core.pool import in_parallel
-from gramstep.data.encoding.arrays import check_index
+from gramstep.data.encoding.arrays import as_numeric, as_tensor, check_index
 
 _BLOCK_ENTRIES = 1 << 18  # SciPy widens a block's values before it multiplies them, and they should stay in the cache
 
 
+def as_rows(X: Any) -> Any:
+    """An array, a CSR matrix, `Coded`, or a tensor, which stays where it is."""
+    if (tensor := as_tensor(X)) is None:
+        return as_numeric(X)
+    from gramstep.model import tensors
+
+    return tensor if tensors.is_plain(tensor) else as_numeric(tensor)
+
+
 def products(X: Any, coef: Array, threads: int) -> Array:
-    """Shape (outputs, rows). X is an array, a CSR matrix or `Coded`."""
+    """Shape (outputs, rows), of what `as_rows` gave."""
+    if as_tensor(X) is not None:
+        from gramstep.model import tensors
+
+        return tensors.products(X, coef)
     if isinstance(X, Coded):
         out, padded = coef[:, X.number_columns] @ X.numbers, np.column_stack([coef, np.zeros(len(coef))])
         for codes in X.codes:

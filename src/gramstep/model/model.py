@@ -14,7 +14,7 @@ from gramstep.core.result import Result
 from gramstep.core.system import thread_count
 from gramstep.data.encoding import arrays, frames
 from gramstep.data.schema import Schema
-from gramstep.model.margins import products
+from gramstep.model.margins import as_rows, products
 from gramstep.objective.families import Family
 from gramstep.objective.targets import Targets
 
@@ -75,7 +75,7 @@ class Model:
         return y
 
     def encoded_margins(self, X: Any, offset: Any = None) -> Array:
-        X = arrays.as_numeric(X)
+        X = as_rows(X)
         if X.shape[1] != self.width:
             expected = f"{self.estimator} is expecting {self.width} features as input"
             hint = f"; read_libsvm takes n_features={self.width}" * sp.issparse(X)
@@ -83,7 +83,7 @@ class Model:
         margins = products(X, self.coef, thread_count(self.parameters.get("n_jobs")))
         margins += self.intercept[:, None]
         if not np.isfinite(margins).all():
-            arrays.refuse_non_finite(X)
+            arrays.refuse_non_finite(arrays.as_numeric(X))
         shift = arrays.per_output(arrays.as_offset(offset, X.shape[0]), len(margins))
         return margins if shift is None else margins + shift
 

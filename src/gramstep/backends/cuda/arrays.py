@@ -239,7 +239,7 @@ _UFUNCS: dict[Any, Callable[..., torch.Tensor]] = {
     },
     **{
         getattr(special, name): getattr(torch.special, name)
-        for name in ("entr", "erfc", "erfcx", "expit", "gammaln", "log_ndtr", "ndtr", "psi", "xlogy", "zeta")
+        for name in ("entr", "erfc", "erfcx", "expit", "gammaln", "log_ndtr", "ndtr", "psi", "xlogy")
     },
     np.power: torch.pow,
     np.equal: torch.eq,
@@ -249,8 +249,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sum: _reduction(torch.sum, 0),
     np.max: _reduction(torch.amax, -np.inf),
     np.min: _reduction(torch.amin, np.inf),
-    np.any: _reduction(torch.any, 0),
-    np.all: _reduction(torch.all, 1),
+    np.any: _reduction(lambda tensor, *how: tensor.bool().any(*how), 0),
+    np.all: _reduction(lambda tensor, *how: tensor.bool().all(*how), 1),
     np.zeros: partial(_full, 0),
     np.ones: partial(_full, 1),
     np.zeros_like: partial(_full_like, 0),

@@ -113,6 +113,7 @@ def as_targets(y: Array, family: Family) -> Array:
 def as_vector(y: Any, rows: int, owner: str) -> Array:
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None")
+    y = on_host(y)
     if not (type(y) in (np.ndarray, np.memmap) and y.ndim == 1 and y.dtype.kind != "c"):
         from sklearn.utils import column_or_1d
 
@@ -124,7 +125,7 @@ def as_vector(y: Any, rows: int, owner: str) -> Array:
 
 def as_numbers(values: Any, name: str) -> Array:
     try:
-        numbers = np.asarray(values, np.float64)
+        numbers = np.asarray(on_host(values), np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -154,7 +155,7 @@ def as_weights(sample_weight: Any, rows: int) -> Array | None:
 
 
 def as_score_weights(sample_weight: Any, rows: int) -> Array | None:
-    weights = as_weights(on_host(sample_weight), rows)
+    weights = as_weights(sample_weight, rows)
     if not (rows if weights is None else weights.any()):
         raise InputError("there are no rows with any weight to score")
     return weights
