@@ -19,7 +19,7 @@ REPORTS = {f"gramstep.core.result.{kind.__name__}": kind for kind in (Plan, Resu
 PUBLIC = {f"gramstep.{name}": getattr(gs, name) for name in gs.__all__} | REPORTS
 PUBLIC |= {
     f"gramstep.{kind.__name__}.{name}": method
-    for kind in (*ESTIMATORS, gs.Path)
+    for kind in (*ESTIMATORS, gs.Path, gs.Summary)
     for name, method in inspect.getmembers(kind, inspect.isfunction)
     if name[0] != "_" and not method.__module__.startswith("sklearn.")  # scikit-learn documents its own
 }
@@ -29,7 +29,7 @@ IGNORED = {
     "ES01": "an extended summary is optional in numpydoc, and some names need only a line",
     "SA01": "See Also is optional in numpydoc, and help() lists a method's siblings beside it",
 }
-NEVER_CONSTRUCTED = {*REPORTS, "gramstep.Path"}
+NEVER_CONSTRUCTED = {*REPORTS, "gramstep.Path", "gramstep.Summary"}
 IGNORED_IN_REPORTS = {"PR01": "users never construct them, so their fields are listed as attributes"}
 
 

@@ -49,12 +49,17 @@ METHODS = {
 }
 CHANCES = dict.fromkeys(["decision_function", "predict_proba", "predict_log_proba"], PREDICTS)
 GROUPED = {"fit": "X y=None sample_weight=None * groups=None offset=None comm=None checkpoint=None"}
+INFERS = {
+    "summary": "X y=None sample_weight=None * offset=None cov='model' clusters=None weights_are='precisions' level=0.95"
+    " comm=None",
+    "residuals": "X y=None sample_weight=None * offset=None kind='deviance'",
+}
 OWN_METHODS = {
-    "LogisticRegression": CHANCES,
-    "LogisticRegressionCV": CHANCES | GROUPED,
-    "GLMRegressorCV": GROUPED,
+    "LogisticRegression": CHANCES | INFERS,
+    "LogisticRegressionCV": CHANCES | GROUPED | INFERS,
+    "GLMRegressorCV": GROUPED | INFERS,
     "LinearSVC": {"decision_function": PREDICTS},
-    "GLMRegressor": {},
+    "GLMRegressor": INFERS,
 }
 FLAGS = {
     "train": "-o --output --family -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
@@ -82,7 +87,7 @@ def spelled(function):
 
 
 def test_names_and_signatures():
-    assert {name: spelled(getattr(gs, name)) for name in gs.__all__ if name != "Path"} == SIGNATURES
+    assert {name: spelled(getattr(gs, name)) for name in gs.__all__ if name not in ("Path", "Summary")} == SIGNATURES
 
 
 def test_a_path():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         LogisticRegressionCV,
         load,
     )
+    from gramstep.model.summary import Summary
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "LogisticRegressionCV",
     "Path",
     "Precision",
+    "Summary",
     "load",
     "read_libsvm",
 ]
@@ -43,6 +45,7 @@ _HOMES = {
     "LogisticRegressionCV": "estimators.public",
     "Path": "estimators.path",
     "Precision": "core.precision",
+    "Summary": "model.summary",
     "load": "estimators.public",
     "read_libsvm": "data.readers.libsvm",
 }

@@ -29,8 +29,6 @@ class Prices(NamedTuple):
     row_loss: float = 24
     call: float = 1e5
     """These four make a pass."""
-    coefficient: float = 0
-    """What a pass costs for each coefficient, beside those: its way to the backend and back, and the host's work."""
     further_output: float = 1
     """What each output after the first adds to a dense pass, as a share of it."""
     gather_row: float = 40
@@ -42,8 +40,6 @@ class Prices(NamedTuple):
     factor_entry: float = 30
     factor_column: float = 0
     """These three make a Cholesky factor, with the scaling and copies around it."""
-    eigenvectors: float = 50
-    """Of a symmetric matrix, over the price of its factor."""
     host: float = 1
     """The price here of work that the host does, for each unit that it would cost a CPU's backend."""
 
@@ -118,13 +114,6 @@ class Matrix(Protocol):
 
     def moments(self, weights: Buffer, centre: Array) -> Array:
         """By column: the weighted sums of x - centre to the powers 1, 2 and 4."""
-
-    def each_moments(self, weights: Buffer, centre: Array) -> Array:
-        """`moments` for each line of weights, with the sum of those weights as a last column."""
-        out = np.empty((len(weights), 3, self.shape[1] + 1))
-        for own, line in zip(out, weights, strict=True):
-            own[:, :-1], own[:, -1] = self.moments(line, centre), line.sum()
-        return out
 
     def squared_norms(self) -> Buffer:
         """Of each row."""

@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unicodedata import east_asian_width
 
 from gramstep.cli.history import strict_json
-from gramstep.display.text import printable
+from gramstep.display.text import aligned, printable
 
 
 def say(message: str) -> None:
@@ -32,14 +31,7 @@ def emit_facts(facts: dict[str, Any]) -> None:
 
 def emit_table(rows: Sequence[Sequence[str]], *, align_right: bool = True) -> None:
     """The first column is aligned to the left, and the others as asked."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def padded(cell: str, at: int) -> str:
-        gap = " " * (widths[at] - _width(cell))
-        return gap + cell if at and align_right else cell + gap
-
-    emit("\n".join("  ".join(padded(cell, at) for at, cell in enumerate(row)).rstrip() for row in cells))
+    emit(aligned(rows, [False, *[align_right] * (len(rows[0]) - 1)]))
 
 
 def figure(value: Any) -> str:
@@ -53,10 +45,6 @@ def figure(value: Any) -> str:
         case float():
             return f"{value:.6g}"
     return str(value)
-
-
-def _width(text: str) -> int:
-    return len(text) + sum(east_asian_width(letter) in "WF" for letter in text)
 
 
 @contextmanager

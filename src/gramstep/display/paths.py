@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
-from gramstep.display.figures import as_png, panels_of
+from gramstep.display.figures import as_png, panels_of, shortened
 from gramstep.display.text import printable
 
 _MOST_NAMED, _MOST_DRAWN = 10, 300  # as many as there are colours; more lines would be a grey area
-_NAME_CHARACTERS, _LINE_HEIGHT = 28, 0.055  # of a name; the latter as a share of the panel
+_LINE_HEIGHT = 0.055  # of a name, as a share of the panel
 _MOST_BARS = 40  # more would touch
 _PANEL_INCHES = 6.5
 
@@ -62,11 +62,8 @@ def _draw_coefficients(panel: Any, alphas: Array, coefs: Any, name: Callable[[in
     low, high = panel.get_ylim()
     ends = lines[-1, : len(named)]
     for column, line, end, height in zip(drawn, named, ends, _apart((ends - low) / (high - low)), strict=False):
-        text = printable(name(int(column)))
         panel.annotate(
-            text
-            if len(text) <= _NAME_CHARACTERS
-            else f"{text[: _NAME_CHARACTERS // 2]}…{text[-_NAME_CHARACTERS // 2 :]}",
+            shortened(name(int(column))),
             (alphas[-1], end),
             (1.02, height),
             textcoords="axes fraction",

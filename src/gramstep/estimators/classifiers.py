@@ -9,6 +9,7 @@ from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights
 from gramstep.estimators.base import LinearModel
 from gramstep.estimators.dask import from_margins, lazily
+from gramstep.estimators.inference import LikelihoodModel
 from gramstep.fitting.options import Specification
 from gramstep.model.model import log_probabilities, probabilities
 
@@ -101,7 +102,7 @@ class _Classifier(LinearModel):
         return float(accuracy_score(y, predicted, sample_weight=as_score_weights(sample_weight, len(predicted))))
 
 
-class LogisticRegression(_Classifier):
+class LogisticRegression(_Classifier, LikelihoodModel):
     """Logistic regression, and softmax from three classes up.
 
     The objective is scikit-learn's: C times the weighted sum of the log losses, plus

@@ -6,13 +6,13 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import check_choice, check_number
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
-from gramstep.estimators.base import LinearModel
 from gramstep.estimators.dask import from_margins, lazily
+from gramstep.estimators.inference import LikelihoodModel
 from gramstep.fitting.options import Specification
 from gramstep.objective.families import FAMILIES
 
 
-class GLMRegressor(LinearModel):
+class GLMRegressor(LikelihoodModel):
     """A generalized linear model.
 
     The objective is that of glum and of scikit-learn's GLMs: half the weighted mean deviance, plus

@@ -304,8 +304,11 @@ class Objective:
 
     def hessian_border(self, curvature: Buffer) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
-        moments = self.X.each_moments(own_curvature(curvature), self.centre)
-        diagonal, border = summed(self.comm, moments[:, 1], moments[:, 0])
+        diagonal, border = np.empty((2, len(curvature), self.width + 1))
+        for k, weights in enumerate(own_curvature(curvature)):
+            border[k, :-1], diagonal[k, :-1] = self.X.moments(weights, self.centre)[:2]
+            border[k, -1] = diagonal[k, -1] = weights.sum()
+        diagonal, border = summed(self.comm, diagonal, border)
         return diagonal / self.totals.weight, border * (self.fit_intercept / self.totals.weight)
 
     def grams(self, rows: Buffer, weightings: list[Buffer], dtype: DType) -> Buffer:

@@ -12,7 +12,7 @@ from support import coefficients, make_case, objective_for
 
 import gramstep as gs
 from gramstep.backends.cpu.matrix import CpuMatrix
-from gramstep.backends.cuda import copies, matrix
+from gramstep.backends.cuda import matrix
 from gramstep.backends.cuda.arrays import DeviceArray
 from gramstep.comm.single import Single
 from gramstep.core.buffers import on_host
@@ -81,14 +81,6 @@ def test_preconditioners(name, sparse):
         return Preconditioner(build(problem, curvature), 0, False, False).solve(problem, point.gradient)
 
     assert_allclose(*on_both(make_case(*shape, sparse=sparse), step), atol=1e-5 if name == "float32" else 1e-11)
-
-
-@both_forms
-def test_the_moments_of_each_class(sparse, monkeypatch):
-    monkeypatch.setattr(copies, "PANEL_ENTRIES", 50)
-    gpu, reference = twins(23, 5, sparse, "fp32")
-    weights, centre = np.random.default_rng(0).random((3, 23)), np.arange(5.0) * reference.always_stored()
-    assert_allclose(gpu.each_moments(weights, centre), reference.each_moments(weights, centre), rtol=1e-12)
 
 
 @both_forms

@@ -29,7 +29,6 @@ _PRICES = Prices(
     sparse_entry=0.5,
     row_loss=0.5,
     call=5e6,
-    coefficient=600,
     further_output=0.05,
     gather_row=5,
     gather_entry=0.12,
@@ -38,7 +37,6 @@ _PRICES = Prices(
     factor_byte=2e-4,
     factor_entry=2,
     factor_column=5e4,
-    eigenvectors=10,
     host=3,
 )
 
@@ -92,20 +90,6 @@ class CudaMatrix(Matrix):
 
     def moments(self, weights: Buffer, centre: Array) -> Array:
         return as_array(self._products.moments(_doubles(weights), _doubles(centre)))
-
-    def each_moments(self, weights: Buffer, centre: Array) -> Array:
-        """Of dense rows, as matrix products: there is a line for each class."""
-        if self.sparse or len(weights) == 1:
-            return super().each_moments(weights, centre)
-        weights, middle, step = _doubles(weights), _doubles(centre), 1 + copies.PANEL_ENTRIES // (self.shape[1] + 1)
-        out = device.zeros(3, len(weights), self.shape[1] + 1)
-        out[..., -1] = weights.sum(1)
-        for panel, own in zip(self._X.data.split(step), weights.split(step, 1), strict=True):
-            powers = panel.double() - middle
-            for sums in out[..., :-1]:
-                sums += own @ powers
-                powers.square_()
-        return as_array(out.transpose(0, 1))
 
     def squared_norms(self) -> Buffer:
         return DeviceArray(self._products.squared_norms())

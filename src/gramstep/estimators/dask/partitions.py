@@ -21,7 +21,7 @@ Partition = list[Any]
 Piece = tuple[Partition, int, int]
 """A partition, and the start and stop of the rows that are taken from it."""
 
-BY_ROW = ("y", "sample_weight", "offset", "groups")
+BY_ROW = ("y", "sample_weight", "offset", "groups", "clusters")
 
 
 def is_frame(collection: Any) -> bool:

@@ -76,7 +76,7 @@ class Elimination:
         """Also the view that it is formed in, which may be recentred."""
         X, ridge = problem.X, problem.penalty.l2
         assert isinstance(X, LevelMatrix)
-        (levels, dense, sparse, *_), tables = Partition.of(X, problem.design.rows), _summed_tables(problem, curvature)
+        (levels, dense, sparse, *_), tables = Partition.of(X, problem.design.rows), summed_tables(problem, curvature)
         numbers, border = np.append(X.number_columns, problem.width), tables.with_numbers[:, -1]
         diagonal = border.copy()
         diagonal[numbers] = tables.with_numbers[numbers, np.arange(len(numbers))]
@@ -116,7 +116,7 @@ class Elimination:
         return scale * cg(product, scale * target, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=blocks)[0]
 
 
-def _summed_tables(problem: Objective, curvature: Buffer) -> CrossTables:
+def summed_tables(problem: Objective, curvature: Buffer) -> CrossTables:
     """Over the ranks, with `pairs` made symmetric and given a row and a column for the intercept."""
     assert isinstance(problem.X, LevelMatrix)
     own = problem.X.cross_tables(curvature[0] / problem.totals.weight, problem.centre)
