@@ -44,7 +44,9 @@ def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> 
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
-    by_name = replace(request, exposure=None)  # a position would be one in the training file
+    by_name = replace(
+        request, exposure=None, weight=None, offset=None, extra=()
+    )  # a position would be one in the training file
     return read_dataset(
         path, by_name.for_model(training.schema, classes=request.classes), comm, width=training.X.shape[1]
     )

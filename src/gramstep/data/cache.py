@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from gramstep.data.readers.sources import Paths, partition_files
 from gramstep.data.request import Dataset
 from gramstep.data.schema import Schema
 
-_FORMAT = 2  # raise it when a reader or the encoding changes
+_FORMAT = 3  # raise it when a reader or the encoding changes
 _SPARSE_PARTS, _CODED_PARTS = ("data", "indices", "indptr"), ("codes", "levels", "numbers", "number_columns")
 
 
@@ -47,8 +46,11 @@ def _store(dataset: Dataset, entry: Path) -> None:
     parts = _CODED_PARTS if isinstance(X, Coded) else _SPARSE_PARTS if sparse.issparse(X) else ()
     arrays = {part: getattr(X, part) for part in parts} or {"X": X}
     arrays |= {
-        name: value for name in ("y", "weight", "exposure", "groups") if (value := getattr(dataset, name)) is not None
+        name: value
+        for name in ("y", "weight", "exposure", "groups", "shift")
+        if (value := getattr(dataset, name)) is not None
     }
+    arrays |= {f"extra{at}": column for at, column in enumerate(dataset.extra.values())}
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent, prefix=".") as scratch:
         (draft := Path(scratch, "entry")).mkdir()
@@ -57,7 +59,12 @@ def _store(dataset: Dataset, entry: Path) -> None:
                 np.save(file, array, allow_pickle=False)
                 file.flush()
                 os.fsync(file.fileno())
-        about = {"shape": X.shape, "arrays": list(arrays), "schema": asdict(dataset.schema)}
+        about = {
+            "shape": X.shape,
+            "arrays": list(arrays),
+            "schema": dataset.schema.to_dict(),
+            "extra": list(dataset.extra),
+        }
         (draft / "about.json").write_text(json.dumps(about))
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)
@@ -72,6 +79,7 @@ def _mapped(entry: Path) -> Dataset | None:
             arrays["X"] = Coded(**{part: arrays.pop(part) for part in _CODED_PARTS}, width=about["shape"][1])
         elif "X" not in arrays:
             arrays["X"] = sparse.csr_array(tuple(arrays.pop(part) for part in _SPARSE_PARTS), tuple(about["shape"]))
-        return Dataset(schema=Schema.from_dict(about["schema"]), **arrays)
+        extra = {name: arrays.pop(f"extra{at}") for at, name in enumerate(about["extra"])}
+        return Dataset(schema=Schema.from_dict(about["schema"]), extra=extra, **arrays)
     except (OSError, ValueError, EOFError, KeyError, TypeError):
         return None

@@ -43,9 +43,22 @@ def _common_format(sources: list[Source], request: Request, comm: Communicator) 
 
 
 def _refuse_columns(request: Request, what: str) -> None:
+    if request.extra:
+        raise InputError(f"the column {request.extra[0]!r} needs a table, but {what}")
     if request.model is None:
-        for option in ("target", "weight", "exposure", "group", "categorical", "drop", "impute"):
+        for option in (
+            "target",
+            "weight",
+            "exposure",
+            "offset",
+            "group",
+            "categorical",
+            "drop",
+            "impute",
+            "formula",
+            "reference",
+        ):
             if getattr(request, option):
                 raise InputError(f"--{option} is for tables, but {what}; leave it out")
-    elif not all(column.is_number for column in request.model.columns):
+    elif request.model.formula or not all(column.is_number for column in request.model.columns):
         raise InputError(f"the model needs a table with named columns, but {what}")

@@ -1,12 +1,22 @@
-"""The levels of a category: their labels and their order."""
+"""The levels of a category: their labels, their order, and those that training never saw."""
 
 import math
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gramstep.core.arrays import Array
+from gramstep.core.errors import warn
 
 MISSING = ""  # the level of an empty cell
 _MISSING_LABEL = "(missing)"
+_LISTED_NAMES = 12  # about a line of a message
+_LISTED_LEVELS = 5  # in a warning, which comes once for each column
 _NUMBER, _DIGITS = re.compile(r"\d+"), 20  # 64 bits have 20 digits
+_SPELLING = str.maketrans('"', "'", " `")
 
 
 def label_of(level: str) -> str:
@@ -15,6 +25,34 @@ def label_of(level: str) -> str:
 
 def level_of(label: str) -> str:
     return MISSING if label == _MISSING_LABEL else label
+
+
+def same_name(given: object, name: str) -> bool:
+    """Spaces, backquotes and the kind of quotes make no difference to the name of a term."""
+    return str(given) == name or ("(" in name and str(given).translate(_SPELLING) == name.translate(_SPELLING))
+
+
+def listing(names: Collection[str], most: int = _LISTED_NAMES) -> str:
+    shown = ", ".join(repr(name) for name in list(names)[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def count_unseen(known: Collection[Any], levels: Sequence[Any], codes: Array) -> Counter[str]:
+    """The rows of each level that is not known. `codes` are positions among `levels`."""
+    unseen = Counter[str]()
+    if unknown := [code for code, level in enumerate(levels) if level not in known]:
+        counts = np.bincount(codes, minlength=len(levels))
+        for code in unknown:
+            unseen[levels[code]] += int(counts[code])
+    return +unseen
+
+
+def warn_of_unseen(name: str, counts: Counter[str]) -> None:
+    if counts:
+        warn(
+            f"column {name!r}: {len(counts):,} unseen level(s) in {counts.total():,} row(s) have no effect "
+            f"on the prediction: {listing(counts, _LISTED_LEVELS)}"
+        )
 
 
 def in_natural_order(levels: Collection[str]) -> tuple[str, ...]:

@@ -6,6 +6,8 @@ LINE_BYTES = 1 << 24  # a row of a CSV file
 COLUMNS = 100_000
 LEVELS = 1_000_000  # in one column, unless it is hashed
 INDEX_BITS = 28  # a model this wide takes 2 GiB for each copy of its coefficients
+BASIS_COLUMNS = 1000  # of one spline, polynomial or set of steps, which are dense
+CELL_BITS = 62  # a combination of levels is known by one 64-bit number
 QUOTED_CHARACTERS = 60  # of bad input in a message, so that it stays on a line or two
 
 

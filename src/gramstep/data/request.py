@@ -1,7 +1,7 @@
 """What a reader is asked for, and what it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
+from gramstep.data.formulas.expressions import Tree, columns_of
+from gramstep.data.formulas.parsing import Parsed, parse
 from gramstep.data.limits import INDEX_BITS
 from gramstep.data.schema import Schema
 
@@ -20,6 +22,8 @@ class Request:
     model: the schema of the model that the rows are for; None in training.
     labelled: whether the target is needed. classes: whether it is a label rather than a number.
     signed: whether it may be negative.
+    reference: a dict from column to level, or a rule. unpenalised: the names whose penalty factor is 0.
+    extra: columns to hand back as they are, whatever other role they have.
     """
 
     target: str | None = None
@@ -36,19 +40,30 @@ class Request:
     labelled: bool = True
     classes: bool = False
     signed: bool = True
+    offset: str | None = None
+    formula: str | None = None
+    reference: Any = None
+    unpenalised: tuple[str, ...] = ()
+    intercept: bool = True
+    extra: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:
             raise InputError(f"--hash-bits must be from 1 to {INDEX_BITS}, not {self.hash_bits}")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+        if self.formula is not None and self.hash_bits:
+            raise InputError("--formula cannot be combined with --hash-bits; leave one out")
 
     def for_model(self, schema: Schema, *, classes: bool) -> Self:
         """The columns in the roles that they had in training."""
         return replace(
             self,
             target=self.target or schema.target,
-            weight=schema.weight,
+            weight=self.weight or schema.weight,
+            offset=self.offset or schema.offset,
+            formula=None,
+            reference=None,
             exposure=self.exposure or schema.exposure,
             categorical=tuple(column.name for column in schema.columns if not column.is_number),
             group=None,
@@ -70,6 +85,8 @@ class Request:
             target=self.target and resolve(self.target),
             weight=self.weight and resolve(self.weight),
             exposure=self.exposure and resolve(self.exposure),
+            offset=self.offset and resolve(self.offset),
+            extra=tuple(map(resolve, self.extra)),
             group=self.group and resolve(self.group),
             categorical=tuple(map(resolve, self.categorical)),
             drop=tuple(map(resolve, self.drop)),
@@ -77,7 +94,22 @@ class Request:
 
     @property
     def roles(self) -> list[str]:
-        return [name for name in (self.target, self.weight, self.exposure, self.group) if name is not None]
+        return [name for name in (self.target, self.weight, self.exposure, self.offset, self.group) if name is not None]
+
+    @property
+    def parsed(self) -> Parsed | None:
+        """Without the columns that "." stands for."""
+        return None if self.formula is None else parse(self.formula)
+
+    @property
+    def response(self) -> Tree | None:
+        """The left side of the formula, or of the model's."""
+        formula = self.model.formula if self.model else self.parsed
+        return formula.response if formula else None
+
+    @property
+    def read_as_text(self) -> tuple[str, ...]:
+        return (*self.categorical, *(self.parsed.categorical if self.parsed else ()))
 
     @cached_property
     def features(self) -> frozenset[str]:
@@ -85,16 +117,23 @@ class Request:
 
     @cached_property
     def known_names(self) -> frozenset[str]:
-        return self._model_names | {*self.roles, *self.categorical, *self.drop}
+        return self._model_names | {*self.roles, *self.categorical, *self.drop, *self.extra, *self._formula_names}
 
     @cached_property
     def _model_names(self) -> frozenset[str]:
         return self.features | set(self.model.header if self.model else ())
 
+    @cached_property
+    def _formula_names(self) -> frozenset[str]:
+        left = columns_of(self.response) if self.response and self.labelled and not self.target else ()
+        return frozenset([*left, *(self.parsed.named if self.parsed else ())])
+
     def wants(self, name: str) -> bool:
+        if name in self.extra or name in self._formula_names or name in self.features:
+            return True
         if name in self.roles:
-            return self.labelled or name == self.exposure
-        return name in self.features if self.features else name not in self.drop
+            return self.labelled or name in (self.exposure, self.offset)
+        return not (self.features or name in self.drop or (self.parsed and not self.parsed.has_dot))
 
     def names_by_position(self, source: str, count: int) -> list[str]:
         """Names for columns that have none: those of the training file, or their positions."""
@@ -110,7 +149,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Dataset:
-    """This rank's rows. `y` is empty where the request was for no target."""
+    """This rank's rows. `y` is empty where the request was for no target.
+
+    shift: the offset's column plus the formula's offsets. extra: the columns that were asked for as they are.
+    """
 
     X: Any
     y: Array
@@ -118,7 +160,11 @@ class Dataset:
     weight: Array | None = None
     exposure: Array | None = None
     groups: Array | None = None
+    shift: Array | None = None
+    extra: Mapping[str, Array] = field(default_factory=dict)
 
     @property
     def offset(self) -> Array | None:
-        return None if self.exposure is None else np.log(self.exposure)
+        if self.exposure is None:
+            return self.shift
+        return np.log(self.exposure) + (0.0 if self.shift is None else self.shift)

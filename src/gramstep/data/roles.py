@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,16 +13,19 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
-from gramstep.data.encoding.columns import encode, learn_encoding
-from gramstep.data.levels import MISSING
+from gramstep.data.encoding.tables import features_of, learn_features
+from gramstep.data.formulas.encoding import offset_of, target_of, values_for
+from gramstep.data.formulas.values import Values
+from gramstep.data.levels import MISSING, listing
 from gramstep.data.readers.binary import features_in_place
 from gramstep.data.readers.formats import NPY, TABLE, detect_format
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Column, Schema
-from gramstep.data.table import Table, listing, no_such_column
+from gramstep.data.table import Table, no_such_column
 
 _FILL_IT = "fill it in, or remove the row"
+_EXACT = 2.0**53 - 1  # larger identifiers would run together as floats
 
 
 def read_tables(
@@ -47,10 +51,6 @@ def read_tables(
         tables = _without_unexposed(tables, request, comm)
     if not sum(comm.allgather(sum(map(len, tables)))):
         raise InputError(f"{name} has no rows of data")
-    if (schema := request.model) is None:
-        in_place = mapped and Schema(tuple(map(Column, mapped[1])))
-        learnt = in_place or _learn(tables, header, request, comm, reference_levels)
-        schema = replace(learnt, header=header, target=request.target, weight=request.weight, exposure=request.exposure)
 
     def joined(column: str | None, read: Callable[[Table, str], Array]) -> Array | None:
         parts = [read(table, column) for table in tables if len(table)] if column else []
@@ -61,20 +61,27 @@ def read_tables(
     with same_error_everywhere(comm):
         read_target = _labels if request.classes else _numbers if request.signed else _non_negative
         y = joined(request.target if request.labelled else None, read_target)
+        if request.labelled and y is None and request.response:
+            y = target_of(request.response, Values(tables), request.classes)
         weight = joined(request.weight if request.labelled else None, _non_negative)
-        exposure = joined(request.exposure, _non_negative)
+        exposure, shift = joined(request.exposure, _non_negative), joined(request.offset, _numbers)
         groups = joined(request.group, lambda table, name: _texts(table, name, "group"))
-        X = mapped[0] if mapped else encode(tables, schema)
+        extra: dict[str, Any] = {name: joined(name, _as_it_is) for name in request.extra}
+        X = mapped[0] if mapped else request.model and features_of(tables, request.model)
+    if (schema := request.model) is None:
+        if mapped:
+            schema = Schema(tuple(map(Column, mapped[1])))
+        else:
+            X, schema = _learn(tables, header, request, weight, comm, reference_levels)
+        roles = {role: getattr(request, role) for role in ("target", "weight", "exposure", "offset")}
+        schema = replace(schema, header=header, **roles)
+    with same_error_everywhere(comm):
+        if schema.formula and (own := offset_of(schema.formula.offsets, values_for(schema, tables))) is not None:
+            shift = own if shift is None else shift + own
     tables.clear()
     pa.default_memory_pool().release_unused()
-    return Dataset(
-        X,
-        np.empty(0) if y is None else y,
-        schema,
-        weight,
-        exposure,
-        None if groups is None else _as_identifiers(groups),
-    )
+    groups = None if groups is None else _as_identifiers(groups)
+    return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure, groups, shift, extra)
 
 
 def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
@@ -100,16 +107,23 @@ def _default_target(source: str, header: tuple[str, ...]) -> str:
 
 
 def _with_checked_columns(request: Request, source: str, header: tuple[str, ...]) -> Request:
-    if request.target is None:
+    if request.response:
+        named = request.response[1] if request.response[0] == "column" else None
+        if request.target not in (None, named):
+            raise InputError("--target and the left side of --formula both say what to predict; leave one out")
+        request = replace(request, target=named)
+    elif request.target is None:
         request = replace(request, target=_default_target(source, header))
         if request.target == "1":
             warnings.warn(f"{source} has no header, so column 1 is the target; --target N picks another", stacklevel=2)
-    for name in (*request.roles, *request.categorical, *request.drop):
+    for name in (*request.roles, *request.categorical, *request.drop, *request.extra):
         if name not in header:
             raise no_such_column(source, name, header)
     for name in request.roles:
         if request.roles.count(name) > 1 or (name in request.drop and name != request.group):
-            raise InputError(f"column {name!r} is given to two of --target, --weight, --exposure, --group and --drop")
+            raise InputError(
+                f"column {name!r} is given to two of --target, --weight, --exposure, --offset, --group and --drop"
+            )
     return request
 
 
@@ -122,7 +136,11 @@ def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, 
             warnings.warn(f"{source} lacks the weights that the model had, so all rows count alike", stacklevel=2)
     if not request.labelled and not any(request.exposure in header for _, header in headers):
         request = replace(request, exposure=None)
-    if request.target is None and (request.labelled or (not request.features and len(header) != width)):
+    if (
+        request.target is None
+        and not request.response
+        and (request.labelled or (not request.features and len(header) != width))
+    ):
         request = replace(request, target=_default_target(source, header))
     if request.features:
         return request
@@ -137,13 +155,14 @@ def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, 
 def _without_unexposed(tables: list[Table], request: Request, comm: Communicator) -> list[Table]:
     """A row with no exposure and no claims says nothing about the rate."""
     assert request.exposure
-    assert request.target
+    name = request.target or "the left side"
     kept = []
     with same_error_everywhere(comm):
         for table in tables:
             is_exposed = _non_negative(table, request.exposure) > 0
-            if (impossible := ~is_exposed & (_numbers(table, request.target) != 0)).any():
-                reason = f"the exposure is 0, but {request.target!r} is not; correct one of them"
+            y = _numbers(table, request.target) if request.target else Values([table]).numbers(request.response or ())
+            if (impossible := ~is_exposed & (y != 0)).any():
+                reason = f"the exposure is 0, but {name!r} is not; correct one of them"
                 raise table.error(int(np.argmax(impossible)), request.exposure, reason)
             kept.append(table if is_exposed.all() else table.select(is_exposed))
     if count := sum(comm.allgather(sum(map(len, tables)) - sum(map(len, kept)))):
@@ -152,15 +171,29 @@ def _without_unexposed(tables: list[Table], request: Request, comm: Communicator
 
 
 def _learn(
-    tables: list[Table], header: tuple[str, ...], request: Request, comm: Communicator, reference_levels: bool
-) -> Schema:
+    tables: list[Table],
+    header: tuple[str, ...],
+    request: Request,
+    weight: Array | None,
+    comm: Communicator,
+    reference_levels: bool,
+) -> tuple[Any, Schema]:
     taken = {"", *request.roles, *request.drop}
-    if not (features := [name for name in header if name not in taken]):
+    if not (features := [name for name in header if name not in taken]) and request.formula is None:
         raise InputError(f"no column is left to learn from; the table has {listing(header)}")
-    schema = learn_encoding(tables, features, request, comm, reference_levels)
+    X, schema = learn_features(tables, features, request, weight, comm, penalised=not reference_levels)
     if request.hash_bits and not schema.hash_bits:
         raise InputError("--hash-bits hashes categories, but every column holds numbers; mark some with --categorical")
-    return schema
+    return X, schema
+
+
+def _as_it_is(table: Table, name: str) -> Array:
+    if table.holds_numbers(name):
+        numbers = table.numbers(name)
+        if not (np.abs(numbers) > _EXACT).any():
+            return numbers
+    levels, codes = table.levels(name)
+    return np.array(levels, str)[codes]
 
 
 def _numbers(table: Table, name: str) -> Array:

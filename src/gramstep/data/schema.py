@@ -1,9 +1,10 @@
 """What a model remembers about its training data, so that it can read more of the same kind."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from gramstep.data.formulas.formula import Formula
 from gramstep.data.levels import label_of
 
 BOOLEANS = {"false": 0, "true": 1, "no": 0, "yes": 1}
@@ -15,6 +16,7 @@ class Column:
 
     fill: what replaces a missing number; None makes one an error.
     reference: whether the first level goes without a coefficient.
+    declared: whether the levels are in the user's own order.
     """
 
     name: str
@@ -22,6 +24,7 @@ class Column:
     reference: bool = False
     hashed: bool = False
     fill: float | None = None
+    declared: bool = False
 
     @property
     def is_number(self) -> bool:
@@ -40,7 +43,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """columns: the features of a table; empty for a matrix.
+    """columns: the features of a table; empty for a matrix. Under a `formula` they are only the columns that it
+    reads, and one that it reads as text has no levels here.
 
     header: every column of the training file, which names those of a later file that has no header.
     zero_based: the index base of LIBSVM text.
@@ -53,6 +57,8 @@ class Schema:
     target: str | None = None
     weight: str | None = None
     exposure: str | None = None
+    offset: str | None = None
+    formula: Formula | None = None
 
     @property
     def buckets(self) -> int:
@@ -61,22 +67,41 @@ class Schema:
     @property
     def width(self) -> int:
         """The number of encoded columns, or 0 where the schema does not fix it."""
+        if self.formula:
+            return self.formula.width
         return sum(column.width for column in self.columns) + self.buckets
 
     def coefficient_names(self) -> list[str] | None:
+        if self.formula:
+            return self.formula.coefficient_names()
         if not self.columns:
             return None
         names = [name for column in self.columns for name in column.coefficient_names()]
         return names + [f"hash {bucket}" for bucket in range(self.buckets)]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it does without the fields that the first model files lacked."""
+        return not (self.formula or self.offset or any(column.declared for column in self.columns))
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(replace(self, formula=None))
+        fields["formula"] = self.formula and self.formula.to_json()
+        if self.is_plain:
+            del fields["formula"], fields["offset"]
+            for column in fields["columns"]:
+                del column["declared"]
+        return fields
+
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+        """The inverse of `to_dict`, after a trip through JSON."""
         columns = tuple(
             Column(**{**column, "levels": None if column["levels"] is None else tuple(column["levels"])})
             for column in fields["columns"]
         )
-        return cls(**{**fields, "columns": columns, "header": tuple(fields["header"])})
+        formula = fields.get("formula") and Formula.from_json(fields["formula"])
+        return cls(**{**fields, "columns": columns, "formula": formula, "header": tuple(fields["header"])})
 
 
 def feature_names(schema: Schema | None) -> Callable[[int], str]:

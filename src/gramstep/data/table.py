@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data import limits
-from gramstep.data.levels import MISSING
+from gramstep.data.levels import MISSING, listing
 from gramstep.data.schema import BOOLEANS
 
 _SEARCH_ROWS = 1 << 14  # at a time, enough to hide NumPy's overhead
-_LISTED_NAMES = 12  # about a line of a message
+_LISTED_COLUMNS = 100  # where all are to be listed
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,14 @@ class Table:
     """Rows from one file or frame.
 
     place: says where the user can find a row. header: every column there, whether it was read or not.
+    categoricals: the columns whose levels come in an order that the user declared.
     """
 
     name: str
     cells: pa.Table
     place: Callable[[int], str]
     header: tuple[str, ...]
+    categoricals: Collection[str] = ()
     _levels: dict[str, tuple[list[str], Array]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
@@ -68,6 +70,8 @@ class Table:
             return numbers
         if np.isinf(numbers).any():
             raise self.error(int(np.argmax(np.isinf(numbers))), name, "the number is infinite; correct it")
+        if fill is not None and np.isnan(fill):
+            return numbers
         if fill is None and len(self) > 1 and np.isnan(numbers).all():
             raise InputError(f"{self.name}, column {name!r}: every number is missing (NaN); fill it in, or drop it")
         if fill is None:
@@ -80,13 +84,18 @@ class Table:
             self._levels[name] = self._find_levels(name)
         return self._levels[name]
 
+    def declared(self, name: str) -> list[str]:
+        """A categorical's levels in their own order, whether they occur or not."""
+        chunks = self.column(name).chunks if name in self.categoricals else ()
+        return [level for chunk in chunks for level in canonical(chunk.dictionary)]
+
     def _find_levels(self, name: str) -> tuple[list[str], Array]:
         try:
             column = self.column(name)
             column = column.cast(pa.string()) if pa.types.is_null(column.type) else column
             coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
             coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
-            levels, indices = _canonical(coded.dictionary), coded.indices
+            levels, indices = canonical(coded.dictionary), coded.indices
         except pa.ArrowException as error:
             raise InputError(f"{self.name}, column {name!r}: cannot use its values ({error}); drop it") from None
         if indices.null_count:
@@ -112,7 +121,7 @@ def _occurring(codes: Array, count: int) -> Array:
     return used
 
 
-def _canonical(values: pa.Array) -> list[str]:
+def canonical(values: pa.Array) -> list[str]:
     """One text for a level, whether it came as 7, 7.0 or " 7", so that formats can be mixed."""
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
@@ -132,11 +141,8 @@ def check_header(source: str, names: Sequence[str]) -> None:
             raise InputError(f"{source} has {count} columns called {name!r}; rename or remove all but one")
 
 
-def no_such_column(source: str, name: str, names: Collection[str]) -> InputError:
-    hint = suggestion(name, names) or f" Its columns are {listing(names)}."
+def no_such_column(source: str, name: str, names: Collection[str], *, list_all: bool = False) -> InputError:
+    hint = suggestion(name, names)
+    if list_all or not hint:
+        hint += f" Its columns are {listing(names, _LISTED_COLUMNS) if list_all else listing(names)}."
     return InputError(f"{source} has no column {name!r}.{hint}")
-
-
-def listing(names: Collection[str], most: int = _LISTED_NAMES) -> str:
-    shown = ", ".join(repr(name) for name in list(names)[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

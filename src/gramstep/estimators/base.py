@@ -21,6 +21,7 @@ from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
+from gramstep.data.formulas.parsing import parse
 from gramstep.data.schema import Schema, feature_names
 from gramstep.estimators import parameters
 from gramstep.estimators.dask import on_workers
@@ -67,7 +68,8 @@ class LinearModel(ABC):
     def _specifying(self, family: str, classifies: bool, **own: Any) -> Specification:
         """With the parameters that all the estimators share."""
         shared = {name: getattr(self, name) for name in ("formula", "reference", "penalty_factor", "bounds")}
-        return Specification(family, classifies, fit_intercept=self.fit_intercept, **shared, **own)
+        intercept = self.fit_intercept and (self.formula is None or parse(self.formula).intercept)
+        return Specification(family, classifies, fit_intercept=intercept, **shared, **own)
 
     def _fitted_specification(self) -> Specification:
         """With what the fit chose or estimated."""
@@ -262,9 +264,9 @@ def job_of(
     seeds, kinds = zip(*comm.allgather((options.seed, kind)), strict=True)
     options = replace(options, seed=seeds[0], threads=thread_count(estimator.n_jobs, comm))
     settings = parameters.shared_settings(estimator, checkpoint, grid, comm.size)
-    encoded = shard.encode_shard(rows, specification, options, settings, comm)
+    encoded = shard.encode_shard(rows, specification, options, settings, comm, schema)
     comm = Lockstep(comm) if len(set(kinds)) > 1 else comm
-    return job.Job(specification, options, replace(encoded, schema=schema or encoded.schema), comm, checkpoint)
+    return job.Job(specification, options, encoded, comm, checkpoint)
 
 
 def fit_model(

@@ -8,6 +8,7 @@ from gramstep.core.caching import cached
 from gramstep.core.errors import warn
 from gramstep.core.result import Result
 from gramstep.data.schema import Schema
+from gramstep.data.terms import terms_of
 
 if TYPE_CHECKING:
     from gramstep.fitting.diagnosis.missing_codes import Suspect
@@ -39,10 +40,10 @@ class Messages:
         """Where all of a category's levels move against the intercept, it is the reference level that moves."""
         with_intercept = len(columns) > 1 and columns[-1] == len(self._columns) - 1
         names = list(map(self._name, columns[: len(columns) - with_intercept]))
-        for category in self._schema.columns if self._schema and with_intercept else ():
-            levels = set(map(repr, category.coefficient_names()))
-            if category.levels and category.reference and levels and levels <= set(names):
-                reference = f"{category.name}={category.levels[0] or '(missing)'}"
+        for term in terms_of(self._schema) if with_intercept else ():
+            levels = {repr(name) for name in (self._names or [])[term.coefficients.start : term.coefficients.stop]}
+            if term.reference and levels and levels <= set(names):
+                reference = f"{term.name}={term.reference}"
                 names = [f"{reference!r} (the reference level)", *(name for name in names if name not in levels)]
         return names
 

@@ -1,5 +1,6 @@
 """One rank's training rows, in a form that all ranks share."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
-from gramstep.data.encoding.frames import learn_columns
+from gramstep.data.encoding.frames import learn_rows
+from gramstep.data.request import Request
 from gramstep.data.schema import Schema
 from gramstep.fitting.devices import as_matrix
 from gramstep.fitting.options import Options, Specification
@@ -32,10 +34,16 @@ def encode_shard(
     options: Options,
     settings: dict[str, str],
     comm: Communicator,
+    schema: Schema | None = None,
 ) -> Shard:
-    """`rows` are X, y, the weights and the offset as the user gave them. `settings` must be the same on every rank."""
-    reference_levels = specification.fit_intercept and not specification.penalised
-    X, schema = learn_columns(rows[0], comm, reference_levels=reference_levels, threads=options.threads)
+    """`rows` are X, y, the weights and the offset as the user gave them. `settings` must be the same on every rank.
+
+    `schema` is that of an X which is encoded already.
+    """
+    if schema is None:
+        request, penalised = _request(specification), specification.penalised
+        rows, schema = learn_rows(rows, request, settings, comm, penalised=penalised, threads=options.threads)
+    X = rows[0]
     with same_error_everywhere(comm):
         X, (y, weight, offset) = as_matrix(X, options.device, options.threads), map(arrays.on_host, rows[1:])
         y = arrays.as_vector(y, X.shape[0], settings["estimator"])
@@ -43,6 +51,17 @@ def encode_shard(
             y = arrays.as_targets(y, specification.family_of())
         weight, offset = arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y))
     return _agreed(Shard(X, y, weight, offset, schema), settings, comm)
+
+
+def _request(specification: Specification) -> Request:
+    factors = specification.penalty_factor if isinstance(specification.penalty_factor, Mapping) else {}
+    return Request(
+        classes=specification.classifies,
+        formula=specification.formula,
+        reference=specification.reference,
+        unpenalised=tuple(str(name) for name, factor in factors.items() if np.array_equal(factor, 0)),
+        intercept=specification.fit_intercept,
+    )
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "written_by": __version__,
         "parameters": {key: _CODEC.encode(value) for key, value in parameters.items()},
         "fitted": {key: _CODEC.encode(fitted[key]) for key in _FITTED if key in fitted},
-        "schema": model.schema and asdict(model.schema),
+        "schema": model.schema and model.schema.to_dict(),
         "had_offset": model.had_offset,
     }
     arrays = {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}
@@ -59,6 +59,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     if model.summary:
         document["summary"] = Codec(_RECORDS, arrays).encode(dict(model.summary))
     is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & _LATER_PARAMETERS)
+    is_plain &= model.schema is None or model.schema.is_plain
     write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
 
 
@@ -77,7 +78,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         schema = document["schema"] and Schema.from_dict(document["schema"])
         model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
         outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
-        width = (schema and schema.width) or fitted["n_features_in_"]
+        width = schema.width if schema and (schema.width or schema.formula) else fitted["n_features_in_"]
         if model.coef.shape != (outputs, width) or not isinstance(model.result, Result) or "n_iter_" not in fitted:
             raise ValueError("its parts do not fit together")
         if arrays["coef"].dtype.kind != "f" or not (

@@ -57,6 +57,8 @@ class Model:
     @property
     def expects_offset(self) -> bool:
         """One that it was given in training, beside any in its formula."""
+        if self.schema and self.schema.formula and self.schema.formula.offsets:
+            return bool(self.schema.formula.more_offset or self.schema.exposure or self.schema.offset)
         return self.had_offset
 
     def margins(self, X: Any, offset: Any = None) -> Array:
@@ -72,7 +74,7 @@ class Model:
 
     def target(self, X: Any, y: Any) -> Any:
         """`y` if it is given, or else the left side of the formula."""
-        return y
+        return frames.target_in(X, y, self.schema, self.classes is not None)
 
     def encoded_margins(self, X: Any, offset: Any = None) -> Array:
         X = as_rows(X)
@@ -88,16 +90,24 @@ class Model:
         return margins if shift is None else margins + shift
 
     def total_offset(self, X: Any, offset: Any) -> Any:
-        """A model from `gramstep train --exposure` finds its offset in the frame, unless it is given one."""
-        if offset is not None:
-            return offset
-        if (exposure := frames.exposure_of(X, self.schema)) is None:
+        """What is given, plus the formula's. Given none, a model from `gramstep train` looks for its own columns."""
+        formula = self.schema and self.schema.formula
+        if offset is None:
+            offset = self._offset_in(X)
+        elif formula and formula.offsets and not self.expects_offset and np.any(arrays.on_host(offset)):
+            warn("offset= is added to the offset() of the formula, which is taken from X already; leave it out")
+        return frames.with_offsets(X, offset, self.schema)
+
+    def _offset_in(self, X: Any) -> Array | None:
+        shift, exposure = frames.offset_in(X, self.schema), frames.exposure_of(X, self.schema)
+        if exposure is None:
             if self.schema and self.schema.exposure:
                 warn(f"X has no column {self.schema.exposure!r}, so these are rates per unit of exposure")
-            elif self.expects_offset:
+            elif self.expects_offset and shift is None:
                 warn(_NO_OFFSET)
-            return None
-        return np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
+            return shift
+        logarithm = np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
+        return logarithm if shift is None else logarithm + shift
 
     def predictions(self, margins: Array) -> Array:
         """The means, or the labels of a classifier."""
@@ -106,8 +116,8 @@ class Model:
         return self.classes[class_codes(margins)]
 
     def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
-        offset = self.total_offset(X, offset)
-        margins = self.margins(X, 0.0 if offset is None else offset)
+        y, offset = self.target(X, y), self.total_offset(X, offset)
+        margins = self.encoded_margins(self.encoded(X), offset)
         y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
         targets = Targets(y, arrays.as_score_weights(weight, len(y)), arrays.as_offset(offset, len(y)))
         return self.family.deviance_explained(targets, margins)

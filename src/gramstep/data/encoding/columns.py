@@ -1,10 +1,8 @@
 """From tables to a matrix. A category has a column for each level, or a bucket of a hashed block."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, count, pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,23 +15,42 @@ from gramstep.core.errors import InputError
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
-from gramstep.data.levels import in_natural_order
+from gramstep.data.levels import count_unseen, in_natural_order, warn_of_unseen
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
-from gramstep.data.table import Table, listing
+from gramstep.data.table import Table
 
 _FILL_IT = "fill it in, or let `gramstep train --impute` use the column's mean"
-_LISTED_LEVELS = 5  # in a warning, which comes once for each column
 
 
-def learn_encoding(
-    tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator, reference_levels: bool
-) -> Schema:
-    """The encoding of the named columns, the same on every rank whatever each has seen."""
-    categorical, hash_bits, impute = set(request.categorical), request.hash_bits, request.impute
+def learn_encoding(tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator) -> Schema:
+    """The encoding of the named columns, the same on every rank whatever each has seen. It has no reference levels."""
+    is_category = agreed_kinds(tables, names, set(request.categorical), comm)
+    fills = mean_fills(tables, [name for name in names if not is_category[name]], comm) if request.impute else {}
     with same_error_everywhere(comm):
-        filled = [table for table in tables if len(table)]
-        mine = {name: {_is_category(table, name, categorical) for table in filled} for name in names}
+        seen = {
+            name: distinct_levels(name, (table.levels(name)[0] for table in tables if len(table)))
+            for name in names
+            if is_category[name] and request.hash_bits is None
+        }
+    everyone = comm.allgather(seen)
+
+    def agree(name: str) -> Column:
+        if name not in seen:
+            return Column(name, hashed=is_category[name], fill=fills.get(name))
+        parts = [theirs[name] for theirs in everyone]
+        return Column(name, in_natural_order(parts[0] if len(parts) == 1 else distinct_levels(name, parts)))
+
+    columns = tuple(map(agree, names))
+    return Schema(columns, request.hash_bits if any(column.hashed for column in columns) else None)
+
+
+def agreed_kinds(
+    tables: Sequence[Table], names: Sequence[str], categorical: Collection[str], comm: Communicator
+) -> dict[str, bool]:
+    """Collective. Whether each column is a category."""
+    with same_error_everywhere(comm):
+        mine = {name: {_is_category(table, name, categorical) for table in tables if len(table)} for name in names}
     everyone = comm.allgather(mine)
     kinds = {name: set().union(*(theirs[name] for theirs in everyone)) - {None} for name in names}
     for name in names:
@@ -42,30 +59,15 @@ def learn_encoding(
                 f"column {name!r} holds numbers in one part of the data and text in another; "
                 "give it one type, or mark it with --categorical"
             )
+    return {name: True in kinds[name] for name in names}
 
-    seen: dict[str, Any] = {}
+
+def mean_fills(tables: Sequence[Table], names: Sequence[str], comm: Communicator) -> dict[str, float]:
+    """Collective. Each column's mean, over the cells that have a number."""
     with same_error_everywhere(comm):
-        for name in names:
-            if True not in kinds[name]:
-                seen[name] = _sum_and_count(filled, name) if impute else None
-            elif hash_bits is None:
-                seen[name] = _distinct(name, (table.levels(name)[0] for table in filled))
-    everyone = comm.allgather(seen)
-
-    def agree(name: str) -> Column:
-        if name not in seen:
-            return Column(name, hashed=True)
-        parts: list[Any] = [theirs[name] for theirs in everyone]
-        if True in kinds[name]:
-            levels = parts[0] if len(parts) == 1 else _distinct(name, parts)
-            return Column(name, in_natural_order(levels), reference=reference_levels)
-        if not impute:
-            return Column(name)
-        total, count = np.sum(parts, axis=0)
-        return Column(name, fill=float(total / max(count, 1)))
-
-    columns = tuple(map(agree, names))
-    return Schema(columns, hash_bits if any(column.hashed for column in columns) else None)
+        mine = [_sum_and_count([table for table in tables if len(table)], name) for name in names]
+    sums = np.sum(comm.allgather(mine), axis=0)
+    return {name: float(total / max(count, 1)) for name, (total, count) in zip(names, sums, strict=True)}
 
 
 def _is_category(table: Table, name: str, categorical: Collection[str]) -> bool | None:
@@ -82,7 +84,7 @@ def _sum_and_count(tables: Sequence[Table], name: str) -> Array:
     return np.array([sum(numbers.sum() for numbers in present), sum(map(len, present))])
 
 
-def _distinct(name: str, parts: Iterable[list[str]]) -> list[str]:
+def distinct_levels(name: str, parts: Iterable[list[str]]) -> list[str]:
     """In the order given, since that is often sorted already."""
     levels = list(dict.fromkeys(chain.from_iterable(parts)))
     if len(levels) > limits.LEVELS:
@@ -130,7 +132,8 @@ def _coded(parts: list[tuple[Table, slice]], height: int, schema: Schema, thread
                     _look_up(np.where(places < 0, schema.width, first + places).astype(np.uint32), cells, line[rows])
 
     in_parallel(fill, len(jobs), threads, len(jobs) * height)
-    _warn_of_unseen(unseen)
+    for name, counts in unseen.items():
+        warn_of_unseen(name, counts)
     return Coded(codes, levels[~is_number], numbers, firsts[:-1][is_number], schema.width)
 
 
@@ -149,10 +152,7 @@ def _places(table: Table, column: Column, buckets: int, unseen: Counter[str]) ->
     if tuple(levels) == column.levels:
         return np.arange(len(levels)) - column.reference, codes
     known = dict(zip(column.levels, count(-column.reference)))
-    if unknown := [code for code, level in enumerate(levels) if level not in known]:
-        counts = np.bincount(codes)
-        for code in unknown:
-            unseen[levels[code]] += int(counts[code])
+    unseen.update(count_unseen(known, levels, codes))
     return np.array([known.get(level, -1) for level in levels], np.int64), codes
 
 
@@ -162,13 +162,3 @@ def _look_up(columns: Array, codes: Array, out: Array) -> None:
         np.add(codes, columns[0], out=out, dtype=out.dtype, casting="unsafe")
     else:
         np.take(columns, codes, out=out, mode="clip")
-
-
-def _warn_of_unseen(unseen: dict[str, Counter[str]]) -> None:
-    for name, counts in unseen.items():
-        if counts:
-            warnings.warn(
-                f"column {name!r}: {len(counts):,} unseen level(s) in {counts.total():,} row(s) have no effect "
-                f"on the prediction: {listing(counts, _LISTED_LEVELS)}",
-                stacklevel=2,
-            )

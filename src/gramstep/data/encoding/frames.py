@@ -1,50 +1,112 @@
 """Data frames as input to `fit` and `predict`. Arrow is imported only once a frame is seen."""
 
 import sys
+from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import same_error_everywhere
+from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
+from gramstep.data.formulas.expressions import columns_of
 from gramstep.data.request import Request
 from gramstep.data.schema import Schema
 
 if TYPE_CHECKING:
     from gramstep.data.table import Table
 
+Rows = tuple[Any, Any, Any, Any]
+"""X, y, the weights and the offset."""
+
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
-def learn_columns(X: Any, comm: Communicator, *, reference_levels: bool, threads: int = 1) -> tuple[Any, Schema | None]:
-    """X as numbers, and the encoding that the ranks agreed on. Only frames are changed."""
+def learn_rows(
+    rows: Rows, request: Request, settings: dict[str, str], comm: Communicator, *, penalised: bool, threads: int = 1
+) -> tuple[Rows, Schema | None]:
+    """The rows with X as numbers, and the encoding that the ranks agreed on. Only frames are changed.
+
+    A formula supplies y if that is None, and adds to the offset. `settings` must be the same on every rank.
+    """
+    X, y, weight, offset = rows
     with same_error_everywhere(comm):
-        table = _as_table(X) if _is_frame(X) and not _is_plain_matrix(X) else None
-    headers = comm.allgather(None if table is None else table.cells.column_names)
+        is_table = _is_frame(X) and (request.formula is not None or not _is_plain_matrix(X))
+        for name in ("formula", "reference"):
+            if getattr(request, name) is not None and not is_table:
+                raise InputError(f"{name}= needs named columns; give X as a pandas, Polars or Arrow frame")
+        parsed = request.parsed
+        table = _as_table(X, set(parsed.named) if parsed and not parsed.has_dot else None) if is_table else None
+        if table is not None and (parsed or request.reference is not None):
+            weight = arrays.as_weights(arrays.on_host(weight), len(table))
+    headers, everyones = zip(*comm.allgather((None if table is None else list(table.header), settings)), strict=True)
+    refuse_differences(everyones)
     for rank, header in enumerate(headers):
         if set(header or ()) != set(headers[0] or ()):
             raise InputError(f"rank {rank}: X has the columns {header}, but on rank 0 it has {headers[0]}")
     if table is None:
-        return X, None
+        return rows, None
 
-    from gramstep.data.encoding.columns import encode, learn_encoding
+    from gramstep.data.encoding.tables import learn_features
 
-    schema = learn_encoding([table], headers[0], Request(), comm, reference_levels)
+    encoded, schema = learn_features([table], headers[0], request, weight, comm, penalised=penalised, threads=threads)
+    if not schema.formula:
+        return (encoded, y, weight, offset), schema
+    schema = replace(schema, formula=replace(schema.formula, more_offset=any(comm.allgather(offset is not None))))
     with same_error_everywhere(comm):
-        return encode([table], schema, threads), schema
+        return (encoded, target_in(X, y, schema, request.classes), weight, with_offsets(X, offset, schema)), schema
 
 
 def apply_columns(X: Any, schema: Schema | None) -> Any:
     """A frame encoded as in training, its columns matched by name."""
-    if schema is None or not schema.columns or not _is_frame(X):
+    if schema is None or not (schema.formula or (schema.columns and _is_frame(X))):
         return X
 
-    from gramstep.data.encoding.columns import encode
+    from gramstep.data.encoding.tables import features_of
 
-    return encode([_as_table(X, {column.name for column in schema.columns})], schema)
+    return features_of([_with_columns(X, [column.name for column in schema.columns])], schema)
+
+
+def target_in(X: Any, y: Any, schema: Schema | None, classes: bool) -> Any:
+    """`y` if it is given, or else the formula's left side. A column of labels keeps its own type."""
+    if y is not None or not (schema and schema.formula and (response := schema.formula.response)):
+        return y
+
+    import narwhals
+
+    from gramstep.data.formulas.encoding import target_of
+    from gramstep.data.formulas.values import Values
+
+    table = _with_columns(X, columns_of(response))
+    if classes and response[0] == "column":
+        if table.column(name := response[1]).null_count:
+            raise table.error(
+                int(np.argmax(table.column(name).is_null())), name, "the label is missing; remove the row"
+            )
+        return narwhals.from_native(table.cells, eager_only=True)[name].to_numpy()
+    return target_of(response, Values([table]), classes)
+
+
+def with_offsets(X: Any, offset: Any, schema: Schema | None) -> Any:
+    """`offset` plus those of the formula."""
+    if not (schema and schema.formula and (trees := schema.formula.offsets)):
+        return offset
+
+    from gramstep.data.formulas.encoding import offset_of, values_for
+
+    own: Any = offset_of(trees, values_for(schema, [_with_columns(X, columns_of(*trees))]))
+    given = arrays.as_offset(arrays.on_host(offset), len(own))
+    return own if given is None else (given + own).T
+
+
+def offset_in(X: Any, schema: Schema | None) -> Array | None:
+    """A frame's own values of the column that was the offset in training."""
+    if schema is None or not schema.offset or not _is_frame(X):
+        return None
+    return _with_columns(X, [schema.offset]).finite_numbers(schema.offset, "fill it in")
 
 
 def exposure_of(X: Any, schema: Schema | None) -> Array | None:
@@ -72,6 +134,20 @@ def _is_plain_matrix(frame: Any) -> bool:
     return hasattr(frame, "sparse") or (not is_named and all(dtype.kind in "biuf" for dtype in frame.dtypes))
 
 
+def _with_columns(X: Any, names: Collection[str]) -> "Table":
+    if not _is_frame(X):
+        raise InputError(
+            "the model has a formula, which needs named columns; give X as a pandas, Polars or Arrow frame"
+        )
+    from gramstep.data.table import no_such_column
+
+    table = _as_table(X, set(names))
+    for name in names:
+        if name not in table.header:
+            raise no_such_column("X", name, table.header, list_all=True)
+    return table
+
+
 def _as_table(X: Any, wanted: set[str] | None = None) -> "Table":
     """The frame in Arrow. Columns that are not `wanted` may hold anything."""
     import narwhals
@@ -84,14 +160,17 @@ def _as_table(X: Any, wanted: set[str] | None = None) -> "Table":
     check_header("X", names)
     if not names:
         raise InputError("X has no columns")
-    columns = {}
+    columns, categoricals = {}, []
     for name, series in zip(names, frame.iter_columns(), strict=True):
         try:
             if wanted is None or name in wanted:
                 columns[name] = _as_arrow(series)
+                if pa.types.is_dictionary(columns[name].type):  # of Polars' two kinds, only an Enum has an order
+                    categoricals += [name] * (not series.implementation.is_polars() or series.dtype == narwhals.Enum)
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"X, column {name!r} must hold only numbers or only text: {error}") from None
-    return Table("X", pa.table(columns), lambda row: f"X, row {row}", tuple(names))
+    cells = pa.table(columns) if columns else pa.table({"": pa.nulls(len(frame))}).select([])
+    return Table("X", cells, lambda row: f"X, row {row}", tuple(names), categoricals)
 
 
 def _as_arrow(series: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def read_parquet(source: Source, request: Request) -> Table:
         low, high = source.share(int(starts[-1]))
         groups = np.flatnonzero((starts[:-1] < high) & (starts[1:] > low)).tolist()
         cells = file.read_row_groups(groups, wanted).slice(low - starts[groups[0]] if groups else 0, high - low)
-    return _table(source, cells, low, header)
+    categoricals = [name for name in wanted if pa.types.is_dictionary(schema.field(name).type)]
+    return replace(_table(source, cells, low, header), categoricals=categoricals)
 
 
 def read_npy(source: Source, request: Request) -> Table:
@@ -51,7 +53,15 @@ def read_npy(source: Source, request: Request) -> Table:
 
 def features_in_place(source: Source, request: Request) -> tuple[Array, list[str]] | None:
     """This rank's rows of an .npy file of floats, still mapped, if the features are a run of its columns."""
-    if request.model or request.categorical or request.impute or request.exposure or request.hash_bits:
+    changes = (
+        request.categorical,
+        request.impute,
+        request.exposure,
+        request.hash_bits,
+        request.formula,
+        request.reference,
+    )
+    if request.model or request.extra or any(changes):
         return None
     array = _load_npy(source)
     if not (isinstance(array, np.memmap) and array.ndim == 2 and array.dtype in (np.float32, np.float64)):

@@ -74,7 +74,7 @@ class _Reader:
         return f"{self.source.name}, line {self.source.line_at(position)}"
 
     def _declared(self, name: str) -> bool | None:
-        if name in (*self.request.categorical, self.request.group):
+        if name in (*self.request.read_as_text, self.request.group):
             return False
         is_label = name == self.request.target and self.request.classes
         return True if name in self.request.features or (name in self.request.roles and not is_label) else None

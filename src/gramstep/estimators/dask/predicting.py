@@ -15,6 +15,8 @@ from dask.highlevelgraph import HighLevelGraph
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, warn
+from gramstep.data.formulas.expressions import columns_of
+from gramstep.data.schema import Schema
 from gramstep.estimators.dask import is_collection
 from gramstep.estimators.dask.partitions import (
     Partition,
@@ -58,17 +60,30 @@ def score(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any])
     if not is_collection(X) or callable(getattr(estimator, "scoring", None)):
         return method(estimator, **computed(arguments))
     margins = (_as_frame if is_frame(X) else _stacked)(_Predictor.of(_margins, estimator, X, 0.0), X)
-    exposure = model.schema and model.schema.exposure
-    exposures = X[[exposure]] if is_frame(X) and exposure in X.columns else None
-    arguments = computed(arguments | {"X": margins, "exposures": exposures})
-    arguments["offset"] = model.total_offset(arguments.pop("exposures"), arguments.get("offset"))
+    beside = [name for name in _beside_features(model.schema) if name in X.columns] if is_frame(X) else []
+    arguments = computed(arguments | {"X": margins, "beside": X[beside] if beside else None})
+    beside = arguments.pop("beside")
+    arguments["offset"] = model.total_offset(beside, arguments.get("offset"))
+    arguments["y"] = model.target(beside, arguments.get("y"))
     identity = copy.copy(estimator)
     vars(identity).update(coef_=np.eye(len(model.coef)), intercept_=0.0, _schema=None, _had_offset=False)
     return method(identity, **arguments | {"X": np.asarray(arguments["X"])})
 
 
 def _margins(estimator: Any, X: Any, offset: Any) -> Array:
-    return estimator._model().margins(X, offset).T
+    """Without the formula's offsets."""
+    model = estimator._model()
+    return model.encoded_margins(model.encoded(X), offset).T
+
+
+def _beside_features(schema: Schema | None) -> tuple[str, ...]:
+    """The columns from which a model may take its offset and its target."""
+    if schema is None:
+        return ()
+    trees = [("column", name) for name in (schema.exposure, schema.offset) if name]
+    return columns_of(
+        *trees, *filter(None, (*schema.formula.offsets, schema.formula.response) if schema.formula else ())
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,172 @@
+"""A formula's levels, knots and contrasts from the rows of all ranks, the same however they are dealt out."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from gramstep.core.arrays import Array
+from gramstep.core.collective import concatenated, same_error_everywhere
+from gramstep.core.errors import InputError, warn
+from gramstep.core.protocols import Communicator
+from gramstep.data import limits
+from gramstep.data.encoding.columns import agreed_kinds, distinct_levels, mean_fills
+from gramstep.data.encoding.references import References
+from gramstep.data.formulas.calls import Variable
+from gramstep.data.formulas.contrasts import Contrasts
+from gramstep.data.formulas.encoding import cells_of
+from gramstep.data.formulas.expressions import columns_of, is_condition
+from gramstep.data.formulas.formula import Block, Factor, Formula, FormulaTerm
+from gramstep.data.formulas.knots import learn_basis
+from gramstep.data.formulas.parsing import Parsed, parse
+from gramstep.data.formulas.sample import Sample
+from gramstep.data.formulas.values import Values
+from gramstep.data.levels import in_display_order, listing, same_name
+from gramstep.data.request import Request
+from gramstep.data.schema import Column, Schema
+from gramstep.data.table import Table, no_such_column
+
+
+def learn_formula(
+    tables: Sequence[Table],
+    others: Sequence[str],
+    request: Request,
+    weight: Array | None,
+    comm: Communicator,
+    *,
+    penalised: bool,
+) -> tuple[Schema, Values]:
+    """Collective. `others` are the columns that "." may stand for. The values hold what has been computed so far."""
+    assert request.formula is not None
+    parsed = parse(request.formula, others)
+    with same_error_everywhere(comm):
+        for table in tables:
+            if unknown := [name for name in parsed.named if name not in table.header]:
+                raise no_such_column(table.name, unknown[0], table.header, list_all=True)
+    variables = _with_kinds(parsed, tables, request, comm)
+    trees = [*(variable.tree for variable in variables), *parsed.offsets]
+    as_text = {each.tree[1] for each in variables if each.function == "C" and each.tree[0] == "column"}
+    as_text.update(columns_of(*trees, read_by=("is one of",)))
+    computed = [each.tree for each in variables if each.function != "C" or each.tree[0] != "column"]
+    numeric, missing = columns_of(*computed, read_by=("column",)), columns_of(*trees, read_by=("isna",))
+    fills = mean_fills(tables, numeric, comm) if request.impute else {}
+    values = Values(tables, dict.fromkeys(missing, np.nan) | fills)
+    with same_error_everywhere(comm):
+        for tree in computed:
+            values.numbers(tree)
+        own_ends = [_ends(values.numbers(("column", name))) for name in numeric]
+    ends = np.reshape(comm.allgather(own_ends), (comm.size, len(numeric), 2))
+    spans = zip(numeric, ends[..., 0].min(axis=0).tolist(), ends[..., 1].max(axis=0).tolist(), strict=True)
+
+    references = References(request.reference, values, weight, comm)
+    factors, chosen = (
+        zip(*(_factor(each, values, references, comm) for each in variables), strict=True) if variables else ((), ())
+    )
+    references.refuse_unused([factor.stem for factor in factors if factor.levels is not None])
+    formula = Formula(
+        request.formula, _told_apart(factors, variables), (), parsed.response, parsed.offsets, missing, tuple(spans)
+    )
+    formula = replace(formula, terms=_terms(formula, parsed, request, chosen, penalised, values, comm))
+    _check_widths(formula)
+    text_only = agreed_kinds(tables, [name for name in missing if name not in numeric], (), comm)
+    columns = [
+        Column(name, () if name in as_text or text_only.get(name) else None, fill=fills.get(name))
+        for name in columns_of(*trees)
+    ]
+    return Schema(tuple(columns), formula=formula), values
+
+
+def _with_kinds(parsed: Parsed, tables: Sequence[Table], request: Request, comm: Communicator) -> list[Variable]:
+    """A condition, and a bare column of text or of booleans, are categories as if they stood inside C()."""
+    bare = [each.tree[1] for each in parsed.variables if not each.function and each.tree[0] == "column"]
+    is_text = agreed_kinds(tables, bare, request.categorical, comm)
+    own = [name for table in tables if len(table) for name in bare if table.column(name).type == pa.bool_()]
+    booleans = {name for theirs in comm.allgather(own) for name in theirs if not is_text[name]}
+
+    def with_kind(variable: Variable) -> Variable:
+        name = variable.tree[1] if variable.tree[0] == "column" else None
+        if not variable.function and name in booleans:
+            return replace(variable, function="C", tree=("!=", variable.tree, ("number", 0.0)))
+        is_category = is_condition(variable.tree) or is_text.get(name or "")
+        return replace(variable, function="C") if is_category and not variable.function else variable
+
+    return list(map(with_kind, parsed.variables))
+
+
+def _ends(numbers: Array) -> tuple[float, float]:
+    return np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+
+
+def _factor(variable: Variable, values: Values, references: References, comm: Communicator) -> tuple[Factor, bool]:
+    """And whether its reference level is left out under a penalty too."""
+    factor = Factor(variable.text, variable.stem, variable.tree)
+    if not variable.function:
+        return factor, False
+    if variable.function != "C":
+        basis = learn_basis(variable, Sample(*values.counted(variable.tree), comm))
+        if variable.function != "cut":
+            return replace(factor, basis=basis), False
+        factor = replace(factor, bands=basis)
+    with same_error_everywhere(comm):
+        own, codes = values.levels(factor.tree, factor.bands)
+        used = np.bincount(codes, minlength=len(own)) if None in own else np.ones(len(own))
+        own = [level for level, count in zip(own, used.tolist(), strict=True) if count and level is not None]
+    seen = distinct_levels(variable.stem, comm.allgather(own))
+    levels = tuple(filter(set(seen).__contains__, factor.bands.labels())) if factor.bands else in_display_order(seen)
+    factor = replace(factor, name=variable.text if factor.bands else variable.stem, levels=levels)
+    chosen = references.applied(factor, dict(variable.arguments).get("base"))
+    return (chosen[0], True) if chosen else (factor, is_condition(factor.tree))
+
+
+def _told_apart(factors: Sequence[Factor], variables: Sequence[Variable]) -> tuple[Factor, ...]:
+    """C(x) goes by the name x, unless x itself is there too."""
+    uses = Counter(factor.name for factor in factors)
+    return tuple(
+        factor if uses[factor.name] == 1 else replace(factor, name=variable.text)
+        for factor, variable in zip(factors, variables, strict=True)
+    )
+
+
+def _terms(
+    formula: Formula,
+    parsed: Parsed,
+    request: Request,
+    chosen: Sequence[bool],
+    penalised: bool,
+    values: Values,
+    comm: Communicator,
+) -> tuple[FormulaTerm, ...]:
+    factors, places = formula.factors, {variable: at for at, variable in enumerate(parsed.variables)}
+    spanning = [at for at, factor in enumerate(factors) if factor.spans_constant]
+    contrasts, terms = Contrasts(spanning, parsed.intercept and request.intercept), []
+    alone = {
+        factors[places[term[0]]].name for term in parsed.terms if len(term) == 1
+    }  # such a name means that term only
+    for variables in parsed.terms:
+        term = FormulaTerm(":".join(each.text for each in variables), tuple(map(places.__getitem__, variables)), ())
+        names = formula.name_of(term), term.text, *(name for name in formula.columns_of(term) if name not in alone)
+        is_free = not penalised or any(same_name(key, name) for key in request.unpenalised for name in names)
+        blocks = contrasts.blocks(term.factors, [at for at in term.factors if is_free or chosen[at]])
+        terms.append(replace(term, blocks=tuple(_with_cells(block, factors, values, comm) for block in blocks)))
+    return tuple(terms)
+
+
+def _with_cells(block: Block, factors: Sequence[Factor], values: Values, comm: Communicator) -> Block:
+    parts = [(factors[at], reduced) for at, reduced in zip(block.factors, block.reduced, strict=True)]
+    if len(parts := [(factor, reduced) for factor, reduced in parts if factor.levels is not None]) < 2:
+        return block
+    if math.prod(len(factor.levels or ()) for factor, _ in parts) >> limits.CELL_BITS:
+        raise InputError(f"formula: {':'.join(factor.name for factor, _ in parts)} has too many combinations of levels")
+    cells, _ = cells_of(parts, values)
+    return replace(block, cells=tuple(np.unique(concatenated(comm, cells[cells >= 0])).tolist()))
+
+
+def _check_widths(formula: Formula) -> None:
+    if formula.width >> limits.INDEX_BITS:
+        raise InputError(f"formula: it makes {formula.width:,} columns, over the limit of {1 << limits.INDEX_BITS:,}")
+    for factor in formula.factors:
+        if factor.levels is not None and len(factor.levels) == 1:
+            warn(f"formula: {factor.name} is {listing(factor.levels)} in every row, and so explains nothing")
