@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench demo gpu-check lint pytest test test-cluster
+.PHONY: bench compile-check demo gpu-check lint pytest test test-cluster
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
@@ -17,6 +17,12 @@ pytest: .venv/.dev
 # Under real launchers. As root on Debian 12: it installs Slurm and Open MPI, and starts a private cluster.
 test-cluster: .venv/.dev
 	tests/cluster/with-slurm $(BIN)/pytest -q tests/cluster
+
+# Every form of every GPU kernel, with no GPU: under the installed Triton, and under the oldest that is supported.
+compile-check: export GRAMSTEP_COMPILE = all
+compile-check: .venv/.dev .venv/oldest-triton
+	$(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
+	PYTHONPATH=$(CURDIR)/.venv/oldest-triton $(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
 
 # With whatever Python is at hand, so that nothing is installed.
 gpu-check:
@@ -57,6 +63,9 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 		$(addprefix --find-links=,$(call pip_setting,FIND_LINKS,find-links)) \
 		$(addprefix --default-index=,$(call pip_setting,INDEX_URL,index-url))
 	touch $@
+
+.venv/oldest-triton: | .venv/bin/pip
+	$(BIN)/pip install -q --no-deps --target $@ "triton==3.6.*"
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
 	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas skglm snapml

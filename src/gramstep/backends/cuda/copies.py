@@ -1,18 +1,20 @@
-"""Rows on their way to the device, from it, and from one copy to another. Torch's own gathers do the work."""
-
-from itertools import pairwise
+"""Rows on their way to the device, from it, and from one copy to another. Only sizes come back to the host."""
 
 import numpy as np
 import torch
+import triton
+import triton.language as tl
+from triton import cdiv
 
 from gramstep.backends.cuda import device
-from gramstep.backends.cuda.rows import DeviceRows
-from gramstep.core.arrays import Array, Csr, Rows, starts_of
+from gramstep.backends.cuda.rows import DeviceRows, chosen_rows, entries, iota, rounded, span, tiling, widened
+from gramstep.core.arrays import Array, Csr, Rows
 from gramstep.core.pool import pieces
 from gramstep.core.precision import format_of
 from gramstep.core.tensors import NUMPY_TYPES, TORCH_FORMATS, as_array
 
-PANEL_ENTRIES = 1 << 23  # a copy is made in panels, because its temporaries are wider than X
+PANEL_ENTRIES = 1 << 23  # torch makes a copy in panels, because its temporaries are wider than X
+_SPARSE_WARPS = 8  # each entry of a tile has an address of its own, and those of four warps would spill
 
 
 def _panel_rows(width: int) -> int:
@@ -22,7 +24,7 @@ def _panel_rows(width: int) -> int:
 def uploaded(rows: Rows) -> DeviceRows:
     if not isinstance(rows, Csr):
         with device.allocating("X", rows.nbytes):
-            X = DeviceRows.empty(*rows.shape, TORCH_FORMATS[format_of(rows.dtype)])
+            X = DeviceRows.empty(len(rows), rows.shape[1], TORCH_FORMATS[format_of(rows.dtype)])
             for panel in pieces(0, X.height, _panel_rows(X.width)):
                 X.data[panel] = device.upload(rows[panel])
             return X
@@ -40,18 +42,24 @@ def from_tensor(X: torch.Tensor) -> DeviceRows | None:
         if X.device == here and (X.is_contiguous() or (X.stride(1) == 1 and X.stride(0) >= X.shape[1])):
             return DeviceRows.dense(X)
         with device.allocating("X", X.nbytes):
-            copy = DeviceRows.empty(*X.shape, X.dtype)
+            copy = DeviceRows.empty(len(X), X.shape[1], X.dtype)
             copy.data.copy_(X)
             return copy
     if X.layout != torch.sparse_csr or X.dense_dim() or X.device != here:
         return None
     data, indices, indptr = X.values().contiguous(), X.col_indices(), X.crow_indices().long().contiguous()
-    if len(indptr) != X.shape[0] + 1 or indptr[0] or (indptr.diff() < 0).any():
+    if len(indptr) != X.shape[0] + 1 or len(indices) != len(data):
         return None
-    if not indptr[-1] == len(data) == len(indices) or ((indices < 0) | (indices >= X.shape[1])).any():
-        return None
-    is_sorted = torch.isin(torch.nonzero(indices.diff() <= 0) + 1, indptr).all()  # indices fall only between rows
-    return DeviceRows(data, indices.int().contiguous(), indptr, *X.shape) if is_sorted else None
+    faults = [
+        indptr[0] != 0,
+        indptr[-1] != len(data),
+        (indptr.diff() < 0).any(),
+        ((indices < 0) | (indices >= X.shape[1])).any(),
+        ~torch.isin(torch.nonzero(indices.diff() <= 0) + 1, indptr).all(),  # indices may fall only between rows
+    ]
+    return (
+        None if as_array(torch.stack(faults)).any() else DeviceRows(data, indices.int().contiguous(), indptr, *X.shape)
+    )
 
 
 def downloaded(X: DeviceRows) -> Rows:
@@ -60,38 +68,147 @@ def downloaded(X: DeviceRows) -> Rows:
     return Csr(as_array(X.data), as_array(X.indices), as_array(X.indptr), X.width)
 
 
+@triton.jit
+def _standardised(
+    values: tl.tensor, columns: tl.tensor, valid: tl.tensor, centre: tl.tensor, scale: tl.tensor, DTYPE: tl.constexpr
+) -> tl.tensor:
+    exact = (widened(values, tl.float64) - tl.load(centre + columns, valid, 0.0)) * tl.load(scale + columns, valid, 0.0)
+    return rounded(exact.to(tl.float32) if DTYPE.primitive_bitwidth == 16 else exact, DTYPE)
+
+
+@triton.jit
+def copy_dense(
+    X: tl.tuple,
+    chosen: tl.tensor,
+    kept: tl.tensor,
+    centre: tl.tensor,
+    scale: tl.tensor,
+    out: tl.tuple,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(out.width, COLUMNS)
+    places, new = iota(program // tiles * ROWS, ROWS)[:, None], iota(program % tiles * COLUMNS, COLUMNS)[None, :]
+    rows, live = chosen_rows(chosen, places, out.height)
+    columns, mask = tl.load(kept + new, new < out.width, 0), live & (new < out.width)
+    values = tl.load(X.data + rows * X.stride + columns, mask, 0.0)
+    values = _standardised(values, columns, new < out.width, centre, scale, out.data.dtype.element_ty)
+    tl.store(out.data + places * out.stride + new, values, mask)
+
+
+@triton.jit(do_not_specialize=["count"])
+def count_kept(
+    X: tl.tuple,
+    chosen: tl.tensor,
+    count: tl.tensor,
+    renumbered: tl.tensor,
+    lengths: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    rows, live = chosen_rows(chosen, places, count)
+    first, length, longest = span(X, rows, live)
+    kept = tl.zeros((ROWS, COLUMNS), tl.int32)
+    for at in range(0, longest, COLUMNS):
+        _, columns, valid = entries(X, first, length, at, COLUMNS)
+        kept += (tl.load(renumbered + columns, valid, -1) >= 0).to(tl.int32)
+    tl.store(lengths + places, tl.sum(kept, 1), live)
+
+
+@triton.jit
+def copy_sparse(
+    X: tl.tuple,
+    chosen: tl.tensor,
+    renumbered: tl.tensor,
+    centre: tl.tensor,
+    scale: tl.tensor,
+    out: tl.tuple,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    rows, live = chosen_rows(chosen, places, out.height)
+    first, length, longest = span(X, rows, live)
+    filled = tl.load(out.indptr + places, live, 0)
+    for at in range(0, longest, COLUMNS):
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
+        new = tl.load(renumbered + columns, valid, -1)
+        kept = (new >= 0).to(tl.int32)
+        own = filled[:, None] + tl.cumsum(kept, 1) - 1
+        tl.store(out.indices + own, new, new >= 0)
+        values = _standardised(values, columns, new >= 0, centre, scale, out.data.dtype.element_ty)
+        tl.store(out.data + own, values, new >= 0)
+        filled += tl.sum(kept, 1)
+
+
+@triton.jit
+def expand(X: tl.tuple, chosen: tl.tensor, out: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
+    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    rows, live = chosen_rows(chosen, places, out.height)
+    first, length, longest = span(X, rows, live)
+    for at in range(0, longest, COLUMNS):
+        values, columns, valid = entries(X, first, length, at, COLUMNS)
+        tl.store(out.data + places[:, None] * out.stride + columns, values, valid)
+
+
 def dense_copy(
     X: DeviceRows, rows: torch.Tensor, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
 ) -> DeviceRows:
-    source, kept = X.data, device.upload(columns, torch.int64)
-    panel, centre, scale = max(1, PANEL_ENTRIES // max(len(columns), 1)), centre[kept], scale[kept]
     with device.allocating("a working copy of X", len(rows) * len(columns) * dtype.itemsize):
         out = DeviceRows.empty(len(rows), len(columns), dtype)
-        for some, place in zip(rows.split(panel), out.data.split(panel), strict=True):
-            place.copy_((source[some[:, None], kept].double() - centre) * scale)
+    kept, tile = device.upload(columns, torch.int32), tiling(out)
+    programs = cdiv(out.height, tile["ROWS"]) * cdiv(out.width, tile["COLUMNS"])
+    device.launch(copy_dense, (programs,), X, rows, kept, centre, scale, out, **tile)
     return out
 
 
 def sparse_copy(
     X: DeviceRows, rows: torch.Tensor, columns: Array, centre: torch.Tensor, scale: torch.Tensor, dtype: torch.dtype
 ) -> DeviceRows:
-    firsts, renumbered = X.indptr[rows], device.empty(X.width, dtype=torch.int32).fill_(-1)
-    renumbered[device.upload(columns, torch.int64)] = device.upload(np.arange(len(columns)), torch.int32)
-    lengths = X.indptr[rows + 1] - firsts
-    starts = starts_of(as_array(lengths))
-    edges = [0, *np.searchsorted(starts, np.arange(PANEL_ENTRIES, starts[-1], PANEL_ENTRIES)), len(rows)]
-    panels = []
-    with device.allocating("a working copy of X", 2 * int(starts[-1]) * (dtype.itemsize + 4)):
-        for low, high in pairwise(edges):
-            length = lengths[low:high]
-            owners = torch.repeat_interleave(length)
-            places = (firsts[low:high] - length.cumsum(0) + length)[owners]
-            places += torch.arange(len(owners), device=places.device)
-            kept = renumbered[X.indices[places]] >= 0
-            places, old = places[kept], X.indices[places[kept]]
-            values = ((X.data[places].double() - centre[old]) * scale[old]).to(dtype)
-            panels.append((values, renumbered[old], torch.bincount(owners[kept], minlength=high - low)))
-        return _joined(panels, len(columns))
+    numbers = np.full(X.width, -1, np.int32)
+    numbers[columns] = np.arange(len(columns))
+    renumbered, lengths, tile = device.upload(numbers), device.zeros(len(rows), dtype=torch.int32), tiling(X)
+    grid = (cdiv(len(rows), tile["ROWS"]),)
+    device.launch(count_kept, grid, X, rows, len(rows), renumbered, lengths, **tile)
+    indptr = starts_of(lengths)
+    stored = int(as_array(indptr[-1]))
+    with device.allocating("a working copy of X", stored * (dtype.itemsize + 4)):
+        data, indices = device.empty(stored, dtype=dtype), device.empty(stored, dtype=torch.int32)
+    out = DeviceRows(data, indices, indptr, len(rows), len(columns))
+    device.launch(copy_sparse, grid, X, rows, renumbered, centre, scale, out, **tile, num_warps=_SPARSE_WARPS)
+    return out
+
+
+def expanded(X: DeviceRows, rows: torch.Tensor | None = None) -> DeviceRows:
+    """These CSR rows, or all, as dense ones."""
+    height = X.height if rows is None else len(rows)
+    with device.allocating("a dense copy of X", height * X.width * X.data.itemsize):
+        out, tile = DeviceRows.empty(height, X.width, X.data.dtype), tiling(X)
+    out.data.zero_()
+    device.launch(expand, (cdiv(height, tile["ROWS"]),), X, rows, out, **tile)
+    return out
+
+
+def by_columns(X: DeviceRows) -> DeviceRows:
+    """The transpose of CSR rows, as CSR rows."""
+    index_type = torch.int32 if X.height < 2**31 else torch.int64
+    with device.allocating("a copy of X by columns", X.stored * (X.data.itemsize + index_type.itemsize)):
+        data, owners = torch.empty_like(X.data), device.empty(X.stored, dtype=index_type)
+        indptr = starts_of(torch.bincount(X.indices, minlength=X.width))
+        filled, numbers = indptr[:-1], torch.arange(X.width + 1, dtype=torch.int32, device=data.device)
+        for panel in pieces(0, X.stored, PANEL_ENTRIES):
+            columns, order = X.indices[panel].sort(stable=True)
+            edges, sources = torch.searchsorted(columns, numbers), order + panel.start
+            places = (filled - edges[:-1])[columns] + torch.arange(len(order), device=data.device)
+            data[places] = X.data[sources]
+            owners[places] = torch.searchsorted(X.indptr[1:], sources, right=True).to(index_type)
+            filled = filled + edges.diff()
+    return DeviceRows(data, owners, indptr, X.width, X.height)
+
+
+def starts_of(lengths: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
 def compressed(X: DeviceRows) -> DeviceRows:
@@ -100,9 +217,5 @@ def compressed(X: DeviceRows) -> DeviceRows:
         stored = panel != 0
         panels.append((panel[stored], stored.nonzero()[:, 1].int(), stored.sum(1)))
     with device.allocating("a sparse copy of X", sum(part.nbytes for parts in panels for part in parts)):
-        return _joined(panels, X.width)
-
-
-def _joined(panels: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]], width: int) -> DeviceRows:
-    data, indices, lengths = map(torch.cat, zip(*panels, strict=True))
-    return DeviceRows(data, indices, torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]), len(lengths), width)
+        data, indices, lengths = map(torch.cat, zip(*panels, strict=True))
+    return DeviceRows(data, indices, starts_of(lengths), X.height, X.width)

@@ -19,7 +19,6 @@ from gramstep.core.tensors import as_tensor
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 
 _LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
-_PROGRAMS_PER_SM = 4  # several, so that one computes while others wait for memory
 
 
 def select_gpu() -> None:
@@ -44,16 +43,15 @@ def card_name() -> str:
 
 def arithmetic() -> tuple[object, ...]:
     """What decides the last bits of a result: the card, how many programs share a sum, and the libraries."""
-    return card_name(), resident_programs(), torch.__version__, triton.__version__
+    return card_name(), multiprocessors(), torch.__version__, triton.__version__
 
 
 def current() -> torch.device:
     return torch.device("cpu") if INTERPRETED else torch.device("cuda", torch.cuda.current_device())
 
 
-def resident_programs() -> int:
-    """How many programs fill the card. Two are enough for the interpreter to test how they share the work."""
-    return 2 if INTERPRETED else _PROGRAMS_PER_SM * torch.cuda.get_device_properties(current()).multi_processor_count
+def multiprocessors() -> int:
+    return 1 if INTERPRETED else torch.cuda.get_device_properties(current()).multi_processor_count
 
 
 def free_bytes() -> float:
@@ -90,7 +88,7 @@ def zeros(*shape: int, dtype: torch.dtype = torch.float64) -> torch.Tensor:
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
     if all(grid):
         with np.errstate(all="ignore") if INTERPRETED else nullcontext():  # a GPU overflows in silence
-            kernel[grid](*arguments, **constants)
+            kernel[grid](*arguments, enable_fp_fusion=True, **constants)  # later Tritons do not fuse unasked
 
 
 def phase(name: str) -> AbstractContextManager[Any]:

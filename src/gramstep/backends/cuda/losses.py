@@ -29,7 +29,12 @@ class DeviceTargets(NamedTuple):
 def on_device(loss: Loss, targets: Targets) -> DeviceTargets:
     arrays = targets.y, targets.weight, targets.offset
     y, weight, offset = (None if each is None else tensor_of(each, float).contiguous() for each in arrays)
-    return DeviceTargets(y, weight, offset, device.empty(1).fill_(loss.parameter))
+    return DeviceTargets(y, weight, offset, _scalar(loss.parameter, device.current()))
+
+
+@functools.lru_cache
+def _scalar(value: float, where: torch.device) -> torch.Tensor:
+    return torch.full((1,), value, dtype=torch.float64, device=where)
 
 
 def constants_of(loss: Loss, width: int) -> dict[str, Any]:
@@ -60,11 +65,11 @@ def _log(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def _erfcx(x: tl.tensor) -> tl.tensor:
     """exp(x * x) erfc(x), for x from 0 up. From 2 on, where 1 - erf would cancel, by Laplace's continued fraction."""
-    fraction = x
+    near, inverse = tl.minimum(x, 2.0), 1.0 / tl.where(x < 2.0, 2.0, x)
+    above, below = 0.0 * inverse + 1.0, 0.0 * inverse + 1.0  # the fraction over x, kept apart to save its divisions
     for n in tl.static_range(40, 0, -1):
-        fraction = x + 0.5 * n / fraction
-    near = tl.minimum(x, 2.0)
-    return tl.where(x < 2.0, tl.exp(near * near) * (1.0 - tl.erf(near)), 0.5641895835477563 / fraction)
+        above, below = above + 0.5 * n * (inverse * inverse) * below, above
+    return tl.where(x < 2.0, tl.exp(near * near) * (1.0 - tl.erf(near)), 0.5641895835477563 * inverse * below / above)
 
 
 @triton.jit
@@ -74,11 +79,7 @@ def _where(condition: tl.tensor, yes: tl.tensor, no: tl.tensor) -> tl.tensor:
 
 @functools.cache
 def _compiled(loss_function: LossFunction) -> Any:
-    annotations = {
-        "Any": tl.tensor,
-        "Terms": tl.tuple,
-        "Pair": tl.tuple,
-    }  # Triton looks these up, and accepts only its own
+    annotations = {"Any": tl.tensor, "Terms": tl.tuple, "Pair": tl.tuple}  # Triton accepts only its own
     primitives = {"exp": _exp, "log": _log, "log1p": _log1p, "erfcx": _erfcx, "where": _where}
     return translated(loss_function, "cuda", triton.jit, tl=tl, **primitives, **annotations)
 
@@ -89,7 +90,7 @@ def _softmax(y: tl.tensor, z: tl.tensor, lanes: tl.tensor, OUTPUTS: tl.constexpr
     z -= tl.max(z, 0, keep_dims=True)
     odds, is_target = tl.exp(z), lanes == y.to(tl.int64)
     total = tl.sum(odds, 0, keep_dims=True)
-    probability = odds / total
+    probability = odds * (1.0 / total)
     return tl.where(is_target, tl.log(total) - z, 0.0), probability - is_target.to(z.dtype), probability
 
 

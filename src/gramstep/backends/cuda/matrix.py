@@ -8,11 +8,11 @@ import torch
 from gramstep.backends.cpu.active_set import minimise
 from gramstep.backends.cuda import cells, copies, device, losses
 from gramstep.backends.cuda.arrays import DeviceArray, on_device, tensor_of
-from gramstep.backends.cuda.column_gram import column_gram
+from gramstep.backends.cuda.passes import Counts
 from gramstep.backends.cuda.products import Products
 from gramstep.backends.cuda.rows import DeviceRows
 from gramstep.backends.cuda.stepper import CudaStepper
-from gramstep.backends.protocols import Matrix, Minimum, Prices, Quadratic, StepRule
+from gramstep.backends.protocols import Matrix, Minimum, ModelBlock, Prices, Quadratic, StepRule
 from gramstep.core.arrays import Array, DType, Rows
 from gramstep.core.buffers import on_host
 from gramstep.core.precision import format_of
@@ -49,6 +49,12 @@ def _indices(values: Buffer) -> torch.Tensor:
     return tensor_of(values, np.int64).contiguous()
 
 
+def _counts_of(block: ModelBlock) -> Counts | None:
+    if not len(block.cells):
+        return None
+    return Counts(_doubles(block.counts), tensor_of(block.cells, np.int32).contiguous(), block.counts.shape[1])
+
+
 class CudaMatrix(Matrix):
     backend = "cuda"
     threads = 1
@@ -72,6 +78,17 @@ class CudaMatrix(Matrix):
             sums = as_array(sums)
         return float(sums[0]), sums[1:].reshape(coef.shape), DeviceArray(margins)
 
+    def gradients(self, loss: Loss, targets: Targets, block: ModelBlock) -> tuple[Array, Array, Buffer]:
+        with device.phase("gradient"):
+            centre = _doubles(block.centre) if block.dtype == np.float32 else None
+            arguments = losses.on_device(loss, targets), _doubles(block.coefs), _counts_of(block), centre
+            sums, margins = self._products.gradients(loss, *arguments)
+            sums = as_array(sums)
+        return sums[:, 0].copy(), sums[:, 1:].copy().reshape(block.coefs.shape), DeviceArray(margins)
+
+    def losses(self, loss: Loss, targets: Targets, coefs: Array, rows: Buffer) -> Array:
+        return as_array(self._products.losses(loss, losses.on_device(loss, targets), _doubles(coefs), _indices(rows)))
+
     def derivatives(self, loss: Loss, targets: Targets, margins: Buffer) -> tuple[float, Buffer, Buffer]:
         with device.phase("derivatives"):
             total, *terms = self._products.derivatives(loss, losses.on_device(loss, targets), _doubles(margins))
@@ -85,8 +102,8 @@ class CudaMatrix(Matrix):
 
     def gram(self, rows: Buffer, weights: Buffer, centre: Array, dtype: DType) -> Buffer:
         with device.phase("column gram"):
-            gram = column_gram(self._X, _indices(rows), _doubles(weights), _doubles(centre))
-            return DeviceArray(gram.to(TORCH_FORMATS[format_of(np.dtype(dtype))]))
+            storage = TORCH_FORMATS[format_of(np.dtype(dtype))]
+            return DeviceArray(self._products.gram(_indices(rows), _doubles(weights), _doubles(centre), storage))
 
     def moments(self, weights: Buffer, centre: Array) -> Array:
         return as_array(self._products.moments(_doubles(weights), _doubles(centre)))
@@ -121,12 +138,7 @@ class CudaMatrix(Matrix):
         return copies.downloaded(self._X)
 
     def dense(self) -> Buffer:
-        X = self._X
-        if not self.sparse:
-            return DeviceArray(X.data)
-        out = device.zeros(X.height, X.width, dtype=X.data.dtype)
-        out[torch.repeat_interleave(X.indptr.diff(), output_size=X.stored), X.indices] = X.data
-        return DeviceArray(out)
+        return DeviceArray((copies.expanded(self._X) if self.sparse else self._X).data)
 
     @staticmethod
     def like(rows: Rows) -> "CudaMatrix":

@@ -1,7 +1,7 @@
 """Rows in device memory, and the tiles through which every kernel reads them.
 
-A tile is ROWS rows by COLUMNS stored entries. Dense and CSR rows differ only in `span`, `entries` and
-`add_by_column`, and Triton picks the branch when it compiles.
+A tile is ROWS rows by COLUMNS stored entries. Dense and CSR rows differ only in `span` and `entries`, and Triton
+picks the branch when it compiles.
 """
 
 import math
@@ -15,8 +15,12 @@ from gramstep.backends.cuda import device
 
 INTERPRETED = tl.constexpr(device.INTERPRETED)
 
+STAGES = tl.constexpr(3)  # of a pipelined loop: two tiles are on their way to shared memory while one is used
 VECTOR_BYTES = 16  # the longest load of a thread
 _MOST_PADDING = 0.25  # of a row: more would cost more bandwidth than longer loads gain
+
+_PROGRAMS = 12  # for each multiprocessor: whether it holds 1, 2, 3, 4 or 6 at a time, the last wave is full
+_PART_ROWS = 64 if device.INTERPRETED else 256  # the fewest that are worth writing a part of a sum and reading it again
 
 # Few shapes, because each is compiled apart. Rows of up to _SHORT_ROW entries would leave a wide tile half empty.
 TALL_TILE, _WIDE_TILE, _SHORT_ROW = {"ROWS": 64, "COLUMNS": 32}, {"ROWS": 16, "COLUMNS": 128}, 64
@@ -63,6 +67,11 @@ def tiling(X: DeviceRows) -> dict[str, int]:
     return TALL_TILE if X.stored <= _SHORT_ROW * X.height else _WIDE_TILE
 
 
+def splits(rows: int, programs: int) -> int:
+    """Into how many parts to split a sum over so many rows, where each part takes so many programs."""
+    return max(1, min(_PROGRAMS * device.multiprocessors() // max(programs, 1), rows // _PART_ROWS))
+
+
 @triton.jit
 def widened(values: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     if values.dtype.primitive_bitwidth == 16:
@@ -91,9 +100,24 @@ def _aligned(X: tl.tuple, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def chosen_rows(chosen: tl.tensor, places: tl.tensor, count: tl.tensor) -> tl.tuple:
+    """The rows at these places in a list of `count`, and which places it has. None lists all rows."""
+    live = places < count
+    if chosen is not None:
+        places = tl.load(chosen + places, live, 0)
+    return places, live
+
+
+@triton.jit
 def cells(X: tl.tuple, first: tl.tensor, live: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """Of the dense rows that start at `first`, and zero outside X. The arguments are broadcast together."""
     return tl.load(X.data + first + columns, live & (columns < _aligned(X, X.width)), 0.0)
+
+
+@triton.jit
+def dense_tile(X: tl.tuple, rows: tl.tensor, live: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """`cells`, by the rows' numbers."""
+    return cells(X, rows * _aligned(X, X.stride), live, columns)
 
 
 @triton.jit
@@ -126,14 +150,6 @@ def entries(X: tl.tuple, first: tl.tensor, length: tl.tensor, at: tl.tensor, COL
 
 
 @triton.jit
-def add_by_column(X: tl.tuple, out: tl.tensor, columns: tl.tensor, valid: tl.tensor, terms: tl.tensor) -> None:
-    if X.indptr is None:
-        tl.atomic_add(out + columns, tl.sum(terms, 0, keep_dims=True), valid, sem="relaxed")
-    else:
-        tl.atomic_add(out + columns, terms, valid, sem="relaxed")
-
-
-@triton.jit
 def dots(X: tl.tuple, rows: tl.tensor, live: tl.tensor, w: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
     """X[rows] w, in the type of w."""
     first, length, longest = span(X, rows, live)
@@ -146,8 +162,8 @@ def dots(X: tl.tuple, rows: tl.tensor, live: tl.tensor, w: tl.tensor, COLUMNS: t
 
 @triton.jit
 def axpys(X: tl.tuple, rows: tl.tensor, live: tl.tensor, v: tl.tensor, out: tl.tensor, COLUMNS: tl.constexpr) -> None:
-    """out += X[rows]' v"""
+    """out += X[rows]' v, for CSR rows."""
     first, length, longest = span(X, rows, live)
     for at in range(0, longest, COLUMNS):
         values, columns, valid = entries(X, first, length, at, COLUMNS)
-        add_by_column(X, out, columns, valid, widened(values, v.dtype) * v[:, None])
+        tl.atomic_add(out + columns, widened(values, v.dtype) * v[:, None], valid, sem="relaxed")

@@ -1,0 +1,38 @@
+"""Matrix products on Tensor Cores that are as accurate as plain float64 or float32 arithmetic."""
+
+import triton
+import triton.language as tl
+
+from gramstep.backends.cuda.rows import dense_tile, widened
+
+SINGLE_RUN = 4096  # rows that are summed in float32 before the sum goes on in float64, which keeps the error near 1e-6
+MOST_REGISTERS = 255  # of a thread. Unless it is told, ptxas aims lower and spills
+_LEAST_SIDE = 16  # of a tile that Tensor Cores multiply
+
+
+def power_within(count: int, most: int) -> int:
+    """The side of a tile for so many columns or outputs."""
+    return min(max(_LEAST_SIDE, triton.next_power_of_2(count)), most)
+
+
+@triton.jit
+def add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor:
+    """A float32 factor is split into two TF32 numbers, which hold 22 of its 24 bits, and takes three products."""
+    precision: tl.constexpr = "tf32x3" if sums.dtype == tl.float32 else "ieee"
+    return tl.dot(left, right, sums, input_precision=precision, out_dtype=sums.dtype)
+
+
+@triton.jit
+def centred_tile(
+    X: tl.tuple, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, centre: tl.tensor, DTYPE: tl.constexpr
+) -> tl.tensor:
+    """`dense_tile` less the centre, if there is one, and only then rounded."""
+    tile = dense_tile(X, rows, live, columns)
+    if centre is not None:
+        shift = tl.load(centre + columns, columns < X.width, 0.0)
+        if tl.float64 == DTYPE or tile.dtype == tl.float64:
+            tile = widened(tile, tl.float64) - shift
+        else:  # conversions to float64 are slow, so the centre is taken off in two parts
+            high = shift.to(DTYPE)
+            tile = widened(tile, DTYPE) - high - (shift - high).to(DTYPE)
+    return widened(tile, DTYPE)
