@@ -18,6 +18,7 @@ from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Buffer
 from gramstep.objective.losses import Loss
+from gramstep.objective.penalties import Penalty
 from gramstep.objective.targets import Targets
 
 
@@ -228,8 +229,8 @@ class Columns(Protocol):
     def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
         """Add those of `coef`, which has only these columns."""
 
-    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
-        """The columns whose product with any line of `values` exceeds the threshold in size.
+    def exceeding(self, values: Array, thresholds: Array, bounds: Array, slack: Array) -> Array:
+        """The columns whose product with any line of `values` exceeds their threshold in size.
 
         `bounds + slack` must bound those products. Only where it is too large is a column read; `bounds` gets the best.
         """
@@ -271,6 +272,7 @@ class DualTable:
 class Quadratic:
     """gradient'u + u'(H + ridge)u / 2 + sum(l1 * |w|) with u = w - start; flat, one output after another.
 
+    The ridge, l1 and the bounds on w are those of `penalty`. `start` is within the bounds.
     `diagonal` is that of H + ridge. Coordinate descent leaves alone the coordinates where it is zero, and stops once
     a sweep gains less than `rtol` times the gain so far, plus `atol`.
     """
@@ -278,8 +280,7 @@ class Quadratic:
     start: Array
     gradient: Array
     diagonal: Array
-    ridge: Array
-    l1: Array
+    penalty: Penalty
     rtol: float
     atol: float = 0.0
 
@@ -291,7 +292,7 @@ class Minimum(NamedTuple):
     gain: float
     remainder: float
     least_pivot: float
-    """Of the Hessian of the non-zero weights, scaled to a unit diagonal."""
+    """Of the Hessian of the weights that are neither at a kink nor on a bound, scaled to a unit diagonal."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -174,8 +174,8 @@ def _shrunk(problem: Objective, coef: Array) -> tuple[Array, float]:
 
 
 def without_shared_part(problem: Objective, coef: Array) -> Array:
-    """Softmax ignores what all classes share, so remove it wherever no penalty has."""
+    """Softmax ignores what all classes share, so remove it wherever no penalty or bound has a say."""
     if problem.loss.softmax:
-        free = (problem.penalty.l1 == 0) & (problem.penalty.l2 == 0)
+        free = problem.unidentified
         coef[:, free] -= coef[:, free].mean(axis=0)
     return coef

@@ -95,6 +95,10 @@ class Family:
             return float(max((mean * (1 - mean)).max(), 1e-12))
         return float(max(self.loss.terms(mean, self._margin(mean)[None])[2].item(), 1e-300))
 
+    def margin_unit(self, mean: Array) -> float:
+        """A change of a margin that changes its curvature by a good part. Some links give it the targets' scale."""
+        return float(abs(self._margin(mean)[0])) if self.link in (IDENTITY, INVERSE) and self is not GAUSSIAN else 1.0
+
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:
         """The weighted mean unit deviance. A mean beyond its range counts as if it were at the end."""
         y, margins = np.asarray(y, np.float64), np.atleast_2d(margins)

@@ -1,5 +1,6 @@
 """The elastic net, with a strength for each coefficient, and bounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -42,6 +43,15 @@ class Penalty:
         return bool(self.l2.any())
 
     @property
+    def smooth(self) -> bool:
+        return not self.has_l1 and self.bounds is None
+
+    @property
+    def free(self) -> Array:
+        """Which coefficients have no penalty. They may have bounds."""
+        return (self.l1 == 0) & (self.l2 == 0)
+
+    @property
     def free_intercept(self) -> bool:
         return not (self.l1[-1] or self.l2[-1])
 
@@ -53,22 +63,57 @@ class Penalty:
         """The minimiser of this penalty plus sum(strength * (w - coef)**2) / 2."""
         return self.projected(soft_threshold(strength * coef, self.l1) / (strength + self.l2))
 
+    # Below, a gradient and a curvature are those of F without its L1 term.
+
+    def steepest(self, coef: Array, gradient: Array) -> Array:
+        """The least subgradient of F, which is zero where a coefficient gains nothing by moving."""
+        if self.has_l1:
+            gradient = np.where(coef == 0, soft_threshold(gradient, self.l1), gradient + self.l1 * np.sign(coef))
+        if self.bounds is None:
+            return gradient
+        return np.where(np.where(gradient > 0, coef <= self.bounds.low, coef >= self.bounds.high), 0.0, gradient)
+
+    def coordinate_minima(self, coef: Array, gradient: Array, curvature: Array) -> Array:
+        """Where each coefficient would go if it moved alone. One with no curvature stays."""
+        shrunk = soft_threshold(curvature * coef - gradient, self.l1)
+        return self.projected(np.divide(shrunk, curvature, out=coef.copy(), where=curvature > 1e-300))
+
     def projected(self, coef: Array) -> Array:
         return coef if self.bounds is None else np.clip(coef, *self.bounds)
 
+    def moved(self, coef: Array, step: Array) -> Array:
+        """coef + step, which rounding neither takes past a bound nor leaves short of the one that it was aimed at."""
+        if self.bounds is None:
+            return coef + step
+        low, high = self.bounds
+        return np.where(step <= low - coef, low, np.where(step >= high - coef, high, self.projected(coef + step)))
+
     def on_bound(self, coef: Array) -> Array:
-        return (
-            np.zeros(coef.shape, bool)
-            if self.bounds is None
-            else (coef <= self.bounds.low) | (coef >= self.bounds.high)
-        )
+        if self.bounds is None:
+            return np.zeros(coef.shape, bool)
+        return (coef <= self.bounds.low) | (coef >= self.bounds.high)
+
+    def smooth_at(self, coef: Array) -> Array:
+        """Which coefficients are neither on a bound nor at the kink of L1."""
+        return ((coef != 0) | (self.l1 == 0)) & ~self.on_bound(coef)
 
     def times(self, factor: float) -> "Penalty":
         return replace(self, l1=factor * self.l1, l2=factor * self.l2)
 
+    def at(self, places: Array | slice) -> "Penalty":
+        return self._mapped(lambda values: values[places])
+
     def take(self, columns: Array) -> "Penalty":
-        kept = np.append(columns, -1)
-        return Penalty(self.l1[kept], self.l2[kept], self.bounds and Bounds(*(end[kept] for end in self.bounds)))
+        """Of these columns and the intercept."""
+        return self.at(np.append(columns, -1))
+
+    def tiled(self, outputs: int) -> "Penalty":
+        """For flat coefficients, one output after another."""
+        return self if outputs == 1 else self._mapped(lambda values: np.tile(values, outputs))
+
+    def _mapped(self, change: Callable[[Array], Array]) -> "Penalty":
+        bounds = None if self.bounds is None else Bounds(*map(change, self.bounds))
+        return Penalty(change(self.l1), change(self.l2), bounds)
 
 
 def soft_threshold(values: Array, threshold: Array | float) -> Array:

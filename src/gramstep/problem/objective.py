@@ -111,6 +111,13 @@ class Objective:
         return self.fit_intercept and self.penalty.free_intercept
 
     @property
+    def unidentified(self) -> Array:
+        """The columns, and the intercept, in which adding the same to every class of a softmax changes nothing."""
+        penalty = self.penalty
+        unbounded = True if penalty.bounds is None else np.isinf(penalty.bounds).all(axis=0)
+        return np.append((penalty.free & unbounded)[:-1], self.free_intercept) & self.loss.softmax
+
+    @property
     def typical_curvature(self) -> float:
         """Collective."""
         return self.agreed(self.family.typical_curvature(self.totals.mean))
@@ -124,7 +131,8 @@ class Objective:
         return self.agreed(inner(a, b))
 
     def null_model(self) -> Array:
-        coef = np.zeros((self.loss.outputs, self.width + 1))
+        """Each weight is as near to zero as its bounds allow."""
+        coef = self.penalty.projected(np.zeros((self.loss.outputs, self.width + 1)))
         if self.fit_intercept:
             coef[:, -1] = self.totals.null_intercept
         return coef
@@ -168,6 +176,19 @@ class Objective:
         """`restricted` to these columns, of which the intercept is the last, and the point as seen from there."""
         at = Point(point.coef[:, kept], point.objective, point.gradient[:, kept], self.margins(point))
         return self.restricted(kept[:-1]), at
+
+    def holding(self, coef: Array, kept: Array) -> Self:
+        """The mean loss in these columns, which ascend, with the others' weights held at `coef` as an offset.
+
+        It has the columns' own penalty and the intercept. Its totals are still those of this problem.
+        """
+        held = coef.copy()
+        held[:, np.append(kept, -1)] = 0.0
+        part = self if len(kept) == self.width else self.restricted(kept)
+        if not held.any():
+            return part
+        offset = self.X.margins(self.raw(held)) + (0.0 if self.targets.offset is None else self.targets.offset)
+        return replace(part, targets=replace(self.targets, offset=offset))
 
     def on(self, design: Design, rows: Buffer = slice(None)) -> Self:
         """On some of this rank's rows, which `design` holds."""
@@ -254,7 +275,7 @@ class Objective:
 
     def first_point(self, start: Array | None, lean: bool = False) -> Point:
         """At `start`, unless there is none or it is far worse than the null model."""
-        point = None if start is None else self.evaluate(start, lean)
+        point = None if start is None else self.evaluate(self.penalty.projected(start), lean)
         if point is not None and point.finite and point.objective <= _BAD_START * self.null_loss:
             return point
         if points := [each for each in (point, self.evaluate(self.null_model(), lean)) if each and each.finite]:

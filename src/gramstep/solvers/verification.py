@@ -18,7 +18,6 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.objective.families import GAUSSIAN
-from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.design import SUBSAMPLE, Design
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
@@ -127,9 +126,7 @@ def _by_coordinates(
     means = border * reciprocal(diagonal[:, -1:]) * (view.free_intercept & (diagonal > 0))
     means[:, -1] = 0.0
     gradient = shifted_gradient(point.gradient, view.shift)
-    gradient = gradient - means * gradient[:, -1:]
-    if penalty.has_l1:
-        gradient = np.where(coef == 0, soft_threshold(gradient, penalty.l1), gradient + penalty.l1 * np.sign(coef))
+    gradient = penalty.steepest(coef, gradient - means * gradient[:, -1:])
     curvature = np.maximum(diagonal - means * border, CANCELLATION * diagonal) + penalty.l2
     step = -gradient * reciprocal(curvature)
     gain = np.where((curvature == 0) & (gradient != 0), unknown, -gradient * step / 2).max()

@@ -17,6 +17,7 @@ from gramstep.backends.reference.matrix import ReferenceMatrix
 from gramstep.core.arrays import Csr, side_by_side
 from gramstep.core.coded import Coded
 from gramstep.core.precision import FORMATS, PRESETS
+from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import own_curvature
 from gramstep.objective.targets import Targets
 
@@ -261,7 +262,7 @@ def test_coordinate_descent(outputs, sparse):
     U, size = np.column_stack([dense(pair[0]), np.ones(80)])[:, columns], 5 * outputs
     diagonal = (own_curvature(curvature) @ U**2).ravel() + 0.1
     model = Quadratic(
-        rng.normal(size=size), rng.normal(size=size), diagonal, np.full(size, 0.1), np.full(size, 0.7), 1e-26
+        rng.normal(size=size), rng.normal(size=size), diagonal, Penalty(np.full(size, 0.7), np.full(size, 0.1)), 1e-26
     )
     agree(pair, lambda X: X.by_columns(np.zeros(9)).descend(model, columns, curvature, np.zeros(size))[0], 1e-9)
     agree(pair, lambda X: X.by_columns(np.zeros(9)).sums(columns, curvature[0], curvature[-1] - 1))
@@ -278,5 +279,7 @@ def test_margins_and_screening_by_columns(sparse):
     assert_allclose(margins, 1 + coef @ U[:, some].T)
     products = np.abs(margins @ U).max(axis=0)
     bounds, threshold = products + np.arange(31) % 2 * 1e3 - 1, np.sort(products)[15:17].mean()
-    assert_array_equal(columns.exceeding(margins, threshold, bounds, np.ones(31)), np.flatnonzero(products > threshold))
+    assert_array_equal(
+        columns.exceeding(margins, np.full(31, threshold), bounds, np.ones(31)), np.flatnonzero(products > threshold)
+    )
     assert_allclose(bounds, products)

@@ -1,4 +1,4 @@
-"""Coordinate descent on a quadratic with an L1 penalty, through a Gram matrix or through the columns themselves.
+"""Coordinate descent on a quadratic with an L1 penalty and bounds, through a Gram matrix or through the columns.
 
 Sweeps over all coordinates alternate with sweeps over an active set: through a Gram matrix the non-zero
 coordinates, and through columns those whose recent gain per entry read is above the mean. Each sweep is in a fresh
@@ -6,6 +6,7 @@ pseudo-random order, which correlated columns need.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
@@ -16,6 +17,7 @@ from gramstep.backends.cpu.rows import KernelRows
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array
 from gramstep.core.pool import in_parallel
+from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import softmax_coupling
 
 _MOST_SWEEPS = 4000  # a safeguard; the tolerance normally ends the descent
@@ -29,10 +31,23 @@ Stop = tuple[float, float, float]
 Arrays = tuple[Array, ...]
 
 
+class Kinks(NamedTuple):
+    """The part of a penalty that is not smooth, as kernels take it. Absent bounds are empty arrays."""
+
+    l1: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, penalty: Penalty) -> "Kinks":
+        return cls(penalty.l1, *(penalty.bounds or np.empty((2, 0))))
+
+
 @inlined
-def _best(w: float, slope: float, curvature: float, l1: float) -> float:
-    unshrunk = curvature * w - slope
-    return (unshrunk - min(max(unshrunk, -l1), l1)) / curvature
+def _best(w: float, slope: float, curvature: float, kinks: Kinks, j: int) -> float:
+    unshrunk, l1 = curvature * w - slope, kinks.l1[j]
+    best = (unshrunk - min(max(unshrunk, -l1), l1)) / curvature
+    return min(max(best, kinks.low[j]), kinks.high[j]) if len(kinks.low) else best
 
 
 @routine
@@ -51,14 +66,14 @@ def _choose(priority: Array, cutoff: float, curvature: Array, sweep: int, order:
 
 @routine
 def through_gram(
-    hessian: Array, diagonal: Array, l1: Array, sweeps: int, stop: Stop, order: Array, slope: Array, w: Array
+    hessian: Array, diagonal: Array, kinks: Kinks, sweeps: int, stop: Stop, order: Array, slope: Array, w: Array
 ) -> None:
     """Updates `w` and the `slope` there."""
     total, full = 0.0, True
     for sweep in range(sweeps):
         gain = 0.0
         for j in order[: _choose(w, -1.0 if full else 0.0, diagonal, sweep, order)]:
-            best = _best(w[j], slope[j], diagonal[j], l1[j])
+            best = _best(w[j], slope[j], diagonal[j], kinks, j)
             change, w[j] = best - w[j], best
             if change != 0.0:
                 gain += diagonal[j] * change * change
@@ -79,6 +94,7 @@ def _through_columns(
     curvature: Array,
     coupling: Array,
     model: Arrays,
+    kinks: Kinks,
     stop: Stop,
     state: Arrays,
     sums: Array,
@@ -89,7 +105,7 @@ def _through_columns(
     lets another call go on. The last of them is the number of entries read.
     """
     w, order, priority, weighted, coupled, dot = state
-    start, gradient, diagonal, ridge, l1, means = model
+    start, gradient, diagonal, ridge, means = model
     swept, partial, total, mean_change, expected_gain, full_cost, since_full, all_costs = sums
     full, done, limit = not partial, True, all_costs + stop[2]
     for sweep in range(int(swept), _MOST_SWEEPS):
@@ -107,7 +123,7 @@ def _through_columns(
             for entry in range(first, last if len(coupled) else first):
                 i = Xt.column(entry, first)
                 slope -= read(Xt.values, entry, w) * coupling[k, i] * coupled[i]
-            best = _best(w[c], slope, diagonal[c], l1[c])
+            best = _best(w[c], slope, diagonal[c], kinks, c)
             change, w[c] = best - w[c], best
             gained, entries = diagonal[c] * change * change, last - first + _VISIT_COST
             revision = (gained / entries - priority[c]) / 2
@@ -156,11 +172,11 @@ def _add_margins(Xt: KernelRows, columns: Array, coef: Array, margins: Array) ->
 
 @kernel
 def _tighten(
-    Xt: KernelRows, start: int, stop: int, values: Array, threshold: float, bounds: Array, slack: Array, dot: Array
+    Xt: KernelRows, start: int, stop: int, values: Array, thresholds: Array, bounds: Array, slack: Array, dot: Array
 ) -> None:
     for j in range(start, stop):
         bounds[j] += slack[j]
-        if bounds[j] > threshold:
+        if bounds[j] > thresholds[j]:
             bounds[j] = 0.0
             for k in range(len(values)):
                 Xt.dots(j, j + 1, values[k], dot, 0)
@@ -190,17 +206,17 @@ class CpuColumns:
     def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
         _add_margins(self._transposed, columns, np.ascontiguousarray(coef), margins)
 
-    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
-        given = values, float(threshold), bounds, slack
+    def exceeding(self, values: Array, thresholds: Array, bounds: Array, slack: Array) -> Array:
+        given = values, thresholds, bounds, slack
         self._in_parallel(lambda a, b: _tighten(self._transposed, a, b, *given, np.empty(1)), self._ends)
-        return np.flatnonzero(bounds > threshold)
+        return np.flatnonzero(bounds > thresholds)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         w, coupling = model.start.copy(), softmax_coupling(curvature)
-        arrays = (model.start, model.gradient, model.diagonal, model.ridge, model.l1, means)
+        given = (model.start, model.gradient, model.diagonal, model.penalty.l2, means), Kinks.of(model.penalty)
         order, priority = np.zeros(len(w), np.int64), np.zeros(len(w))
         state = w, order, priority, np.zeros_like(curvature), np.zeros(coupling.shape[1]), np.zeros(1)
         sums, done = np.zeros(8), False
         while not done:
-            done = _through_columns(self._transposed, columns, curvature, coupling, arrays, _stop(model), state, sums)
+            done = _through_columns(self._transposed, columns, curvature, coupling, *given, _stop(model), state, sums)
         return w, int(sums[-1])

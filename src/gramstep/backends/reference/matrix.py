@@ -120,8 +120,8 @@ class ReferenceMatrix(CoordinateMatrix):
 
     def minimise(self, model: Quadratic, hessian: Array, sweeps: int) -> Minimum:
         w = _cyclic_descent(model, hessian)
-        step, free = w - model.start, ((w != 0) | (model.l1 == 0)) & (model.diagonal > 0)
-        gain = -step @ (model.gradient + hessian @ step / 2) - model.l1 @ (np.abs(w) - np.abs(model.start))
+        step, free = w - model.start, model.penalty.smooth_at(w) & (model.diagonal > 0)
+        gain = -step @ (model.gradient + hessian @ step / 2) - model.penalty.l1 @ (np.abs(w) - np.abs(model.start))
         pivots = np.linalg.cholesky(hessian[np.ix_(free, free)]).diagonal() ** 2 / model.diagonal[free]
         return Minimum(w, gain, 0.0, pivots.min(initial=1.0))
 
@@ -174,14 +174,14 @@ class ReferenceColumns:
     def add_margins(self, columns: Array, coef: Array, margins: Array) -> None:
         margins += coef @ self._U[:, columns].T
 
-    def exceeding(self, values: Array, threshold: float, bounds: Array, slack: Array) -> Array:
+    def exceeding(self, values: Array, thresholds: Array, bounds: Array, slack: Array) -> Array:
         bounds[:] = np.abs(values @ self._U).max(axis=0)
-        return np.flatnonzero(bounds > threshold)
+        return np.flatnonzero(bounds > thresholds)
 
     def descend(self, model: Quadratic, columns: Array, curvature: Array, means: Array) -> tuple[Array, int]:
         U, units = self._U[:, columns].toarray(), np.eye(len(model.start))
         hessian = [(apply_curvature(curvature, unit.reshape(len(curvature), -1) @ U.T) @ U).ravel() for unit in units]
-        return _cyclic_descent(model, hessian + np.diag(model.ridge) - np.outer(means, means)), U.size
+        return _cyclic_descent(model, hessian + np.diag(model.penalty.l2) - np.outer(means, means)), U.size
 
 
 def _cyclic_descent(model: Quadratic, hessian: Array) -> Array:
@@ -190,7 +190,8 @@ def _cyclic_descent(model: Quadratic, hessian: Array) -> Array:
         before = w.copy()
         for j in np.flatnonzero(model.diagonal > 0):
             slope = model.gradient[j] + hessian[j] @ (w - model.start)
-            w[j] = soft_threshold(model.diagonal[j] * w[j] - slope, model.l1[j]) / model.diagonal[j]
+            w[j] = soft_threshold(model.diagonal[j] * w[j] - slope, model.penalty.l1[j]) / model.diagonal[j]
+            w = model.penalty.projected(w)
         gain = model.diagonal @ (w - before) ** 2
         total += gain
         if gain <= model.rtol * total + model.atol:

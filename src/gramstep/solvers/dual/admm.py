@@ -18,7 +18,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.settings import ADMM
-from gramstep.objective.penalties import Penalty, soft_threshold
+from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
 
@@ -131,7 +131,7 @@ class Admm(Solver[AdmmState]):
         penalty = self.problem.penalty
         smooth = slope + penalty.l2 * z
         smooth[:, -1] *= self.problem.fit_intercept
-        least = np.where(z == 0, soft_threshold(smooth, penalty.l1), smooth + penalty.l1 * np.sign(z))
+        least = penalty.steepest(z, smooth)
         return float(np.sum(least**2 / (2 * np.where(penalty.l2 > 0, penalty.l2, _LEAST_RIDGE * self._curvatures))))
 
     def _adapt(self, state: AdmmState, primal_residual: float, dual_residual: float) -> None:

@@ -116,6 +116,15 @@ class Elimination:
         return scale * cg(product, scale * target, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS, M=blocks)[0]
 
 
+def dense_blocks(problem: Objective, curvature: Buffer) -> tuple[slice, Array, Array, Array]:
+    """The levels' columns and the others; and C and B, both dense. B lacks its diagonal."""
+    assert isinstance(problem.X, LevelMatrix)
+    (levels, *others, _, _), tables = Partition.of(problem.X, problem.design.rows), summed_tables(problem, curvature)
+    numbers, rest = np.append(problem.X.number_columns, problem.width), np.union1d(*others)
+    across, among = (_rows(tables, numbers, rows, rest, rest[:0])[0] for rows in (levels, rest))
+    return levels, rest, across, np.where(among == 0, among.T, among)
+
+
 def summed_tables(problem: Objective, curvature: Buffer) -> CrossTables:
     """Over the ranks, with `pairs` made symmetric and given a row and a column for the intercept."""
     assert isinstance(problem.X, LevelMatrix)

@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 _DISTANCE = 0.4  # of the margins, from one node to the next
 _CHANGE, _AIM = 0.9, 0.7  # the most that the logarithm of a column's curvature may change there, and what is aimed at
-_LONGEST = np.log(300), np.log(8)  # in the logarithm of the strength, for a ridge and with L1, whose path has corners
+_LONGEST = np.log(300), np.log(8)  # in the logarithm of the strength, for a smooth path, and one with corners
 _SHORTEST, _SHORTER = 1e-3, 0.7  # in the same; the factor by which a step that goes too far is cut
 _SAFETY = 4  # the gap over the predicted gain, if the Hessian is off by as much as it may be
 _SLOW, _MOST_STEPS = 0.3, 30  # of the last gap: a step that leaves more has a poor Hessian
@@ -71,7 +71,8 @@ class Blocks:
         share = 1.0 if exact else min(1.0, _ROWS_AN_UNKNOWN * size / problem.totals.effective_rows)
         self._hessians, self._dtype = Hessians(folds, share, _DOUBLE), _DOUBLE
         self._may_round = not (self._quadratic or problem.X.sparse or costs.one_pass < NEGLIGIBLE_COST / _SAFETY)
-        self._distance = _DISTANCE
+        self._distance, self._unit = _DISTANCE, problem.family.margin_unit(problem.totals.mean)
+        self._shared = np.flatnonzero(problem.unidentified)
 
     def follow(self, origin: Origin, strengths: Array) -> Iterator[list[PathPoint]]:
         while True:
@@ -126,13 +127,13 @@ class Blocks:
     ) -> tuple[Array, float, float, float] | None:
         """The next node, if one is near enough: each fold's coefficients, its strength, its reach and a least pivot."""
         problem, each = self._problem, self._folds.each
-        reach = min(reach, _LONGEST[problem.penalty.has_l1])
+        reach = min(reach, _LONGEST[not problem.penalty.smooth])
         while reach >= _SHORTEST:
             ahead = (
                 last if np.log(strength / last) < reach * (1 + _SHORTER) / (2 * _SHORTER) else strength / np.exp(reach)
             )
             first = nodes[0].solve(problem, each[0].penalty(problem, ahead))
-            if self._quadratic or nodes[0].distance(first.w) <= self._distance:
+            if self._quadratic or nodes[0].distance(first.w) <= self._distance * self._unit:
                 others = self._for_each(
                     lambda at, ahead=ahead: nodes[at].solve(problem, each[at].penalty(problem, ahead)).w,  # type: ignore[misc]
                     range(1, len(nodes)),
@@ -159,8 +160,8 @@ class Blocks:
             if not np.isfinite(diagonal).all() or problem.recentred(diagonal, border) is not problem:
                 return []
             movable, size = problem.varying(diagonal).ravel(), self._shape[1]
-            if problem.loss.softmax and problem.free_intercept:  # or rounding along their sum would pass for a gap
-                hessian[size - 1 :: size, size - 1 :: size] += diagonal[:, -1].min() / len(diagonal)
+            for j in self._shared:  # or rounding along their sum would pass for a gap
+                hessian[j::size, j::size] += diagonal[:, j].min() / len(diagonal)
             nodes.append(Node(*own, hessian, movable, curvature))
         return nodes
 

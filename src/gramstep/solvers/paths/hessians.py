@@ -28,6 +28,7 @@ class Hessians:
 
     def __init__(self, folds: Folds, share: float, dtype: DType) -> None:
         self._folds, self.share, self.dtype = folds, share, dtype
+        self._apart = _APART * folds.problem.family.margin_unit(folds.problem.totals.mean)
 
     def at(self, coefs: Array, margins: Buffer) -> tuple[list[Array], Array]:
         """Each fold's, and its mean curvature. `margins` are those of the first fold's model."""
@@ -36,7 +37,7 @@ class Hessians:
             hessians, curvatures = self._from_curvature_of(coefs[0], margins, np.arange(count))
             steps = (coefs - coefs[0]).reshape(count, -1)
             if folds.problem.family is GAUSSIAN or folds.problem.agreed(
-                (steps @ hessians[0] * steps).sum(axis=1).max() <= _APART**2 * curvatures[0]
+                (steps @ hessians[0] * steps).sum(axis=1).max() <= self._apart**2 * curvatures[0]
             ):
                 return hessians, curvatures
         each = [self._from_curvature_of(coefs[at], None if at else margins, np.array([at])) for at in range(count)]
@@ -45,7 +46,7 @@ class Hessians:
     def _may_share(self, coefs: Array) -> bool:
         if self._folds.problem.family is GAUSSIAN:
             return True
-        return bool((np.abs(coefs - coefs[0])[..., :-1] * self._cell_sizes).max() <= _APART)
+        return bool((np.abs(coefs - coefs[0])[..., :-1] * self._cell_sizes).max() <= self._apart)
 
     @cached
     def _cell_sizes(self) -> Array:

@@ -76,18 +76,19 @@ class Segment:
 
 def _minimum(problem: Objective, penalty: Penalty, node: Node, coef: Array, gradient: Array, hessian: Array) -> Minimum:
     """`hessian` is overwritten."""
-    l1, ridge = (np.tile(each, problem.loss.outputs) for each in (penalty.l1, penalty.l2))
-    l1 *= _tie_breaks(len(l1))
+    flat = penalty.tiled(problem.loss.outputs)
+    l1, ridge, coef = flat.l1 * _tie_breaks(len(coef)), flat.l2, flat.projected(coef)
     diagonal = np.einsum("jj->j", hessian)
     diagonal += ridge
-    model = Quadratic(coef, gradient + ridge * coef, diagonal * (node.movable | (ridge > 0)), ridge, l1, GRAM_RTOL)
+    movable, gradient = node.movable | (ridge > 0), gradient + ridge * coef
+    model = Quadratic(coef, gradient, diagonal * movable, replace(flat, l1=l1), GRAM_RTOL)
     minimum = problem.X.minimise(model, hessian, _SWEEPS)
     if not (unseen := (model.diagonal == 0) & (l1 > 0)).any():
         return minimum
     # The Hessian has no row of these columns. That is right only if the gradient has none either.
-    wrong = (np.abs(gradient[unseen]) > (1 + _ROUNDING) * l1[unseen]).any()
-    gain = np.inf if wrong else minimum.gain + l1[unseen] @ np.abs(coef[unseen])
-    return minimum._replace(w=np.where(unseen, 0.0, minimum.w), gain=gain)
+    w, wrong = flat.projected(np.where(unseen, 0.0, minimum.w)), np.abs(gradient) > (1 + _ROUNDING) * l1
+    gain = np.inf if wrong[unseen].any() else minimum.gain + l1 @ (np.abs(minimum.w) - np.abs(w))
+    return minimum._replace(w=w, gain=gain)
 
 
 @functools.cache

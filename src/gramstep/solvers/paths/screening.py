@@ -15,24 +15,22 @@ from gramstep.solvers.proximal.subproblems import transposed_of
 
 
 class Screen:
-    """Every column has the same L1 penalty."""
-
     def __init__(self, problem: Objective) -> None:
         columns, ones = transposed_of(problem), np.ones(problem.X.shape[0])
         self._columns, self._slopes = columns, np.zeros((problem.loss.outputs, len(ones)))
         self._lengths = problem.design.kept(
             "column lengths", lambda: np.sqrt(columns.sums(np.arange(problem.width + 1), ones, ones)[1]), problem.centre
         )
-        self._bounds = np.zeros(problem.width + 1)
+        self._bounds, self._l1 = np.zeros(problem.width + 1), problem.penalty.l1
 
     def outside(self, known: Array, slopes: Array, share: float) -> Array:
-        """The columns, other than those `known`, whose gradient exceeds this share of the penalty.
+        """The columns, other than those `known`, whose gradient exceeds this share of their penalty.
 
-        `slopes` are divided by the total weight and by the penalty.
+        `slopes` are divided by the total weight and by the penalty's strength.
         """
         change, self._slopes = slopes - self._slopes, slopes
         slack = self._lengths * np.sqrt(np.einsum("ki,ki->k", change, change).max())
         self._bounds[known] = -np.inf
-        found = self._columns.exceeding(slopes, share, self._bounds, slack)
+        found = self._columns.exceeding(slopes, share * self._l1, self._bounds, slack)
         self._bounds[known] = np.inf
         return found

@@ -18,7 +18,7 @@ import numpy as np
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array, inner
 from gramstep.core.pool import in_parallel
-from gramstep.objective.penalties import Penalty, soft_threshold
+from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.folds import Fold, Folds
 from gramstep.problem.objective import Objective, relative_gap
@@ -160,7 +160,8 @@ class _FoldPath:
             both = np.union1d(columns, before.columns)
             coef, penalty = now.over(both), self._penalty(last)
             line = coef + share * (coef - before.over(both))
-            kept = np.where((line * coef > 0) | (both == self._problem.width), line, 0.0)
+            own = self._problem.penalty.at(both)
+            kept = own.projected(np.where((line * coef > 0) | own.free, line, 0.0))
             margins = now.margins + share * (now.margins - before.margins)
             self._columns.add_margins(both, kept - line, margins)
             ahead = _Iterate(strength, columns, kept[:, np.searchsorted(both, columns)], margins)
@@ -172,25 +173,25 @@ class _FoldPath:
     def _step(self, at: _Iterate, local: _Local, tol: float) -> float:
         """Move `at`, and return what its model may have had left to gain."""
         problem, penalty = self._problem, self._penalty(at)
-        objective, (l1, l2) = (
-            local.loss + penalty.value(at.coef),
-            (np.tile(each, len(at.coef)) for each in (penalty.l1, penalty.l2)),
-        )
-        diagonal = local.diagonal + penalty.l2
+        objective, diagonal = local.loss + penalty.value(at.coef), local.diagonal + penalty.l2
         diagonal *= problem.varying(diagonal, at.columns[:-1])
         gradient, atol = local.gradient + penalty.l2 * at.coef, tol * objective / self._tail()
-        model = Quadratic(at.coef.flatten(), gradient.ravel(), diagonal.ravel(), l2, l1, _FORCING, atol)
+        model = Quadratic(
+            at.coef.flatten(), gradient.ravel(), diagonal.ravel(), penalty.tiled(len(at.coef)), _FORCING, atol
+        )
         if gram_cost(self._costs, at.columns, model) + 2 * self._costs.one_pass < self._descent_cost:
             (best, remainder), self._sweeps = by_gram(self._at(at.strength), model, at.columns, local.curvature), 0.0
         else:
             best, entries = by_columns(problem, model, at.columns, local.curvature, local.border.ravel())
             sweep = len(at.coef) * (problem.design.counts[at.columns[:-1]].sum() + problem.design.rows)
             self._sweeps, self._descent_cost, remainder = entries / sweep, 4 * entries * self._costs.entry, 0.0
-        best = np.where((model.diagonal == 0) & (l1 > 0), 0.0, best).reshape(at.coef.shape)
-        step, change = least_penalised(best, penalty.l1, penalty.l2) - at.coef, np.zeros_like(at.margins)
+        step, change = (
+            least_penalised(best.reshape(at.coef.shape), diagonal, penalty) - at.coef,
+            np.zeros_like(at.margins),
+        )
         self._columns.add_margins(at.columns, step, change)
         for share in _BACKTRACKING:
-            coef, margins = at.coef + share * step, at.margins + share * change
+            coef, margins = penalty.moved(at.coef, share * step), at.margins + share * change
             total = problem.X.derivatives(problem.loss, problem.targets, margins)[0]
             loss = total / problem.totals.weight + problem.totals.constant
             if loss + penalty.value(coef) <= objective + _ROUNDING * problem.magnitude(objective):
@@ -212,7 +213,7 @@ class _FoldPath:
                 np.maximum(diagonal - means * local.border, CANCELLATION * diagonal),
             )
         gradient, diagonal = gradient + penalty.l2 * at.coef, diagonal + penalty.l2
-        best = soft_threshold(diagonal * at.coef - gradient, penalty.l1) * reciprocal(diagonal)
+        best = penalty.coordinate_minima(at.coef, gradient, diagonal)
         step = best - at.coef
         return -inner(step, gradient + diagonal * step / 2) - inner(
             np.abs(best) - np.abs(at.coef), penalty.l1 + 0 * best
@@ -220,14 +221,16 @@ class _FoldPath:
 
     def _near(self, local: _Local, at: _Iterate, next_ratio: float) -> Array:
         """The strong rule's columns for a penalty that is so many times weaker."""
-        l1, share = at.strength * self._problem.penalty.l1[0], min(2 / next_ratio - 1, 1.0)
+        l1, share = self._penalty(at).l1, min(2 / next_ratio - 1, 1.0)
         inside = at.columns[(np.abs(local.gradient) > share * l1).any(axis=0)]
-        self._outside = self._screen.outside(at.columns, local.slopes / (l1 * self._problem.totals.weight), share)
+        slopes = local.slopes / (at.strength * self._problem.totals.weight)
+        self._outside = self._screen.outside(at.columns, slopes, share)
         return np.append(inside, self._outside)
 
     def _with_violators(self, at: _Iterate, local: _Local) -> tuple[_Iterate, _Local]:
         sums = self._sums(self._outside, local.slopes, local.curvature)
-        if not (violating := (np.abs(sums[2]) > at.strength * self._problem.penalty.l1[0]).any(axis=0)).any():
+        penalty = self._problem.penalty.at(self._outside).times(at.strength)
+        if not (violating := penalty.steepest(np.zeros_like(sums[2]), sums[2]).any(axis=0)).any():
             return at, local
         columns = np.append(at.columns, self._outside[violating])
         order = np.argsort(columns)
@@ -248,8 +251,7 @@ class _FoldPath:
         return np.stack(each, axis=1) / self._problem.totals.weight
 
     def _penalty(self, at: _Iterate) -> Penalty:
-        unit = self._problem.penalty
-        return Penalty(at.strength * unit.l1[at.columns], at.strength * unit.l2[at.columns])
+        return self._problem.penalty.at(at.columns).times(at.strength)
 
     def _at(self, strength: float) -> Objective:
         return replace(self._problem, penalty=self._problem.penalty.times(strength))

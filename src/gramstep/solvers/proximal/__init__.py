@@ -1,1 +1,1 @@
-"""L1 and elastic-net objectives."""
+"""Objectives with an L1 penalty or bounds."""

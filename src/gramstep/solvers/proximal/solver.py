@@ -1,4 +1,4 @@
-"""L1 and elastic-net objectives, by proximal Newton steps on a working set of columns. Zeros are exact.
+"""Objectives with an L1 penalty or bounds, by proximal Newton steps on a working set. Zeros and bounds are exact.
 
 Each step minimises a quadratic model over the columns in use and the worst violators of the optimality conditions.
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array, inner
-from gramstep.objective.penalties import soft_threshold
+from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State
@@ -56,7 +56,7 @@ class ProxNewton(Solver[ProxNewtonState]):
         point = state.point
         step, decrement, remainder, cost = self._model_step(self.problem, point, state)
         state.iterative_cost = max(state.iterative_cost, _COST_DECAY * state.iterative_cost + cost)
-        state.point = self._search(point, point.coef + step, decrement) if decrement > 0 else point
+        state.point = self._search(point, step, decrement) if decrement > 0 else point
         state.objective, state.finished = state.point.objective, state.point is point
         # The model vouches only for the gap before this step. When steps shrink slowly, more than that is left.
         ratio, state.decrement = min(max(decrement, 0.0) / state.decrement, _SLOWEST), max(decrement, 1e-300)
@@ -80,7 +80,7 @@ class ProxNewton(Solver[ProxNewtonState]):
         if state.gap <= tol and not cheap:
             step[:, kept], gap = stiff_step(part, at, partial(newton_step, cost=np.inf))
             if gap > tol:
-                state.point = self._search(point, point.coef + step, 0.0)
+                state.point = self._search(point, step, 0.0)
                 state.objective, state.gap = state.point.objective, gap
         if claimed is not None and claimed <= tol < state.gap and not cheap:
             state.finished = state.finished and state.iterative_cost >= _COST_AFTER_MISS
@@ -100,36 +100,36 @@ class ProxNewton(Solver[ProxNewtonState]):
         diagonal += penalty.l2
         diagonal *= view.varying(diagonal)
         movable = movable if view is problem else np.arange(problem.width + 1)
-        excess = np.where(coef[:, movable] == 0, soft_threshold(gradient[:, movable], penalty.l1[movable]), 0.0)
+        excess = penalty.at(movable).steepest(coef[:, movable], gradient[:, movable]) * (coef[:, movable] == 0)
         gains = (excess**2 * reciprocal(2 * diagonal[:, movable])).sum(axis=0)
         chosen = problem.agreed(_working_set(coef[:, movable], gains)) | (problem.width < _FEW)
         columns = movable[chosen]
+        own = penalty.at(columns)
 
         def cut(values: Array) -> Array:
-            return np.broadcast_to(values[..., columns], (len(coef), len(columns))).flatten()
+            return values[:, columns].flatten()
 
         rtol = float(np.clip(_FORCING * np.sqrt(state.gap or 1.0), *_RTOL))
         atol = _ATOL * min(self._tol, state.gap or 0.0) * abs(point.objective)
-        model = Quadratic(cut(coef), cut(gradient), cut(diagonal), cut(penalty.l2), cut(penalty.l1), rtol, atol)
+        model = Quadratic(cut(coef), cut(gradient), cut(diagonal), own.tiled(len(coef)), rtol, atol)
         best, remainder, cost = solve_model(view, model, columns, curvature, cut(border), state.iterative_cost)
-        best = np.where((model.diagonal == 0) & (model.l1 > 0), 0.0, best)  # only the penalty knows of these
         start, step = coef[:, columns], np.zeros_like(coef)
-        target = least_penalised(best.reshape(start.shape), penalty.l1[columns], penalty.l2[columns])
+        target = least_penalised(best.reshape(start.shape), diagonal[:, columns], own)
         step[:, columns] = target - start
-        decrement = -inner(model.gradient, target - start) - inner(np.abs(target) - np.abs(start), model.l1)
+        decrement = -inner(model.gradient, target - start) - inner(np.abs(target) - np.abs(start), model.penalty.l1)
         remainder += 2 * gains[~chosen].sum()
         return problem.agreed((shifted_coef(step, view.shift, -1.0), decrement, remainder, cost))
 
-    def _search(self, point: Point, target: Array, decrement: float) -> Point:
+    def _search(self, point: Point, step: Array, decrement: float) -> Point:
         problem = self.problem
         allowed = point.objective + _ROUNDING * problem.magnitude(point.objective)
-        trial = problem.evaluate(target)
+        trial = problem.evaluate(problem.penalty.moved(point.coef, step))
         if trial.finite and trial.objective <= allowed - _ARMIJO * decrement:
             return trial
         line = problem.line(point, trial)
         for fraction in _BACKTRACKING:
             if line(fraction)[0] <= point.objective - _ARMIJO * fraction * decrement:
-                return problem.evaluate(point.coef + fraction * (target - point.coef))
+                return problem.evaluate(problem.penalty.moved(point.coef, fraction * step))
         return point
 
     def solution(self, state: ProxNewtonState) -> Array:
@@ -138,7 +138,9 @@ class ProxNewton(Solver[ProxNewtonState]):
 
 def _movable(problem: Objective, point: Point) -> Array:
     """The columns that may move, and the intercept. A weight that the penalty holds at zero gains nothing."""
-    movable = ((point.coef != 0) | (np.abs(point.gradient) > problem.penalty.l1)).any(axis=0)
+    penalty, gradient = problem.penalty, point.gradient
+    pulled = np.abs(gradient) > penalty.l1 if penalty.bounds is None else penalty.steepest(point.coef, gradient) != 0
+    movable = ((point.coef != 0) | pulled).any(axis=0)
     movable[-1] = True
     return np.flatnonzero(movable)
 
@@ -154,10 +156,14 @@ def _working_set(coef: Array, gains: Array) -> Array:
     return chosen
 
 
-def least_penalised(coef: Array, l1: Array, l2: Array) -> Array:
-    """Softmax ignores what all classes share. Moving them together is a step that single coordinates make slowly."""
+def least_penalised(coef: Array, diagonal: Array, penalty: Penalty) -> Array:
+    """Moves that only the penalty knows of: weights that have no curvature, and what all classes of a softmax share.
+
+    Moving the classes together is a step that single coordinates make slowly.
+    """
+    coef = penalty.projected(np.where((diagonal == 0) & (penalty.l1 > 0), 0.0, coef))
     if len(coef) == 1:
         return coef
-    shifted = coef - np.sort(coef, axis=0)[(len(coef) - 1) // 2]
-    before, after = (l1 * np.abs(w).sum(axis=0) + l2 * (w * w).sum(axis=0) / 2 for w in (coef, shifted))
-    return np.where(after < (1 - 1e-9) * before, shifted, coef)
+    shifted = coef - (np.sort(coef, axis=0)[(len(coef) - 1) // 2] if penalty.has_l1 else coef.mean(axis=0))
+    before, after = (penalty.l1 * np.abs(w).sum(axis=0) + penalty.l2 * (w * w).sum(axis=0) / 2 for w in (coef, shifted))
+    return np.where((after < (1 - 1e-9) * before) & (penalty.projected(shifted) == shifted).all(axis=0), shifted, coef)

@@ -1,8 +1,9 @@
-"""Three ways to minimise proximal Newton's quadratic model, and the choice among them.
+"""Four ways to minimise proximal Newton's quadratic model, and the choice among them.
 
-by Gram matrix   few columns        one AllReduce of m^2 words; indifferent to conditioning
-by columns       many, on one rank  coordinate descent through the data
-by products      many, on several   accelerated proximal gradient; one AllReduce of m words an iteration
+by Gram matrix   few columns            one AllReduce of m^2 words; indifferent to conditioning
+by levels        many, of one category  the same, once the levels are eliminated
+by columns       many, on one rank      coordinate descent through the data
+by products      many, on several       accelerated proximal gradient; one AllReduce of m words an iteration
 """
 
 from dataclasses import replace
@@ -13,13 +14,14 @@ import numpy as np
 from gramstep.backends.protocols import Columns, CoordinateMatrix, Quadratic
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
-from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.preconditioners import CANCELLATION, lower_hessian, symmetric
+from gramstep.solvers.proximal.levels import by_levels, levels_cost
 
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
+_PASSES_BY_LEVELS = 60  # that it may cost: levels beside other columns are slow to iterate on
 _REMAINDER = 10  # what an iteration may have left to gain, in units of the gain at which it stopped
 _SWEEPS, GRAM_RTOL = 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
 _MOST_PRODUCTS, _FEWEST_PRODUCTS = 2000, 8  # momentum needs a few iterations before its gains mean anything
@@ -46,7 +48,10 @@ def solve_model(
     limit = max(
         NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
     )
-    if gram_cost(costs, columns, model) <= limit:
+    whole, eliminated = gram_cost(costs, columns, model), levels_cost(problem, costs, columns)
+    if NEGLIGIBLE_COST < whole > eliminated and eliminated <= max(limit, _PASSES_BY_LEVELS * costs.one_pass):
+        return Solved(*by_levels(_part(problem, columns), replace(model, rtol=GRAM_RTOL), curvature), 0.0)
+    if whole <= limit:
         return Solved(*by_gram(problem, model, columns, curvature), 0.0)
     if local:
         w, entries = by_columns(problem, model, columns, curvature, border)
@@ -113,19 +118,18 @@ def by_gram(problem: Objective, model: Quadratic, columns: Array, curvature: Arr
 
 def _by_products(problem: Objective, model: Quadratic, curvature: Array) -> tuple[Array, int]:
     """FISTA in the metric of the diagonal, with a step found by trial and a restart when momentum misleads."""
-    inverse = np.divide(1.0, model.diagonal, out=np.zeros_like(model.diagonal), where=model.diagonal > 0)
     w = ahead = model.start
     slope = slope_ahead = model.gradient
     lipschitz, run, gains = 1.0, 0, [0.0]
     for _ in range(_MOST_PRODUCTS):
-        trial = soft_threshold(ahead - inverse * slope_ahead / lipschitz, inverse * model.l1 / lipschitz)
+        trial = model.penalty.coordinate_minima(ahead, slope_ahead, lipschitz * model.diagonal)
         move = trial - ahead
         product = problem.hessian_times(curvature, move.reshape(len(curvature), -1)).ravel()
         if problem.agreed(move @ product > lipschitz * (model.diagonal @ move**2)):
             lipschitz *= 2
             continue
         new_slope = slope_ahead + product
-        gained = gains[-1] - (slope + new_slope) @ (trial - w) / 2 - model.l1 @ (np.abs(trial) - np.abs(w))
+        gained = gains[-1] - (slope + new_slope) @ (trial - w) / 2 - model.penalty.l1 @ (np.abs(trial) - np.abs(w))
         gains.append(problem.agreed(gained))
         run = run + 1 if gains[-1] > gains[-2] else 0
         momentum = max(run - 1, 0) / (run + 2)
