@@ -1,5 +1,6 @@
 """Which solver `"auto"` means for a problem, and how each named one is built."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from gramstep.core.errors import InputError
 from gramstep.core.settings import ADMM, SGD
 from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.setup import sgd_solver
-from gramstep.objective.links import LOG
+from gramstep.objective.families import Family
+from gramstep.objective.links import CLOGLOG, LOG
 from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST
@@ -20,10 +22,12 @@ from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualSt
 from gramstep.solvers.dual.damping import dual_move
 from gramstep.solvers.dual.multipliers import Multipliers
 from gramstep.solvers.handover import Handover
+from gramstep.solvers.interior import Barrier, feasible_start, needs_barrier
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.newton.solver import Newton
 from gramstep.solvers.proximal.solver import ProxNewton
 from gramstep.solvers.separately import Separately
+from gramstep.solvers.theta import Theta
 
 _FULL_RATE_ROUNDS = 10  # of ADMM, after which the rate of its local SGD falls as 1 / rounds
 _LOCAL_STEPS, _LOCAL_TOL = 200, 1e-15  # the most that a local solve of ADMM takes, and the least gap that it can show
@@ -52,7 +56,7 @@ def choose(problem: Objective, warm: bool, ranks: int | None = None) -> tuple[st
         return name, f"{reason}; all classes share each pass"
     selector, columns = Selector(problem), f"{problem.width:,} columns"
     narrow = selector.exact_cost <= max(NEGLIGIBLE_COST, _NARROW * selector.costs.one_pass)
-    if problem.loss.smooth and not problem.penalty.has_l1:
+    if problem.loss.smooth and problem.penalty.smooth:
         if selector.prefers_kernel:
             return (
                 "newton",
@@ -68,6 +72,8 @@ def choose(problem: Objective, warm: bool, ranks: int | None = None) -> tuple[st
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
     if problem.penalty.has_l1:
         return "prox-newton", "an L1 penalty, for which a working set keeps the steps small and the zeros exact"
+    if problem.penalty.bounds is not None:
+        return "prox-newton", "bounds, which each step's quadratic model keeps exactly"
     if narrow:
         return "newton", f"a smooth objective with {columns}, whose Gram matrix costs only a few passes"
     return "newton", f"a smooth objective with {columns}, preconditioned by the diagonal until a Gram matrix pays"
@@ -75,7 +81,7 @@ def choose(problem: Objective, warm: bool, ranks: int | None = None) -> tuple[st
 
 def _why_dual(problem: Objective, narrow: bool, ranks: int) -> str | None:
     """None if Newton's method is likely to be sooner."""
-    is_log, sparse = problem.family.link is LOG, problem.X.sparse
+    is_log, sparse = problem.family.link in (LOG, CLOGLOG), problem.X.sparse
     if not problem.loss.smooth:
         worth_shrinking = (
             ranks == 1 and sparse and problem.design.rows >= _HINGE_ROWS and dual_move(problem) <= _HINGE_MOVE
@@ -106,14 +112,55 @@ def _dual_obstacle(problem: Objective) -> str | None:
     if not isinstance(problem.X, CoordinateMatrix):
         return "runs on CPUs only"
     if problem.penalty.has_l1 or not problem.penalty.l2[:-1].all():
-        return "needs an L2 penalty and no L1"
-    if problem.family.power > 2:
+        return "needs an L2 penalty and no L1" + ", and no penalty_factor of 0" * bool(
+            problem.penalty.free[:-1].any() and problem.penalty.has_l2
+        )
+    family = problem.family
+    if family.name == "tweedie" and family.power > 2:
         return "cannot handle a Tweedie power above 2"
-    return None
+    not_convex = None if family.convex else f"needs a convex loss, which that of {_described(family)} is not"
+    return _bounds_obstacle(problem) or _link_obstacle(problem) or not_convex
+
+
+def _described(family: Family) -> str:
+    return f"the {family.name} family under the {family.link.name} link"
+
+
+def _bounds_obstacle(problem: Objective) -> str | None:
+    return None if problem.penalty.bounds is None else "cannot keep bounds"
+
+
+def _link_obstacle(problem: Objective) -> str | None:
+    family = problem.family
+    return f"cannot keep the means of {_described(family)} in range" if family.may_leave_range else None
+
+
+def check_solver(problem: Objective, options: Options) -> None:
+    """Refuse a named solver that cannot take this problem."""
+    name, theta = options.solver, "cannot estimate theta" if problem.family.estimates_theta else None
+    if isinstance(options.settings, SGD):
+        name, obstacle = name or "sgd", _bounds_obstacle(problem) or _link_obstacle(problem) or theta
+    elif name in ("newton", "prox-newton") and not problem.loss.smooth:
+        obstacle = "needs a smooth loss, which the hinge is not"
+    else:
+        by_sgd = isinstance(options.settings, ADMM) and options.settings.local_epochs is not None
+        obstacle = {
+            "dual-cd": _dual_obstacle(problem),
+            "newton": "cannot handle an L1 penalty" if problem.penalty.has_l1 else _bounds_obstacle(problem),
+            "multipliers": "is for the hinge loss" if problem.loss.smooth else None,
+            "admm": _link_obstacle(problem) or (theta if by_sgd else None),
+        }.get(str(name))
+    if obstacle:
+        raise InputError(f'the solver {name} {obstacle}; use solver="auto"')
+
+
+def first_coefficients(problem: Objective, start: Array | None) -> Array | None:
+    """`start`, or others if the link needs them."""
+    return feasible_start(problem, start, _smooth_solver) if problem.family.may_leave_range else start
 
 
 def _smooth_solver(problem: Objective, tol: float) -> Solver[Any]:
-    return ProxNewton(problem, tol) if problem.penalty.has_l1 else Newton(problem, tol)
+    return Newton(problem, tol) if problem.penalty.smooth else ProxNewton(problem, tol)
 
 
 def _primal_solver(problem: Objective, tol: float) -> Solver[Any]:
@@ -126,20 +173,20 @@ def _after_dual(problem: Objective, options: Options) -> Solver[Any]:
     return _primal_solver(problem.centred(), options.tol)
 
 
-def build(name: str, problem: Objective, options: Options) -> Solver[Any]:
-    obstacle = {
-        "dual-cd": _dual_obstacle(problem),
-        "newton": "cannot handle an L1 penalty" if problem.penalty.has_l1 else None,
-        "multipliers": "is for the hinge loss" if problem.loss.smooth else None,
-    }.get(name)
-    if name in ("newton", "prox-newton") and not problem.loss.smooth:
-        obstacle = "needs a smooth loss, which the hinge is not"
-    if obstacle:
-        raise InputError(f'the solver {name} {obstacle}; use solver="auto"')
+def build(name: str, problem: Objective, options: Options, stopping: Stopping) -> Solver[Any]:
+    if problem.family.estimates_theta:
+        return Theta(
+            problem.centred(),
+            name,
+            lambda fixed: build(name, replace(fixed, centre=problem.centre), options, stopping),
+            stopping,
+        )
     if name == "dual-cd":
         dual = DualCoordinateAscent(problem, options.tol, options.seed)
         return Handover(dual, DualState, partial(_after_dual, problem, options)) if options.solver == "auto" else dual
     view = problem.centred()
+    if needs_barrier(problem):
+        return Barrier(view, name, ProxNewton if name == "prox-newton" else _smooth_solver, options.tol)
     if name == "admm":
         return _admm(view, options.settings if isinstance(options.settings, ADMM) else ADMM(), options)
     return ProxNewton(view, options.tol) if name == "prox-newton" else _primal_solver(view, options.tol)

@@ -1,6 +1,6 @@
 """`penalty_factor` and `bounds`, from the forms that users give to arrays over the coefficients."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -9,8 +9,7 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
 from gramstep.data.schema import Schema, feature_names
-
-_LISTED = 40  # names in an error: more would hide its first line
+from gramstep.data.terms import positions_named, terms_of
 
 
 def penalty_factors(given: Any, schema: Schema | None, width: int) -> Array:
@@ -73,21 +72,23 @@ def _numbers(parameter: str, given: Any, shape: tuple[int, ...], wanted: str) ->
 
 def _positions(
     parameter: str, given: Mapping[Any, Any], schema: Schema | None, width: int
-) -> Iterator[tuple[Any, list[int]]]:
+) -> list[tuple[Any, list[int]]]:
     """Of the coefficients that each name stands for. Whole terms come first, so that a coefficient's own name wins."""
-    name_of, terms = feature_names(schema), _terms(schema)
-    known = {name_of(at): [at] for at in range(width)} | terms
-    for name in sorted(given, key=lambda name: -len(known.get(str(name), ()))):
-        if str(name) not in known:
-            names = list(terms | known)
-            listed = ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
-            raise InputError(f"{parameter} names {name!r}, which is no column or coefficient; the known are {listed}")
-        yield name, known[str(name)]
+    try:
+        found = [(name, _named(str(name), schema, width)) for name in given]
+    except InputError as error:
+        raise InputError(f"{parameter}: {error}") from None
+    return sorted(found, key=lambda pair: -len(pair[1]))
 
 
-def _terms(schema: Schema | None) -> dict[str, list[int]]:
-    terms, start = {}, 0
-    for column in schema.columns if schema else ():
-        if not column.hashed:
-            terms[column.name], start = list(range(start, start + column.width)), start + column.width
-    return terms
+def _named(name: str, schema: Schema | None, width: int) -> list[int]:
+    """A matrix's columns go by their numbers, as `show` prints them."""
+    if terms_of(schema):
+        return positions_named(schema, name)
+    name_of, number = feature_names(schema), name.removeprefix("hash ")
+    places = (int(number), int(number) - 1) if number.isdecimal() else ()
+    if found := [at for at in places if 0 <= at < width and name_of(at) == name]:
+        return found
+    raise InputError(
+        f"X has no column {name!r}; its columns have no names, and go by {name_of(0)} to {name_of(width - 1)}"
+    )

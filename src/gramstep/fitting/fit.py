@@ -34,12 +34,12 @@ def fit(job: Job, start: Model | None = None, observer: Observer | None = None) 
         if (gathering := Gathering.if_worthwhile(job, sets.outputs, has_l1)) is None:
             return _fit(job, sets, starts, observer)
 
-        def alone(whole: Job, observer: Observer) -> Model:
+        def alone(whole: Job, observer: Observer) -> tuple[Model, float | None]:
             model = _fit(whole, target_sets(whole.specification, whole.shard, whole.comm), starts, observer)
-            return replace(model, family=None)  # type: ignore[arg-type]  # its functions cannot be sent
+            return replace(model, family=None), model.family.theta  # type: ignore[arg-type]  # its functions cannot be sent
 
-        model = gathering.run(alone, observer)
-        return replace(model, family=sets.family, result=gathering.described(model.result))
+        model, theta = gathering.run(alone, observer)
+        return replace(model, family=sets.family.with_theta(theta), result=gathering.described(model.result))
 
 
 def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | None) -> Model:
@@ -65,8 +65,10 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
         design.widened(coefs[0] if len(coefs) == 1 else np.vstack(coefs)),
         max(len(result.history) for result in results),
     )
-    fitted = sets.classes, shard.schema, shard.offset is not None, _merged(results), steps
-    return Model(sets.family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
+    family = sets.family.with_theta(solution.theta)
+    result = _merged(results) if family.convex else replace(_merged(results), gap=None)  # a local minimum has no bound
+    fitted = sets.classes, shard.schema, shard.offset is not None, result, steps
+    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
 
 
 def _warm_coefficients(start: Model, specification: Specification, shard: Shard, classes: Array | None) -> Array:

@@ -90,6 +90,17 @@ class Messages:
                 "ill-conditioned to tell apart, so only the fitted means can be used, not their coefficients. "
                 "Drop one, or add a penalty"
             )
+        if findings.on_edge:
+            warn(
+                f"the optimum is on the edge of what the link allows: the fitted means of {findings.on_edge:,} row(s) "
+                "are at the end of their range, so standard errors do not apply, and new rows may fall beyond it. "
+                "The family's usual link has no such edge"
+            )
+        if not findings.overdispersed:
+            warn(
+                "no overdispersion: the counts vary no more than Poisson's do, so theta is infinite and this is the "
+                'Poisson fit. Use family="poisson"'
+            )
         if findings.separating == [len(self._columns) - 1]:
             message = "separation: every target is 0, or every one is 1, so the intercept grows without bound. Check y"
         elif findings.separating:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import per_output
 from gramstep.data.encoding.classes import agreed_classes, class_weights, codes_of, own_classes
@@ -16,6 +17,7 @@ from gramstep.fitting import coefficients
 from gramstep.fitting.options import Specification
 from gramstep.fitting.shard import Shard
 from gramstep.objective.families import Family
+from gramstep.objective.links import INVERSE, LOG
 from gramstep.objective.penalties import Bounds, Penalty
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
@@ -85,6 +87,12 @@ def objective_of(
 ) -> Objective:
     targets = targets.map(design.X.buffer)
     totals = Totals.of(targets, family, design.comm)
+    if family.name == "gaussian" and (
+        totals.mean[0] <= 0 if family.link is LOG else family.link is INVERSE and not totals.mean[0]
+    ):
+        raise InputError(
+            f"the mean of y is {totals.mean[0]:g}, which the {family.link.name} link cannot fit; use the identity link"
+        )
     penalty = penalty_of(specification, schema, design, totals.weight)
     return Objective(design, targets, family, penalty, specification.fit_intercept, totals, np.zeros(design.X.shape[1]))
 

@@ -8,6 +8,7 @@ from gramstep.core.collective import summed
 from gramstep.core.precision import FORMATS
 from gramstep.core.protocols import Communicator
 from gramstep.core.settings import SGD
+from gramstep.fitting import coefficients
 from gramstep.fitting.messages import Messages
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.shard import Shard
@@ -27,7 +28,11 @@ def prepare(shard: Shard, specification: Specification, options: Options, comm: 
     """SGD rounds its own copy, after centring it if it may."""
     X, settings, precision = shard.X, options.settings, options.precision
     X = X.compressed() if isinstance(settings, SGD) and X.sparse else X
-    X, used = (X, None) if isinstance(settings, SGD) and not X.sparse else _trimmed(X, comm)
+    X, used = (
+        (X, None)
+        if isinstance(settings, SGD) and not X.sparse
+        else _trimmed(X, comm, _never_zero(shard, specification))
+    )
     columns = np.append(np.arange(X.shape[1]) if used is None else used, shard.X.shape[1])
     if precision and FORMATS[precision.data].itemsize < X.dtype.itemsize:
         centred = isinstance(settings, SGD) and settings.learning_rate == "auto"
@@ -37,7 +42,15 @@ def prepare(shard: Shard, specification: Specification, options: Options, comm: 
     return Design.of(X, comm, columns)
 
 
-def _trimmed(X: Matrix, comm: Communicator) -> tuple[Matrix, Array | None]:
+def _never_zero(shard: Shard, specification: Specification) -> Array | bool:
+    """Which weights have bounds that exclude zero. Their columns are needed even if they are empty."""
+    if specification.bounds is None:
+        return False
+    low, high = coefficients.bounds(specification.bounds, shard.schema, shard.X.shape[1])
+    return (low > 0) | (high < 0)
+
+
+def _trimmed(X: Matrix, comm: Communicator, needed: Array | bool) -> tuple[Matrix, Array | None]:
     """A smaller copy where one is much quicker, and the columns that it keeps if not all."""
     width = X.shape[1]
     wanted = _DENSITY_ROWS + _DENSITY_ENTRIES // width
@@ -47,7 +60,7 @@ def _trimmed(X: Matrix, comm: Communicator) -> tuple[Matrix, Array | None]:
     if stored > _WORTH_COMPRESSING and nonzeros < _SPARSE_ENOUGH * sampled:
         return X.compressed(), None
     if X.sparse and width > _WORTH_TRIMMING and stored < _ENTRIES_A_COLUMN * width:
-        used = np.flatnonzero(summed(comm, X.column_counts())[0])
+        used = np.flatnonzero(summed(comm, X.column_counts())[0] + needed)
         if 0 < len(used) < width / 2:
             return X.select(columns=used), used
     return X, None

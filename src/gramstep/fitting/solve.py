@@ -21,6 +21,7 @@ from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.setup import sgd_solver
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State, Stopping, drive
+from gramstep.solvers.theta import ThetaState
 
 Observer = Callable[[dict[str, Any], float | None, Callable[[], Array]], None]
 """Called on every rank after each step: its record, the share of the work done, and a way to get the coefficients."""
@@ -43,6 +44,8 @@ class Solution:
     result: Result
     fell_back: bool = False
     """A method with no gap ended well above the null model, and these coefficients lie between the two."""
+    theta: float | None = None
+    """Of the negative binomial, as given or estimated."""
 
 
 def solve(
@@ -54,10 +57,12 @@ def solve(
 ) -> Solution:
     started, found = time.perf_counter(), checkpointer.found if checkpointer else None
     options = checkpointer.pinned(options) if checkpointer else options
+    choice.check_solver(problem, options)
     refine_to = choice.refinement(problem, options.tol) if options.solver == "auto" else 1.0
+    stopping = Stopping(options.tol, options.max_iter, refine_to)
     resumed = found.plan if checkpointer and found and checkpointer.exact else None
     history = History(problem, started, [])
-    with _planned(problem, options, resumed, warm=isinstance(start, Start)) as (solver, plan):
+    with _planned(problem, options, stopping, resumed, warm=isinstance(start, Start)) as (solver, plan):
         if found or isinstance(options.settings, SGD):  # their setting up is not counted
             history = History(problem, started, found.history if found else [])
 
@@ -84,9 +89,10 @@ def solve(
                 solver.verify(state, options.tol)
                 state.finished = state.gap <= options.tol
         else:
-            state = solver.init(solver.problem.from_raw(start.coef), start.state) if start else solver.init(None)
+            coef = choice.first_coefficients(solver.problem, solver.problem.from_raw(start.coef) if start else None)
+            state = solver.init(coef, start.state if start else None)
         with checkpointer.keeping(solver, state, save) if checkpointer else nullcontext():
-            state = drive(solver, state, Stopping(options.tol, options.max_iter, refine_to), after_step)
+            state = drive(solver, state, stopping, after_step)
         return _concluded(solver.running(state), state, _as_run(plan, solver, state), options, history)
 
 
@@ -114,7 +120,7 @@ class History:
 
 @contextmanager
 def _planned(
-    problem: Objective, options: Options, resumed: Plan | None, warm: bool
+    problem: Objective, options: Options, stopping: Stopping, resumed: Plan | None, warm: bool
 ) -> Iterator[tuple[Solver[Any], Plan]]:
     if isinstance(options.settings, SGD):
         with sgd_solver(problem, options.settings, options) as (solver, plan):
@@ -122,7 +128,7 @@ def _planned(
     else:
         asked = str(options.solver), "as asked"
         plan = resumed or Plan(*(choice.choose(problem, warm) if asked[0] == "auto" else asked), problem.X.backend)
-        yield choice.build(plan.solver, problem, options), plan
+        yield choice.build(plan.solver, problem, options, stopping), plan
 
 
 def _as_run(plan: Plan, solver: Solver[Any], state: State) -> Plan:
@@ -153,7 +159,8 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
         history=history.records,
         **totals,
     )
-    return Solution(without_shared_part(view, coef), state, result, fell_back)
+    theta = state.theta if isinstance(state, ThetaState) else view.family.theta
+    return Solution(without_shared_part(view, coef), state, result, fell_back, theta)
 
 
 def precision_name(options: Options) -> str:

@@ -48,6 +48,7 @@ class Family:
     margins: tuple[float, float] = _REALS
     """The range of the margins that the link maps to a mean. Outside it the loss is NaN."""
     convex: bool = True
+    estimates_theta: bool = False
 
     @property
     def logistic(self) -> bool:
@@ -59,18 +60,40 @@ class Family:
         return self.margins != _REALS
 
     @property
+    def may_leave_range(self) -> bool:
+        """Whether a step can end where the loss is not finite: outside those margins, or on a pole."""
+        return self.confined or self.link is INVERSE
+
+    @property
+    def unattained_targets(self) -> list[float]:
+        """The targets that only an infinite margin fits."""
+        return [target for target, margin in self.end_targets.items() if np.isinf(margin)]
+
+    @property
+    def edge_targets(self) -> list[float]:
+        """The targets that a margin at a finite end of its range fits."""
+        return [target for target, margin in self.end_targets.items() if np.isfinite(margin)]
+
+    @property
+    def reaches_edge(self) -> bool:
+        """Whether an optimum can lie at a finite end of the margins' range. Otherwise the loss is too steep there."""
+        return bool(self.edge_targets) or (self.link is INVERSE and self.power >= 3)
+
+    @property
     def end_targets(self) -> dict[float, float]:
         """The targets that can lie at an end of the range of means, each with the margin that would fit it."""
         if self.means == _UNIT:
             return dict(zip(self.means, self.margins, strict=True))
-        if self.means == _POSITIVE and self.power < 2:
+        if self.power < 2 and (self.means == _POSITIVE or self.link in (LOG, INVERSE)):
             return {0.0: self.margins[self.link is INVERSE]}
         return {}
 
-    @property
-    def attains_bounds(self) -> bool:
-        """A target can lie at an end of the range of means, where no finite margin fits it."""
-        return bool(np.isinf(list(self.end_targets.values())).any())
+    def margins_about(self, margin: float) -> tuple[float, float]:
+        """Their range, as far as it can be reached from this one: the inverse link has a pole."""
+        return (_POSITIVE if margin > 0 else (-np.inf, 0.0)) if self.link is INVERSE else self.margins
+
+    def with_theta(self, theta: float | None) -> "Family":
+        return self if theta is None else family_named(self.name, link=self.link.name, theta=theta)
 
     def variance(self, mean: Array) -> Array:
         """Of a target, at a dispersion of 1."""
@@ -84,7 +107,7 @@ class Family:
             yield (y < 0) | (y > 1), "is outside [0, 1]; give proportions, with the trials as weights"
         if self.means == _POSITIVE:
             yield y < 0, f"is negative, which the {self.name} family cannot produce"
-            if not self.end_targets:
+            if self.power >= 2:
                 yield y == 0, "is not positive; for zeros use the tweedie family with a power below 2"
 
     def typical_curvature(self, mean: Array) -> float:
@@ -93,11 +116,11 @@ class Family:
             return 2.0 if self.loss.function is losses.squared_hinge else 1.0
         if self.loss.outputs > 1:
             return float(max((mean * (1 - mean)).max(), 1e-12))
-        return float(max(self.loss.terms(mean, self._margin(mean)[None])[2].item(), 1e-300))
+        return float(max(self.loss.terms(mean, self.margin_of(mean)[None])[2].item(), 1e-300))
 
     def margin_unit(self, mean: Array) -> float:
         """A change of a margin that changes its curvature by a good part. Some links give it the targets' scale."""
-        return float(abs(self._margin(mean)[0])) if self.link in (IDENTITY, INVERSE) and self is not GAUSSIAN else 1.0
+        return float(abs(self.margin_of(mean)[0])) if self.link in (IDENTITY, INVERSE) and self is not GAUSSIAN else 1.0
 
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:
         """The weighted mean unit deviance. A mean beyond its range counts as if it were at the end."""
@@ -126,7 +149,7 @@ class Family:
 
         With an offset, softmax and hinges get a guess; so do offsets that no intercept brings into the margins' range.
         """
-        margin = self._margin(mean)
+        margin = self.margin_of(mean)
         if targets.offset is None:
             return margin
         if self.link is LOG and self.means == _POSITIVE and self.theta in (None, np.inf):
@@ -137,15 +160,18 @@ class Family:
             sums, totals = zip(*allgather((on_host(targets.offset @ weights), weights.sum())), strict=True)
             return margin - sum(sums) / (sum(totals) or 1.0)
         (own,), (least, average, greatest) = margin, null_model.offset_extent(targets, allgather)
-        floor, ceiling = (_POSITIVE if own > 0 else (-np.inf, 0.0)) if self.link is INVERSE else self.margins
+        floor, ceiling = self.margins_about(own)
         low, high, start = floor - least, ceiling - greatest, own - average
         if low < high and not low < start < high:
             start = (low + high) / 2 if high - low < np.inf else own - (least if start <= low else greatest)
-        if not low < high or np.isinf(self.end_targets.get(mean[0], 0.0)):
+        if not low < high or mean[0] in self.unattained_targets:
             return np.array([start])
-        return np.array([null_model.by_newton(self.loss, targets, start, (low, high), allgather)])
+        return np.array(
+            [null_model.by_newton(self.loss, targets, start, (low, high), self.margin_unit(mean), allgather)]
+        )
 
-    def _margin(self, mean: Array) -> Array:
+    def margin_of(self, mean: Array) -> Array:
+        """Finite, and inside the range."""
         return self.in_range(self.link.margin(mean))
 
 
@@ -203,7 +229,7 @@ def family_named(
     if name in ("logistic", "softmax"):
         family = LOGISTIC if classes == 2 else multinomial(classes)
     elif name == "negative-binomial":
-        family = negative_binomial(np.inf if theta is None else float(theta))
+        family = replace(negative_binomial(np.inf if theta is None else float(theta)), estimates_theta=theta is None)
     else:
         family = tweedie(float(power)) if name == "tweedie" else _BY_NAME[name]
     if link is None or link == family.link.name:

@@ -176,6 +176,19 @@ def composed(link: LossFunction, loss: LossFunction) -> LossFunction:
     return rebind(link, loss.__name__, under_log_link=loss)
 
 
+def barred_inverse_gaussian(y: Any, z: Any, strength: Any) -> Terms:
+    """Under the inverse link, where it is a parabola, with a barrier at 0."""
+    value = (0.5 * y * z - 1.0) * z - strength * log(z)
+    return value, y * z - 1.0 - strength / z + 0.0 * value, y + strength / (z * z)
+
+
+def outside(y: Any, z: Any, width: Any) -> Terms:
+    """Half the squared distance from the interval between y and y + width."""
+    low, high = where(width < 0.0, y + width, y), where(width < 0.0, y, y + width)
+    error = where(z < low, z - low, where(z > high, z - high, 0.0))
+    return 0.5 * error * error, error, where(error == 0.0, 0.0, 1.0)
+
+
 def hinge(y: Any, z: Any, _: Any) -> Terms:
     sign = 2.0 * y - 1.0
     slack = 1.0 - sign * z

@@ -6,13 +6,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.objective.bracketing import bracketed_newton
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 Allgather: TypeAlias = Callable[[Any], list[Any]]
-
-_STEPS, _PRECISION = 200, 1e-10  # of Newton's method, which takes about five; bisection towards an edge takes 30
-_LONGEST_STEP = 4.0  # beside the intercept's own size, while the bracket is open on that side
 
 
 def under_log_link(targets: Targets, power: float, allgather: Allgather) -> tuple[float, float]:
@@ -41,21 +39,18 @@ def offset_extent(targets: Targets, allgather: Allgather) -> tuple[float, float,
     return (min(lows), sum(sums) / sum(totals), max(highs)) if sum(totals) else (0.0, 0.0, 0.0)
 
 
-def by_newton(loss: Loss, targets: Targets, start: float, bracket: tuple[float, float], allgather: Allgather) -> float:
-    """Newton's method, inside a bracket whose ends may be infinite."""
-    assert targets.offset is not None
-    intercept, (low, high), weights = start, bracket, targets.weights
-    scale, last_step = abs(start) or 1.0, np.inf
-    for _ in range(_STEPS):
-        terms = loss.terms(targets.y, targets.offset + intercept)[1:]
-        own = [float(np.where(weights > 0, each[0], 0.0) @ weights) for each in terms]
+def by_newton(
+    loss: Loss, targets: Targets, start: float, bracket: tuple[float, float], scale: float, allgather: Allgather
+) -> float:
+    offset, weights = targets.offset, targets.weights
+    assert offset is not None
+
+    def derivatives(intercept: float) -> tuple[float, float]:
+        own = [
+            float(np.where(weights > 0, each[0], 0.0) @ weights)
+            for each in loss.terms(targets.y, offset + intercept)[1:]
+        ]
         slope, curvature = np.sum(allgather(own), axis=0)
-        if abs(slope) <= _PRECISION * min(scale, 1.0) * curvature < np.inf or high - low <= _PRECISION * scale:
-            break
-        low, high = (intercept, high) if slope < 0 else (low, intercept)
-        step = -slope / curvature if 0 < curvature < np.inf else np.inf
-        if not (low < intercept + step < high and abs(step) < abs(last_step) / 2):
-            reach = _LONGEST_STEP * max(scale, abs(intercept))
-            step = float(np.clip((low + high) / 2 - intercept, -reach, reach))
-        intercept, last_step = intercept + step, step
-    return intercept
+        return slope, curvature
+
+    return bracketed_newton(derivatives, start, bracket, scale)

@@ -180,11 +180,11 @@ class Objective:
     def holding(self, coef: Array, kept: Array) -> Self:
         """The mean loss in these columns, which ascend, with the others' weights held at `coef` as an offset.
 
-        It has the columns' own penalty and the intercept. Its totals are still those of this problem.
+        It has the columns' own penalty, and the intercept if that is free. Its totals are still this problem's.
         """
         held = coef.copy()
-        held[:, np.append(kept, -1)] = 0.0
-        part = self if len(kept) == self.width else self.restricted(kept)
+        held[:, np.append(kept, -1) if self.free_intercept else kept] = 0.0
+        part = self if len(kept) == self.width else replace(self.restricted(kept), fit_intercept=self.free_intercept)
         if not held.any():
             return part
         offset = self.X.margins(self.raw(held)) + (0.0 if self.targets.offset is None else self.targets.offset)
@@ -194,6 +194,16 @@ class Objective:
         """On some of this rank's rows, which `design` holds."""
         targets = self.targets.take(rows)
         return replace(self, design=design, targets=targets, totals=Totals.of(targets, self.family, design.comm))
+
+    def under(self, family: Family, targets: Targets) -> Self:
+        """Collective. With a similar family or targets, for which the null model is near enough as a start."""
+        (constants,) = summed(self.comm, targets.total(family.constant(targets.y)) if family.constant else 0.0)
+        totals = replace(self.totals, constant=float(constants) / self.totals.weight)
+        return replace(self, family=family, targets=targets, totals=totals)
+
+    def with_theta(self, theta: float | None) -> Self:
+        """Collective, if the family leaves theta to be estimated."""
+        return self.under(self.family.with_theta(theta), self.targets) if self.family.estimates_theta else self
 
     def one_class(self, code: int) -> Self:
         """This class's part of an objective of all classes against the rest."""
@@ -233,12 +243,18 @@ class Objective:
     def null_loss(self) -> float:
         targets = self.targets.take(self.design.sample_rows)
         intercept = self.totals.null_intercept * self.fit_intercept
-        return self._mean_loss(targets, intercept[:, None] * np.ones_like(targets.y))
+        loss = self._mean_loss(targets, intercept[:, None] * np.ones_like(targets.y))
+        if np.isfinite(loss) or not self.family.may_leave_range:
+            return loss
+        # The link gives the null model no mean, so the mean target stands in for it.
+        margins = self.family.margin_of(self.totals.mean)[:, None] * np.ones_like(targets.y)
+        return self._mean_loss(replace(targets, offset=None), margins)
 
     @cached
     def null_objective(self) -> float:
         """What `null_loss` estimates, from all rows."""
-        return self.evaluate(self.null_model(), lean=True).objective
+        objective = self.evaluate(self.null_model(), lean=True).objective
+        return objective if np.isfinite(objective) else self.null_loss
 
     def relative(self, gap: float, objective: float) -> float:
         """`relative_gap`. F_null takes a pass, so it is measured only where it matters."""
@@ -306,10 +322,20 @@ class Objective:
 
     def curvature(self, point: Point) -> Buffer:
         """Of each of this rank's rows, weighted."""
-        return self.floored(*self.X.derivatives(self.loss, self.targets, self.margins(point))[1:])
+        margins = self.margins(point)
+        return self.model_curvature(margins, *self.X.derivatives(self.loss, self.targets, margins)[1:])
 
-    def floored(self, slope: Buffer, curvature: Buffer) -> Buffer:
-        """The curvature that a model may use. Both arguments are overwritten."""
+    def model_curvature(self, margins: Buffer, slope: Buffer, curvature: Buffer) -> Buffer:
+        """The curvature that a quadratic model may use. The last two arguments are overwritten.
+
+        Where the loss is not convex it is the expected one, as in Fisher's scoring; but that would hide a barrier's.
+        """
+        if not self.family.convex:
+            if self.family.edge_targets:
+                curvature = np.abs(curvature)
+            else:
+                fitted = replace(self.targets, y=self.family.link.mean(margins)[0])
+                curvature = self.X.derivatives(self.loss, fitted, margins)[2]
         if self.family is GAUSSIAN or (self.loss.hinged and self.penalty.l2.all()):
             return curvature
         return np.maximum(curvature, np.multiply(np.abs(slope, out=slope), _LEAST_CURVATURE, out=slope), out=curvature)

@@ -91,7 +91,12 @@ def collapsing_rows(problem: Objective, point: Point, step: Array) -> Buffer | N
         return None
     X, margins = problem.X, problem.margins(point)
     ahead = X.gradient(problem.loss, problem.targets, problem.raw(point.coef + _LOOK_AHEAD * step))[2]
-    before, after = (X.derivatives(problem.loss, problem.targets, z)[2] for z in (margins, ahead))
+
+    def curvature(z: Buffer) -> Buffer:
+        _, slope, own = X.derivatives(problem.loss, problem.targets, z)
+        return own if problem.family.convex else problem.model_curvature(z, slope, own)
+
+    before, after = curvature(margins), curvature(ahead)
     collapsing = after < _COLLAPSE * before
     return collapsing if summed(problem.comm, collapsing.any())[0] else None
 

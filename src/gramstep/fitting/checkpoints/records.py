@@ -14,6 +14,7 @@ from gramstep.solvers.dual.coordinate_ascent import DualState
 from gramstep.solvers.dual.momentum import Momentum
 from gramstep.solvers.dual.multipliers import MultiplierState
 from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.interior import BarrierState
 from gramstep.solvers.newton.elimination import Elimination
 from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.kronecker import Kronecker
@@ -23,6 +24,7 @@ from gramstep.solvers.newton.solver import NewtonState
 from gramstep.solvers.paths.points import PathPoint
 from gramstep.solvers.proximal.solver import ProxNewtonState
 from gramstep.solvers.sgd.solver import SgdState
+from gramstep.solvers.theta import ThetaState
 
 
 @dataclass(eq=False)
@@ -53,7 +55,7 @@ RECORDS = (
     Record("Manifest", Manifest, "settings data shards seed plan solver history coef steps state"),
     Record("PathManifest", PathManifest, "settings data traces"),
     Record("Trace", Trace, "points solvers losses"),
-    Record("PathPoint", PathPoint, "coef objective gap steps"),
+    Record("PathPoint", PathPoint, "coef objective gap steps theta"),
     PLAN,
     Record("Point", Point, "coef objective gradient margins"),
     Record(
@@ -66,6 +68,8 @@ RECORDS = (
     Record("Diagonal", Diagonal, "inverse means"),
     Record("Agenda", RowSchedule, "active urgency:priority owed:carry"),
     Record("Momentum", Momentum, "earlier count value gap"),
+    Record("BarrierState", BarrierState, f"{_STATE} coef shifts distance"),
+    Record("ThetaState", ThetaState, f"{_STATE} coef theta"),
     Record("AdmmState", AdmmState, f"{_STATE} consensus local scaled_dual rho"),
     Record(
         "DualState",

@@ -24,7 +24,7 @@ _CAUSE = 0.1  # of the largest effect on a margin: a column with less is not nam
 
 def separating_columns(problem: Objective, coef: Array) -> list[int]:
     """Largest effect first; the intercept is the last column. `coef` must be near the infimum."""
-    if not problem.family.attains_bounds:
+    if not problem.family.unattained_targets:
         return []
     point, weights = problem.evaluate(coef), problem.targets.weights
     curvature = problem.curvature(point)
@@ -53,7 +53,12 @@ def separating_columns(problem: Objective, coef: Array) -> list[int]:
 def _falls_along(problem: Objective, point: Point, step: Array) -> bool:
     far = problem.evaluate(point.coef + step)
     moves = np.abs(far.margins - point.margins)
-    (moved_far,) = summed(problem.comm, ((moves > 1) & (problem.targets.weights > 0)).any())
+    (moved_far,) = summed(
+        problem.comm,
+        (
+            (moves > problem.agreed(problem.family.margin_unit(problem.totals.mean))) & (problem.targets.weights > 0)
+        ).any(),
+    )
     return bool(moved_far) and far.objective <= point.objective + _ROUNDING * problem.magnitude(point.objective)
 
 

@@ -1,4 +1,4 @@
-"""The findings on a solve with no penalty, which may have no finite optimum, or no single one."""
+"""The findings on a solve. Its unpenalised columns may have no finite optimum, or no single one."""
 
 from dataclasses import dataclass, replace
 
@@ -6,9 +6,12 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
+from gramstep.core.result import Result
 from gramstep.fitting.diagnosis.aliasing import dependences, shortest
+from gramstep.fitting.diagnosis.edges import rows_on_edge
 from gramstep.fitting.diagnosis.separation import separating_columns
 from gramstep.fitting.solve import Solution, without_shared_part
+from gramstep.objective.penalties import Penalty
 from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
@@ -28,36 +31,82 @@ class Findings:
     aliased: list[int]
     rows: int | None = None
     """Those that have any weight, if they are fewer than the unknowns."""
+    on_edge: int = 0
+    """Rows whose fitted mean is at an end of its range."""
+    overdispersed: bool = True
+    """False if an estimated theta is infinite."""
 
 
 def diagnosed(problem: Objective, solution: Solution, tol: float) -> tuple[Solution, Findings]:
     """Of equally good coefficients, an exact solver's become the shortest. A separated fit has not converged."""
-    mean, result = problem.totals.mean, solution.result
-    at_bound = (
-        problem.family.attains_bounds and len(mean) == 1 and mean[0] in ((0, 1) if problem.family.logistic else (0,))
-    )
-    if at_bound and problem.free_intercept:  # whatever the penalty
-        return replace(solution, result=replace(result, converged=False)), Findings([problem.width], [])
-    if problem.penalty.has_l1 or problem.penalty.has_l2:
+    mean, overdispersed = problem.totals.mean, not (problem.family.estimates_theta and solution.theta == np.inf)
+    problem = problem.with_theta(solution.theta)
+    if len(mean) == 1 and mean[0] in problem.family.unattained_targets and problem.free_intercept:
+        findings = Findings([problem.width], [])  # whatever the penalty
+    else:
+        solution, findings = _of_unpenalised(problem, solution, tol)
+        on_edge = rows_on_edge(problem, solution.coef, solution.result.gap)
+        findings = replace(findings, on_edge=on_edge, overdispersed=overdispersed)
+    converged = solution.result.converged and not findings.separating
+    return replace(solution, result=replace(solution.result, converged=converged)), findings
+
+
+def _of_unpenalised(problem: Objective, solution: Solution, tol: float) -> tuple[Solution, Findings]:
+    """The other columns are held where they are."""
+    penalty, result = problem.penalty, solution.result
+    free = np.flatnonzero(penalty.free[:-1])
+    if not len(free := free[~penalty.at(free).on_bound(solution.coef[:, free]).any(axis=0)]):
         return solution, Findings([], [])
     view = problem.centred()
-    coef = near = view.from_raw(solution.coef)
-    if problem.design.rows > SUBSAMPLE * _ROWS_AN_UNKNOWN * coef.size:
-        some = view.on(*problem.design.subsample(SUBSAMPLE))
-        filled = some.totals.weight and some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
-        if filled and not dependences(some)[1] and not separating_columns(some, _polished(some, coef, _FREE_STEPS)):
-            return solution, Findings([], [])
+    coef, places = view.from_raw(solution.coef), np.append(free, problem.width)
+    if _sample_is_regular(view, coef, free):
+        return solution, Findings([], [])
+    part = _unbounded(view, coef, free)
+    separating, (null_space, aliased) = _separating(view, part, coef, free, result), dependences(part)
+    if null_space.size and result.gap is not None:
+        own = _own(view, coef, free)
+        coef[:, places] = shortest(part, own, null_space, tol) + (coef[:, places] - own)
+        if (penalty.projected(coef) == coef).all():
+            solution = replace(solution, coef=without_shared_part(problem, view.agreed(view.raw(coef))))
+    rows = int(summed(problem.comm, np.count_nonzero(problem.targets.weights))[0])
+    too_few = len(free) == problem.width and rows < np.count_nonzero(problem.design.counts)
+    return solution, Findings(separating, places[aliased].tolist(), rows if too_few else None)
+
+
+def _unbounded(problem: Objective, coef: Array, columns: Array) -> Objective:
+    """In these unpenalised columns alone."""
+    part = problem.holding(coef, columns)
+    return replace(part, penalty=Penalty(*np.zeros((2, len(columns) + 1))))
+
+
+def _sample_is_regular(view: Objective, coef: Array, free: Array) -> bool:
+    if view.design.rows <= SUBSAMPLE * _ROWS_AN_UNKNOWN * len(coef) * (len(free) + 1):
+        return False
+    if not (some := view.on(*view.design.subsample(SUBSAMPLE))).totals.weight:
+        return False
+    some, own = _unbounded(some, coef, free), _own(view, coef, free)
+    filled = some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
+    return bool(filled) and not dependences(some)[1] and not separating_columns(some, _polished(some, own, _FREE_STEPS))
+
+
+def _own(view: Objective, coef: Array, columns: Array) -> Array:
+    """The coefficients of `_unbounded`."""
+    return np.column_stack([coef[:, columns], coef[:, -1] * view.free_intercept])
+
+
+def _separating(view: Objective, part: Objective, coef: Array, free: Array, result: Result) -> list[int]:
+    """`part` has the `free` columns. A weight that is heading for a bound cannot grow without end."""
+    if (bounds := view.penalty.bounds) is not None:
+        free = free[np.isinf(np.where(coef > 0, bounds.high, bounds.low)[:, free]).all(axis=0)]
+        if not len(free):
+            return []
+        part = _unbounded(view, coef, free) if len(free) < part.width else part
+    near = _own(view, coef, free)
     if result.gap is None or (result.converged and result.gap > _NEAR):
         steps = max(_FREE_STEPS * (Costs(view).one_pass < NEGLIGIBLE_COST), _STEPS_A_STEP * len(result.history))
-        near = _polished(view, coef, steps)
-    separating, (null_space, aliased) = separating_columns(view, near), dependences(view)
-    if null_space.size and result.gap is not None:
-        coef = view.agreed(view.raw(shortest(view, coef, null_space, tol)))
-        solution = replace(solution, coef=without_shared_part(problem, coef))
-    rows = int(summed(problem.comm, np.count_nonzero(problem.targets.weights))[0])
-    findings = Findings(separating, aliased, rows if rows < np.count_nonzero(problem.design.counts) else None)
-    return replace(solution, result=replace(result, converged=result.converged and not separating)), findings
+        near = _polished(part, near, steps)
+    return np.append(free, view.width)[separating_columns(part, near)].tolist()
 
 
 def _polished(problem: Objective, coef: Array, steps: int) -> Array:
-    return solve(Newton(problem), coef, Stopping(_NEAR, steps))[0] if problem.family.attains_bounds else coef
+    return solve(Newton(problem), coef, Stopping(_NEAR, steps))[0] if problem.family.unattained_targets else coef

@@ -1,18 +1,16 @@
 """Follow the paths of some folds: by a solver for paths where one applies, and otherwise a penalty at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import DivergenceError
 from gramstep.fitting.choice import refinement
 from gramstep.fitting.options import Options
-from gramstep.fitting.paths.grid import RIDGE_RATIO
+from gramstep.fitting.paths.nulls import Nulls
 from gramstep.fitting.paths.trace import Trace
 from gramstep.fitting.solve import Solution, Start, solve, without_shared_part
-from gramstep.objective.penalties import Penalty
 from gramstep.problem.folds import Folds
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
@@ -29,12 +27,11 @@ _HESSIANS_A_FOLD, _FREE_BYTES, _SHARE_OF_X = 6, 64 << 20, 0.25  # at once; the m
 _COARSE = 0.3  # of the last penalty: on such a grid, a solver for paths that has failed once is not worth another try
 _FINEST = 1e-22  # a gap at which coefficients have ten digits
 _AT_THE_TOP = 1 - 1e-12  # of the least penalty that leaves every weight zero: the rest is its rounding
-_OVERWHELMING = 1e100  # an L1 penalty that no gradient exceeds
 
 
 def path_solver(problem: Objective, options: Options) -> tuple[type[Blocks | WorkingSets] | None, int]:
     """Its kind, if there is one for this problem, and how many folds it takes at once."""
-    if options.solver != "auto" or not problem.loss.smooth:
+    if options.solver != "auto" or not problem.loss.smooth or problem.family.estimates_theta:
         return None, 1
     costs, size = Costs(problem), problem.loss.outputs * (problem.width + 1)
     by_columns = problem.penalty.has_l1 and is_local(problem)
@@ -52,42 +49,6 @@ def path_solver(problem: Objective, options: Options) -> tuple[type[Blocks | Wor
 
 def _is_fine(strengths: Array) -> bool:
     return bool(np.median(strengths[1:] / strengths[:-1].clip(1e-300)) > _COARSE) if len(strengths) > 1 else False
-
-
-@dataclass(frozen=True, eq=False)
-class Nulls:
-    """Each fold's best model with every penalised weight zero, and how steeply its loss falls there."""
-
-    coefs: Array
-    objectives: Array
-    steepest: Array
-    """The largest gradient of a weight, and that of an intercept."""
-
-    @classmethod
-    def of(cls, folds: Folds, options: Options) -> "Nulls":
-        problem = folds.problem
-        coefs = np.zeros((len(folds), problem.loss.outputs, problem.width + 1))
-        for coef, fold in zip(coefs, folds.each, strict=True):
-            coef[:, -1] = fold.totals.null_intercept * problem.free_intercept
-            if problem.free_intercept and problem.loss.softmax and problem.targets.offset is not None:
-                penalty = Penalty.elastic_net(
-                    np.ones(problem.width), _OVERWHELMING, 1.0, None
-                )  # no closed form gives these
-                exact = Options(tol=_FINEST**0.5, threads=options.threads)
-                coef[:] = solve(replace(fold.objective(problem, 1.0), penalty=penalty), exact).coef
-        objectives, gradients, _ = folds.evaluate(coefs, np.arange(len(folds)), np.dtype(np.float64))
-        if not (np.isfinite(objectives).all() and np.isfinite(gradients).all()):
-            raise DivergenceError(
-                "the objective overflows at the start; rescale the largest columns, targets or offsets"
-            )
-        sizes = np.abs(gradients).max(axis=1)
-        return cls(coefs, np.maximum(objectives, 0.0), np.column_stack([sizes[:, :-1].max(axis=1), sizes[:, -1]]))
-
-    def tops(self, folds: Folds) -> Array:
-        """The least strength that leaves each fold at its null model; under a ridge, nearly so."""
-        penalty = folds.problem.penalty
-        l1 = (penalty.l1 if penalty.has_l1 else RIDGE_RATIO * np.sqrt(penalty.l2 * penalty.l2[0]))[[0, -1]]
-        return (self.steepest[:, l1 > 0] / l1[l1 > 0]).max(axis=1) / [fold.scale for fold in folds.each]
 
 
 class Follower:
@@ -125,7 +86,7 @@ class Follower:
                 done += 1
 
     def _at_null(self, strength: float) -> Array:
-        return (strength >= _AT_THE_TOP * self._tops) & self._has_l1
+        return (strength >= _AT_THE_TOP * self._tops) & (self._has_l1 and self._nulls.smooth)
 
     def _origin(self, strengths: Array, done: int) -> Origin:
         if done and strengths[done - 1] < self._tops.max():
@@ -134,16 +95,19 @@ class Follower:
 
     def _alone(self, at: int, strengths: Array, done: int) -> tuple[PathPoint, str]:
         if self._at_null(strengths[done])[at]:
-            return self._null(at), ""
+            return self._null(at, strengths[done]), ""
         start = self._solutions.get(at) or (Start(self._traces[at].coef(done - 1)) if done else None)
         problem = self._folds.each[at].objective(self._folds.problem, strengths[done])
         uncentred = replace(problem, centre=np.zeros(problem.width))
         solution = self._solutions[at] = solve(uncentred, self._options, start, lambda *_: self._pause())
         result = solution.result
-        return PathPoint(solution.coef, result.objective, result.gap, len(result.history)), result.plan.solver
+        point = PathPoint(solution.coef, result.objective, result.gap, len(result.history), solution.theta)
+        return point, result.plan.solver
 
-    def _null(self, at: int) -> PathPoint:
-        return PathPoint(self._nulls.coefs[at].copy(), self._nulls.objectives[at], 0.0, 0)
+    def _null(self, at: int, strength: float) -> PathPoint:
+        nulls, problem = self._nulls, self._folds.problem
+        penalty = problem.agreed(self._folds.each[at].penalty(problem, strength).value(nulls.coefs[at]))
+        return PathPoint(nulls.coefs[at].copy(), nulls.objectives[at] + penalty, 0.0, 0, nulls.thetas[at])
 
     def _add(self, done: int, strength: float, found: list[tuple[PathPoint, str]]) -> None:
         for at, (trace, (point, solver), is_null) in enumerate(
@@ -151,4 +115,4 @@ class Follower:
         ):
             if len(trace.points) == done:
                 without_shared_part(self._folds.problem, point.coef)
-                trace.add(self._null(at) if is_null else point, solver, self._has_l1)
+                trace.add(self._null(at, strength) if is_null else point, solver, self._has_l1)

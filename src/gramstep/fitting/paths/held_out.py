@@ -1,7 +1,7 @@
 """Rows that a model was not trained on, and its deviance there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,9 @@ class HeldOut:
         batches = row_numbers(problem.comm, problem.design.rows_by_rank)[rows] % _BATCHES
         return cls(problem, [problem.X.buffer(rows[batches == batch]) for batch in range(_BATCHES)])
 
+    def with_theta(self, theta: float | None) -> "HeldOut":
+        return replace(self, problem=replace(self.problem, family=self.problem.family.with_theta(theta)))
+
     def weights(self) -> Array:
         weight = self.problem.targets.weight
         return summed(self.problem.comm, [len(rows) if weight is None else weight[rows].sum() for rows in self.parts])[
@@ -44,11 +47,22 @@ class HeldOut:
         for first in range(0, count, step):
             coefs = np.array([trace.coef(at) for at in range(first, min(first + step, count))])
             for own, rows in zip(sums, self.parts, strict=True):
-                own[first : first + step] = problem.X.losses(problem.loss, problem.targets, coefs, rows)
+                own[first : first + step] = self._losses(coefs, rows)
         for own, rows in zip(sums, self.parts if problem.family.constant else (), strict=False):
             targets = problem.targets.take(rows)
             own += targets.total(problem.family.constant(targets.y))  # type: ignore[misc]
         return summed(problem.comm, sums)[0]
+
+    def _losses(self, coefs: Array, rows: Buffer) -> Array:
+        """A held-out mean beyond its range counts as if it were at the end, as in a prediction."""
+        problem = self.problem
+        losses = problem.X.losses(problem.loss, problem.targets, coefs, rows)
+        for at in np.flatnonzero(np.isnan(losses)) if problem.family.confined else ():
+            targets, margins = problem.targets.take(rows), problem.X.margins(coefs[at])[:, rows]
+            margins = problem.family.in_range(margins if targets.offset is None else margins + targets.offset)
+            values = problem.loss.terms(targets.y, margins)[0]
+            losses[at] = targets.total(np.where(targets.weights > 0, values, 0.0))
+        return losses
 
 
 @np.errstate(over="ignore", invalid="ignore")

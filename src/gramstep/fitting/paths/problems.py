@@ -67,7 +67,7 @@ class Problems:
         if not fold.totals.weight:
             raise InputError(f"fold {at} has no row with any weight to train on; use fewer folds")
         if self.classes is None:
-            bounds = (0, 1) if problem.family.logistic else (0,) if problem.family.attains_bounds else ()
+            bounds = problem.family.unattained_targets
             if (mean := fold.totals.mean[0]) in bounds and whole.totals.mean[0] not in bounds:
                 raise InputError(f"fold {at} trains on only one class: every target there is {mean:g}; {advice}")
             return split.held_out

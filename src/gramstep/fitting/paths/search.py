@@ -18,9 +18,10 @@ from gramstep.fitting.diagnosis.missing_codes import suspects
 from gramstep.fitting.diagnosis.unpenalised import diagnosed
 from gramstep.fitting.job import Job
 from gramstep.fitting.messages import Messages
-from gramstep.fitting.paths.following import Follower, Nulls, path_solver
-from gramstep.fitting.paths.grid import Grid
+from gramstep.fitting.paths.following import Follower, path_solver
+from gramstep.fitting.paths.grid import RIDGE_RATIO, Grid
 from gramstep.fitting.paths.held_out import HeldOut, mean_and_error
+from gramstep.fitting.paths.nulls import Nulls
 from gramstep.fitting.paths.problems import Problems
 from gramstep.fitting.paths.trace import Trace
 from gramstep.fitting.solve import History, Solution, precision_name
@@ -84,7 +85,8 @@ class Search:
     def _strengths(self, grid: Grid, ratio: float) -> Array:
         problems = self._problems
         each = (
-            Folds(problem, folds[:1]) for problem, folds in zip(problems.with_ratio(ratio), problems.folds, strict=True)
+            Folds(problem, folds[:1])
+            for problem, folds in zip(problems.with_ratio(ratio or RIDGE_RATIO), problems.folds, strict=True)
         )
         top = max(nulls.tops(folds)[0] for nulls, folds in zip(self._nulls, each, strict=True))
         rows, columns = problems.design.rows, int(problems.design.columns[-1])
@@ -100,7 +102,7 @@ class Search:
                 traces = [self._trace(at, part, fold) for fold in group]
                 if any(len(trace.points) < len(strengths) for trace in traces):
                     folds = Folds(problem, [problems.folds[part][fold] for fold in group])
-                    nulls = self._nulls[part] if group == [0] else Nulls.of(folds, options)
+                    nulls = self._nulls[part] if group == [0] else Nulls.of(folds, options, self._nulls[part].coefs[0])
                     for done in Follower(folds, nulls, traces, options, self._pause).follow(strengths):
                         self._report(ratio, strengths[done], group, traces[0].points[done])
                 for fold, trace in zip(group, traces, strict=True):
@@ -109,7 +111,8 @@ class Search:
     def _finish(self, trace: Trace, held_out: HeldOut | None, wanted: bool) -> None:
         known = 0 if trace.losses is None else trace.losses.shape[1]
         if held_out and known < len(trace.points):
-            losses = held_out.losses(Trace(trace.points[known:]))
+            # Deviances compare only under one theta. Where each fit has its own, the null model's serves.
+            losses = held_out.with_theta(self._nulls[0].thetas[0]).losses(Trace(trace.points[known:]))
             trace.losses = losses if trace.losses is None else np.hstack([trace.losses, losses])
         if not wanted:
             trace.drop_coefficients()
@@ -185,7 +188,7 @@ class Search:
             trace, weakest = self._trace(at, part, 0), Fold.of(problem).objective(problem, strengths[-1])
             last = trace.points[-1]
             own = replace(result, objective=last.objective, gap=last.gap, history=[{}] * last.steps)
-            solution = Solution(trace.coef(-1), State(objective=last.objective, gap=last.gap), own)
+            solution = Solution(trace.coef(-1), State(objective=last.objective, gap=last.gap), own, theta=last.theta)
             solution, findings = diagnosed(replace(weakest, centre=np.zeros(problem.width)), solution, tol)
             messages.of_solve(solution.result, findings, tol, False)
             unbounded |= bool(findings.separating) & ((strengths == 0) | (strengths[-1] > 0))
@@ -202,9 +205,19 @@ class Search:
         joined = coefs[0] if len(coefs) == 1 else sp.hstack(coefs, "csr") if sp.issparse(coefs[0]) else np.hstack(coefs)
         gaps, steps = gaps.max(axis=0), np.maximum(steps.max(axis=0), 1).astype(np.int64)
         converged = ~(gaps > self._job.options.tol) & ~unbounded
-        measures = np.maximum(objectives, 0.0).sum(axis=0), gaps, steps, converged, problems.total_weight
+        family, thetas = problems.each[0].family, None
+        if family.theta is not None:
+            thetas = np.array([point.theta if family.estimates_theta else family.theta for point in traces[0].points])
+        convex = [family.convex] if thetas is None else [family.with_theta(theta).convex for theta in thetas]
+        measures = (
+            np.maximum(objectives, 0.0).sum(axis=0),
+            np.where(convex, gaps, np.nan),
+            steps,
+            converged,
+            problems.total_weight,
+        )
         fitted = problems.classes, shard.schema, shard.offset is not None, result
-        return ModelPath(strengths, joined, np.hstack(intercepts), *measures, *fitted, "", {})
+        return ModelPath(strengths, joined, np.hstack(intercepts), *measures, *fitted, "", {}, thetas=thetas)
 
 
 def _checkpointer(request: CheckpointRequest, problems: Problems) -> PathCheckpointer:

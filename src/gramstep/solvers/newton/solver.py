@@ -182,9 +182,9 @@ class Newton(Solver[NewtonState]):
         built = self._selector.build(self.problem.curvature(state.point), state.work, careful=state.misses >= _CAREFUL)
         state.preconditioner = built
         state.work = state.work_at_build = state.work + built.cost
-        if built.accurate:
+        if built.accurate and self.problem.family.convex:  # otherwise it is not the Hessian, and they mend it
             state.moves = []
-        else:  # a diagonal changes little, so rebuild it ever more rarely
+        elif not built.accurate:  # a diagonal changes little, so rebuild it ever more rarely
             built.cost = max(built.cost, state.work / 2)
         state.direction = self._direction(state)
 

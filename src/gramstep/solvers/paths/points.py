@@ -15,6 +15,8 @@ class PathPoint:
     objective: float
     gap: float | None
     steps: int
+    theta: float | None = None
+    """Of the negative binomial, where it is estimated."""
 
 
 class Origin(NamedTuple):

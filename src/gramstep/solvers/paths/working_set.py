@@ -240,7 +240,7 @@ class _FoldPath:
     def _local(self, at: _Iterate) -> _Local:
         problem = self._problem
         total, slopes, curvature = problem.X.derivatives(problem.loss, problem.targets, at.margins)
-        curvature = problem.floored(slopes.copy(), curvature)
+        curvature = problem.model_curvature(at.margins, slopes.copy(), curvature)
         sums = self._sums(at.columns, slopes, curvature)
         sums[0] *= problem.fit_intercept
         sums[2, :, -1] *= problem.fit_intercept

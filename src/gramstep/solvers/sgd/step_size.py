@@ -10,7 +10,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.precision import Precision
-from gramstep.objective.links import LOG
+from gramstep.objective.links import CLOGLOG, LOG, PROBIT
 from gramstep.problem.objective import Objective
 
 _SHRINK_POWERS = 2, 24  # of two: the fewest and the most steps between applications of the ridge
@@ -81,7 +81,9 @@ def _curvature(problem: Objective) -> float:
     typical = problem.typical_curvature
     if problem.family.logistic:
         return float(np.sqrt(typical / 4)) * (2 if problem.loss.outputs > 1 else 1)
-    return typical * (_CURVATURE_GROWTH if problem.family.link is LOG or not problem.loss.smooth else 1)
+    return typical * (
+        _CURVATURE_GROWTH if problem.family.link in (LOG, PROBIT, CLOGLOG) or not problem.loss.smooth else 1
+    )
 
 
 def _spectrum(problem: Objective, sample: Array, scale: Array) -> tuple[float, float]:
