@@ -67,6 +67,8 @@ class Family:
     @property
     def unattained_targets(self) -> list[float]:
         """The targets that only an infinite margin fits."""
+        if self.means == _REALS and self.link in (LOG, INVERSE):
+            return [0.0]
         return [target for target, margin in self.end_targets.items() if np.isinf(margin)]
 
     @property
@@ -84,7 +86,7 @@ class Family:
         """The targets that can lie at an end of the range of means, each with the margin that would fit it."""
         if self.means == _UNIT:
             return dict(zip(self.means, self.margins, strict=True))
-        if self.power < 2 and (self.means == _POSITIVE or self.link in (LOG, INVERSE)):
+        if self.means == _POSITIVE and self.power < 2:
             return {0.0: self.margins[self.link is INVERSE]}
         return {}
 
