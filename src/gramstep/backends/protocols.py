@@ -21,6 +21,8 @@ from gramstep.objective.losses import Loss
 from gramstep.objective.penalties import Penalty
 from gramstep.objective.targets import Targets
 
+BUNDLE_WORDS = 1 << 17  # small Gram blocks travel together, so that a message's latency is shared
+
 
 class Prices(NamedTuple):
     """What a backend's operations cost. The unit is 0.1 ns on a CPU, to whose kernels these defaults are fitted."""
@@ -316,6 +318,9 @@ class StepRule:
 class Stepper(Protocol):
     """SGD on one rank's tile of X. `start:stop` are rows: whole batches, of which only the last may be short."""
 
+    bundle_words: int = BUNDLE_WORDS
+    """Gram blocks are formed and summed together, up to so many words."""
+
     def load(self, weights: Array, margin_scale: float) -> None:
         """Begin from these weights. Margins are multiplied by `margin_scale` before they are rounded."""
 
@@ -343,16 +348,23 @@ class Stepper(Protocol):
     def apply_average(self, change: Buffer) -> None:
         """Finish an averaging with the sum of the teams' changes. The last step's threshold comes after it."""
 
+    def close(self) -> None:
+        """Release at once what must not wait for the garbage collector."""
+        return
+
 
 @runtime_checkable
 class RecordingStepper(Stepper, Protocol):
     """A stepper whose device can repeat a sequence of launches without the host."""
 
-    def replay(self, key: Hashable, rate: float, work: Callable[[], None]) -> None:
-        """Do `work`, whose steps all have this rate. Under a known key, a recording may be replayed instead.
+    def replay(self, key: Hashable, origin: int, rate: float, gram: Buffer, work: Callable[[Buffer], None]) -> None:
+        """Do `work` on a copy of `gram`, which may be None. Under a known key, a recording may be replayed instead.
 
-        So but for the rate, `work` must make the same calls on the same buffers each time, and must have run before.
+        So `work` must make the same calls each time, but for its one rate, and its rows as counted from `origin`.
         """
+
+    def mark(self) -> Callable[[], bool]:
+        """Tells any thread, without waiting, whether the device has finished all that is queued now."""
 
 
 def stored_bytes(X: Matrix) -> int:

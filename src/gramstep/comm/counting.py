@@ -42,5 +42,8 @@ class Counting:
     def split(self, colour: int) -> "Counting":
         return Counting(self._inner.split(colour), self.traffic)
 
+    def interrupt(self) -> None:
+        self._inner.interrupt()  # type: ignore[attr-defined]
+
     def close(self) -> None:
         self._inner.close()

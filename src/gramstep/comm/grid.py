@@ -6,7 +6,7 @@ from math import isqrt
 import numpy as np
 
 from gramstep.core.arrays import Array, Csr, Rows, starts_of
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Buffer, Communicator
 from gramstep.core.system import allocate
 
 _GREEDY_ROUNDS = 1024  # the largest columns cause the imbalance, and each round is a step of a Python loop
@@ -23,7 +23,7 @@ class Grid:
         self.across.close()
 
 
-def shuffled_positions(indices: Array, count: int, seed: int) -> Array:
+def shuffled_positions(indices: Buffer, count: int, seed: int) -> Buffer:
     """Where a seeded permutation of range(count) sends `indices`. No rank has to hold the whole of it.
 
     A four-round Feistel network permutes the cells of a rectangle just larger than `count`; a cell past the end is
@@ -31,10 +31,12 @@ def shuffled_positions(indices: Array, count: int, seed: int) -> Array:
     """
     width = isqrt(count) + 1
     height, rng = -(-count // width), np.random.default_rng(seed)
-    rounds = [(rng.integers(height, size=width), rng.integers(width, size=height)) for _ in range(2)]
+    tables = [(rng.integers(height, size=width), rng.integers(width, size=height)) for _ in range(2)]
+    rounds = [[np.asarray(table, like=indices) for table in pair] for pair in tables]
 
-    def permuted(cells: Array) -> Array:
-        row, column = np.divmod(cells, width)
+    def permuted(cells: Buffer) -> Buffer:
+        row = cells // width
+        column = cells - row * width
         for down, along in rounds:
             row += down[column]
             row -= height * (row >= height)

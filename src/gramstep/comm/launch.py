@@ -91,13 +91,16 @@ def _uses_mpich_wheel() -> bool:
 def ending_job_on_failure(comm: Communicator) -> Iterator[None]:
     """Our own errors and warnings reach every rank. Any other would leave the rest waiting, so it ends the job.
 
-    Only MPI needs this: when a torch process dies, its peers' collectives fail.
+    MPI must be told to. When a torch process dies, its peers' collectives fail, but NCCL's groups must be ended here.
     """
+    end_job = getattr(comm, "end_job", lambda failed, alone: None)
     try:
         yield
     except (GramstepError, Interrupted, Warning):
+        end_job(failed=True, alone=False)
         raise
     except (Exception, KeyboardInterrupt) as error:
+        end_job(failed=True, alone=True)
         abort = getattr(comm, "abort", None)
         if abort is None or comm.size == 1:
             raise
@@ -108,3 +111,5 @@ def ending_job_on_failure(comm: Communicator) -> Iterator[None]:
         cause = traceback.format_exception_only(error) if expected else traceback.format_exception(error)
         print(f"rank {comm.rank} failed, so the job ends: {''.join(cause)}", end="", file=sys.stderr, flush=True)
         abort(1)
+    else:
+        end_job(failed=False, alone=False)

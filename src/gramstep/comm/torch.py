@@ -3,9 +3,11 @@
 import atexit
 import os
 import pickle
+import sys
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -20,9 +22,11 @@ from gramstep.core.errors import InputError
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.core.tensors import as_array, as_tensor
 
-# Setting up a group takes NCCL seconds, so those split from a user's group last as long as it does.
+# Setting up a group is slow. Those split from a user's last as long as it does, or under NCCL until `end_job`.
 _subgroups: WeakKeyDictionary[Any, dict[tuple[int, ...], Any]] = WeakKeyDictionary()
 _on_gloo: WeakSet["Torch"] = WeakSet()
+_started: WeakSet[Any] = WeakSet()  # NCCL's world, if `world` started it and it is not yet ended
+_ABORT_SECONDS = 30  # it takes about one, but some versions of NCCL never return from it
 _RELEASE_SECONDS = 0.05  # for a thread that has only to be scheduled
 _ROUND_BYTES = 1 << 28  # of an exchange, each round of which is also held on the GPU
 
@@ -36,6 +40,8 @@ def world(device: str) -> Communicator:
                 raise InputError(f"local rank {local_rank} has no GPU of its own; use --nproc-per-node {gpus}")
             torch.cuda.set_device(local_rank)
             dist.init_process_group("nccl")
+            _started.add(dist.group.WORLD)
+            atexit.register(_end_nccl_world)
         else:  # without a GPU, the fit itself tells every rank so
             dist.init_process_group("gloo")
             dist.barrier()  # a rank with nothing to do would leave while the others still connect
@@ -43,8 +49,26 @@ def world(device: str) -> Communicator:
     return Torch.of(dist.group.WORLD)
 
 
+def _end_nccl_world() -> None:
+    """An orderly end waits for the peers, so after an uncaught error it is aborted."""
+    if dist.is_initialized() and dist.group.WORLD in _started:
+        crashed = hasattr(sys, "last_value")
+        Torch.of(dist.group.WORLD).end_job(failed=crashed, alone=crashed)
+        if not crashed:
+            dist.destroy_process_group()
+
+
+def _abort(groups: Iterable[Any], seconds: float) -> None:
+    """On a thread each: one group's abort waits for its graphs, and for any kernel that is stuck in another's."""
+    threads = [threading.Thread(target=group.abort, name="gramstep abort", daemon=True) for group in groups]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(seconds)
+
+
 def _destroy_groups() -> None:
-    """Gloo's threads must end before the interpreter does. NCCL's teardown would wait for peers that have failed."""
+    """Gloo's threads must end before the interpreter does."""
     _subgroups.clear()
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -79,6 +103,27 @@ class Torch(Communicator):
     def release(self) -> None:
         _subgroups.pop(self._root, None)
         del self._group, self._root
+
+    def end_job(self, failed: bool, alone: bool) -> None:
+        """Once the graphs are gone, end the NCCL groups that were split off, which torch's own teardown cannot see.
+
+        After a failure on this rank `alone`, a world that we started is aborted with them. A user's never is.
+        """
+        if not self._nccl:
+            return
+        groups = list(_subgroups.pop(self._root, {}).values())
+        if alone and self._root in _started:
+            _started.remove(self._root)
+            groups.append(self._root)
+        if failed:
+            _abort(groups, _ABORT_SECONDS)
+        else:
+            for group in groups:
+                group.shutdown()
+
+    def interrupt(self) -> None:
+        """Whoever owns the group: nothing else frees the GPU, and torch does the same when its own sums time out."""
+        _abort([self._group], 0)
 
     @property
     def _device(self) -> torch.device:
@@ -133,11 +178,14 @@ class Torch(Communicator):
         peers = [rank for rank, (theirs, _) in enumerate(requests) if theirs == colour]
         if len(peers) in (1, self.size):
             return Single() if len(peers) == 1 else self
-        members, known = tuple(self._members[rank] for rank in peers), _subgroups.setdefault(self._root, {})
+        members = tuple(self._members[rank] for rank in peers)
+        return self._subgroup(members, peers.index(self.rank), requests[peers[0]][1])
+
+    def _subgroup(self, members: tuple[int, ...], rank: int, name: str) -> "Torch":
+        known = _subgroups.setdefault(self._root, {})
         if members not in known:
             # Not `dist.new_group`: that needs ranks outside the user's group to call it too, or to have made as many.
-            store = dist.PrefixStore(f"gramstep/{requests[peers[0]][1]}", self._root.get_group_store())
-            place = store, peers.index(self.rank), len(peers)
+            place = dist.PrefixStore(f"gramstep/{name}", self._root.get_group_store()), rank, len(members)
             if self._nccl:
                 known[members] = dist.ProcessGroupNCCL(*place, dist.ProcessGroupNCCL.Options())
             else:

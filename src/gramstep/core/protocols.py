@@ -54,6 +54,9 @@ class Metered(Protocol):
     traffic: Traffic
     recordable: bool
 
+    def interrupt(self) -> None:
+        """If it is `recordable`: make its queued sums return, and refuse any more. Any thread may call this."""
+
 
 class Unlike(ABC):
     """A communicator whose ranks may get different last bits from the same numbers. See `collective.agreed`."""

@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -68,6 +69,7 @@ def fits(comm, grids=((1, 2), (2, 1))):
         gpu, cpu = (case.fit(mine, comm, device=device, solver=solver) for device in ("cuda", "cpu"))
         assert_allclose(coefficients(gpu), coefficients(cpu), atol=1e-12)
         assert gpu.result_.history[0]["bytes_sent"] == cpu.result_.history[0]["bytes_sent"] > 0
+        assert ("no CUDA graphs, as only NCCL" in gpu.result_.plan.reason) != getattr(comm, "recordable", False)
         traffic = [np.diff([epoch["bytes_sent"] for epoch in model.result_.history]) for model in (gpu, cpu)]
         assert_array_equal(*traffic)
 
@@ -84,8 +86,8 @@ def staging(comm):
 
 
 def recorded_sum(_):
-    """One rank is enough to try NCCL inside a CUDA graph. Without a GPU only the plain sum is tried."""
-    from gramstep.backends.cuda.device import Recorder
+    """One rank is enough to try NCCL inside a CUDA graph, and both ends of a group. Without a GPU, only a sum."""
+    from gramstep.backends.cuda.device import Recorder, mark
     from gramstep.comm import torch as transport
 
     comm, tensor = transport.world(HERE), torch.ones(8, device=HERE)
@@ -100,9 +102,19 @@ def recorded_sum(_):
         graph = Recorder().record(work)
         graph.replay()
         graph.replay()
+        finished = mark()
         assert tensor.tolist() == [8] * 8
+        assert ThreadPoolExecutor(1).submit(finished).result()
         graph.reset()
-        dist.destroy_process_group()
+        for failed in (False, True):
+            part = comm._subgroup((0,), 0, f"failed={failed}")
+            part.allreduce(tensor)  # NCCL connects at the first sum, which cannot be recorded
+            graph = Recorder().record(lambda part=part: part.allreduce(tensor.mul_(1)))
+            graph.replay()
+            graph.reset()
+            comm.end_job(failed, alone=False)
+        work()
+        assert tensor.tolist() == [16] * 8
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from support import make_case
 
 from gramstep.backends.cuda import device
+from gramstep.backends.cuda.cards import Card
 from gramstep.backends.cuda.toolchain import triton_lacks
 from gramstep.comm.lockstep import Lockstep
 from gramstep.comm.threads import run_on_threads
@@ -53,7 +54,7 @@ def test_a_fit_without_a_compiler_is_refused(bare_host, monkeypatch):
 )
 def test_ranks_with_unlike_cards_keep_in_lockstep(where, cards, unlike, monkeypatch):
     case, own = make_case("logistic", 20, 3), threading.local()
-    monkeypatch.setattr(device, "card_name", lambda: own.card)
+    monkeypatch.setattr(device, "card", lambda: Card(own.card, 132, 2e9, 3e12, 80e9))
 
     def communicator(comm):
         own.card = cards[comm.rank]

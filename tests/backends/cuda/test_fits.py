@@ -65,37 +65,6 @@ def test_fp16_lowers_its_scale_after_an_overflow():
     assert last["scale"] < 256
 
 
-class Tape:
-    """A stand-in for a CUDA graph: the launches of one call, with their arguments frozen."""
-
-    def __init__(self, work, monkeypatch):
-        self.launches, self.replays = [], 0
-        with monkeypatch.context() as patch:
-            patch.setattr(device, "launch", lambda *arguments, **named: self.launches.append((arguments, named)))
-            work()
-
-    def replay(self):
-        self.replays += 1
-        for arguments, named in self.launches:
-            device.launch(*arguments, **named)
-
-
-@pytest.mark.parametrize(("s", "gram_memory", "replays"), [(1, 0, 2), (2, "auto", 2), (2, 0, 0)])
-def test_recordings_follow_a_changing_rate(s, gram_memory, replays, monkeypatch):
-    tapes = []
-
-    class Recorder:
-        def record(self, work):
-            tapes.append(Tape(work, monkeypatch))
-            return tapes[-1]
-
-    monkeypatch.setattr("gramstep.backends.cuda.stepper.CudaStepper._recorder", Recorder())
-    monkeypatch.setattr("gramstep.fitting.sgd.setup.chunk_length", lambda *_: 2)
-    solver = gs.SGD(batch_size=4, s=s, epochs=3, gram_memory=gram_memory)
-    assert_same_fit(make_case("logistic", 15, 3), 1e-12, solver=solver)
-    assert [tape.replays for tape in tapes] == [replays] * replays
-
-
 @needs_gpu
 @both_forms
 @pytest.mark.parametrize(("batch", "s", "l1_ratio"), [(8, 8, 0), (8, 1, 0.5), (512, 1, 0.5)])

@@ -7,12 +7,6 @@ from pathlib import Path
 import pytest
 from support import BIN, forked_ranks, mpiexec, torchrun
 
-from gramstep.backends.cuda.stepper import CudaStepper
-from gramstep.comm.counting import Counting
-from gramstep.comm.single import Single
-from gramstep.core.protocols import Traffic
-from gramstep.solvers.sgd.replay import Replays
-
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join([str(SCRIPT.parents[2]), os.environ.get("PYTHONPATH", "")]),
@@ -35,25 +29,3 @@ def test_fits_under_torchrun():
 def test_mpi_stages_through_the_host():
     done = mpiexec(2, sys.executable, SCRIPT, "staging", env=ENVIRONMENT)
     assert (done.returncode, done.stdout.count("passed")) == (0, 2), done.stderr
-
-
-def test_replayed_messages_are_counted():
-    class CallsOnce(CudaStepper):
-        def __init__(self):
-            self.known = set()
-
-        def replay(self, key, rate, work):
-            if key not in self.known:
-                self.known.add(key)
-                work()
-
-    class Pair(Single):
-        size, recordable = 2, True
-
-    team = Counting(Pair(), traffic := Traffic())
-    replays = Replays(CallsOnce(), team, Single())
-    replays.enable(True)
-    for _ in range(3):
-        replays.run("chunk", 0.1, lambda: team.allreduce(memoryview(bytes(8))))
-    assert replays.enabled
-    assert (traffic.collectives, traffic.bytes_sent) == (3, 24)

@@ -11,7 +11,7 @@ from gramstep.backends.cpu.gram import RowGrams
 from gramstep.backends.cpu.intrinsics import bits
 from gramstep.backends.cpu.jit import pinned
 from gramstep.backends.cpu.losses import KernelLoss, scratch_for
-from gramstep.backends.protocols import StepRule
+from gramstep.backends.protocols import Stepper, StepRule
 from gramstep.core.arrays import Array
 from gramstep.core.precision import FORMATS
 from gramstep.objective.targets import Targets
@@ -23,7 +23,7 @@ CACHE_BYTES = 4 << 20  # a larger batch would have left the cache before its sec
 _ENTRIES_PER_COLUMN = 4  # of a batch taken by the fused pass, which also sweeps every weight
 
 
-class CpuStepper:
+class CpuStepper(Stepper):
     def __init__(self, matrix: "CpuMatrix", targets: Targets, rule: StepRule) -> None:
         self._matrix, self._X, self._rule = matrix, matrix.kernel_rows, rule
         self._kernel_loss = KernelLoss.of(rule.loss, targets)

@@ -256,6 +256,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.zeros_like: partial(_full_like, 0),
     np.ones_like: partial(_full_like, 1),
     np.arange: _arange,
+    np.asarray: tensor_of,
     np.shape: lambda values: values.shape,
     np.ascontiguousarray: lambda values: values.tensor.contiguous(),
     np.copyto: _copyto,

@@ -22,13 +22,13 @@ def packed_starts(rows: tl.tensor, batch: tl.tensor) -> tl.tuple:
     return earlier * (earlier - batch) // 2 + (rows - earlier) * earlier, earlier
 
 
-@triton.jit(do_not_specialize=["start", "height", "batch", "words"], do_not_specialize_on_alignment=["out"])
+@triton.jit(do_not_specialize=["start", "height"])
 def dense_row_grams(
     X: tl.tuple,
     out: tl.tensor,
     start: tl.tensor,
     height: tl.tensor,
-    batch: tl.tensor,
+    BATCH: tl.constexpr,
     words: tl.tensor,
     SUMS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -37,8 +37,8 @@ def dense_row_grams(
     """Y Y' on Tensor Cores. The grid is (blocks, tiles, tiles), and a tile above the diagonal does nothing."""
     block = tl.program_id(0).to(tl.int64)
     i, j = iota(tl.program_id(1) * ROWS, ROWS), iota(tl.program_id(2) * ROWS, ROWS)
-    places, earlier = packed_starts(i, batch)
-    if tl.program_id(2) * ROWS < tl.max(earlier):
+    last = tl.minimum((tl.program_id(1) + 1) * ROWS, height) - 1
+    if tl.program_id(2) * ROWS < last // BATCH * BATCH:
         first_i, length_i, _ = span(X, start + block * height + i, i < height)
         first_j, length_j, _ = span(X, start + block * height + j, j < height)
         sums = tl.zeros((ROWS, ROWS), SUMS)
@@ -48,6 +48,7 @@ def dense_row_grams(
             if INTERPRETED and left.dtype == tl.bfloat16:  # the interpreter would multiply the bits
                 left, right = left.to(SUMS), right.to(SUMS)
             sums = tl.dot(left, tl.trans(right), sums, input_precision="ieee", out_dtype=SUMS)  # never TF32
+        places, earlier = packed_starts(i, BATCH)
         wanted = (i < height)[:, None] & (j[None, :] < earlier[:, None])
         tl.store(out + block * words + places[:, None] + j[None, :], rounded(sums, out.dtype.element_ty), wanted)
 

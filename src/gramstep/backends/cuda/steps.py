@@ -1,7 +1,8 @@
 """The kernels of SGD. A plain step is the s-step recurrence with one batch and no Gram block.
 
 Each shares its tiles among however many programs there are, so `run` can call them all from a single one. What
-changes between epochs is read from `Model.scalars`, so that a recorded launch stays right.
+changes from chunk to chunk is read from `Model`, so that one recorded launch serves them all: rows are counted from
+`origin`, and the rate is among the `scalars`.
 """
 
 from typing import NamedTuple
@@ -23,9 +24,34 @@ _VARYING = ["start", "stop", "batch"]  # else Triton compiles anew when one is 1
 class Model(NamedTuple):
     weights: torch.Tensor
     scalars: torch.Tensor
+    origin: torch.Tensor
     l1: torch.Tensor | None
     duals: torch.Tensor  # the block's update is Y' duals
     margins: torch.Tensor  # in the wire format
+
+
+@triton.jit
+def as_sent(exact: tl.tensor, scale: tl.tensor, STORAGE: tl.constexpr, WIRE: tl.constexpr) -> tl.tuple:
+    """Margins that are scaled by a power of two, rounded to STORAGE and scaled back; and 1 where they overflowed."""
+    overflowed = tl.zeros(exact.shape, tl.int32)
+    if exact.dtype != STORAGE:
+        stored = widened(rounded(exact * scale, STORAGE), exact.dtype)
+        overflowed = ((tl.abs(stored) == float("inf")) & (tl.abs(exact) < float("inf"))).to(tl.int32)
+        exact = stored * (1.0 / scale)
+    return rounded(exact, WIRE), overflowed
+
+
+@triton.jit
+def soft_threshold(w: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+    return w - tl.minimum(tl.maximum(w, -threshold), threshold)
+
+
+@triton.jit
+def _scale_duals(duals: tl.tensor, count: tl.tensor, factor: tl.tensor, COLUMNS: tl.constexpr) -> None:
+    for at in range(0, count, COLUMNS):
+        places = at + tl.arange(0, COLUMNS)
+        scaled = factor * tl.load(duals + places, places < count, 0.0)
+        tl.store(duals + places, scaled.to(duals.dtype.element_ty), places < count)
 
 
 @triton.jit(do_not_specialize=_VARYING[:2])
@@ -39,17 +65,17 @@ def margins(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """r = Y w, scaled, rounded to STORAGE and scaled back."""
-    scale = tl.load(model.scalars + MARGIN_SCALE).to(model.weights.dtype.element_ty)
+    """r = Y w"""
+    scale, origin = tl.load(model.scalars + MARGIN_SCALE).to(model.weights.dtype.element_ty), tl.load(model.origin)
     for first in range(start + tl.program_id(0) * ROWS, stop, tl.num_programs(0) * ROWS):
         rows = iota(first, ROWS)
         for k in range(OUTPUTS):
-            exact = dots(X, rows, rows < stop, model.weights + k * (X.width + 1), COLUMNS)
-            stored = widened(rounded(exact * scale, STORAGE), exact.dtype)
-            overflows = tl.sum(((tl.abs(stored) == float("inf")) & (tl.abs(exact) < float("inf"))).to(tl.int32))
-            tl.atomic_add(model.scalars + OVERFLOWS, overflows.to(tl.float64), overflows > 0, sem="relaxed")
-            sent = rounded(stored / scale, model.margins.dtype.element_ty)
+            exact = dots(X, origin + rows, rows < stop, model.weights + k * (X.width + 1), COLUMNS)
+            sent, overflowed = as_sent(exact, scale, STORAGE, model.margins.dtype.element_ty)
             tl.store(model.margins + k * (stop - start) + rows - start, sent, rows < stop)
+            if exact.dtype != STORAGE:
+                overflows = tl.sum(overflowed)
+                tl.atomic_add(model.scalars + OVERFLOWS, overflows.to(tl.float64), overflows > 0, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=_VARYING, do_not_specialize_on_alignment=["gram"])
@@ -73,7 +99,7 @@ def recurrence(
     rate, constant = tl.load(model.scalars + RATE), tl.load(model.scalars + CONSTANT)
     keep = 1.0 - rate * tl.load(model.scalars + DECAY)
     intercept_keep = 1.0 - rate * tl.load(model.scalars + INTERCEPT_DECAY)
-    height, lanes = stop - start, iota(0, LANES)[:, None]
+    height, start, lanes = stop - start, start + tl.load(model.origin), iota(0, LANES)[:, None]
     intercepts = model.weights + lanes * (X.width + 1) + X.width
     intercept = tl.load(intercepts, lanes < OUTPUTS, 0.0).to(tl.float64)
     decayed, losses = tl.full((), 1.0, tl.float64), tl.zeros((LANES, ROWS), tl.float64)
@@ -97,11 +123,9 @@ def recurrence(
         intercept = intercept_keep * intercept + constant * tl.sum(dual_sums, 1, keep_dims=True)
         decayed *= keep
         tl.debug_barrier()  # threads read duals that others wrote
-        if keep != 1.0:
-            for at in range(0, done, COLUMNS):
-                earlier = iota(at, COLUMNS)[None, :]
-                duals, old = model.duals + lanes * height + earlier, (lanes < OUTPUTS) & (earlier < done)
-                tl.store(duals, (keep * tl.load(duals, old, 0.0)).to(dtype), old)
+        if (keep != 1.0) & (done > 0):
+            for k in range(OUTPUTS):
+                _scale_duals(model.duals + k * height, done, keep, COLUMNS)
             tl.debug_barrier()
     tl.store(intercepts, intercept.to(dtype), lanes < OUTPUTS)
     tl.store(model.scalars + DECAYED, decayed)
@@ -140,23 +164,23 @@ def update(
     COLUMNS: tl.constexpr,
 ) -> None:
     """w <- decayed * w + Y' duals. Programs share dense rows by columns. They share CSR by rows, after `decay`."""
+    origin, decayed = tl.load(model.origin), tl.load(model.scalars + DECAYED)
     for k in range(OUTPUTS):
         w, duals = model.weights + k * (X.width + 1), model.duals + k * (stop - start) - start
         if X.indptr is None:
             for at in range(tl.program_id(0) * COLUMNS, X.width, tl.num_programs(0) * COLUMNS):
-                sums = tl.zeros((ROWS, COLUMNS), w.dtype.element_ty)
+                columns, sums = at + tl.arange(0, COLUMNS), tl.zeros((ROWS, COLUMNS), w.dtype.element_ty)
+                old = tl.load(w + columns, columns < X.width, 0.0)
                 for first in range(start, stop, ROWS):
                     rows = iota(first, ROWS)
-                    starts, length, _ = span(X, rows, rows < stop)
+                    starts, length, _ = span(X, origin + rows, rows < stop)
                     values = widened(entries(X, starts, length, at, COLUMNS)[0], sums.dtype)
                     sums += values * tl.load(duals + rows, rows < stop, 0.0)[:, None]
-                columns = at + tl.arange(0, COLUMNS)
-                kept = tl.load(model.scalars + DECAYED) * tl.load(w + columns, columns < X.width, 0.0)
-                tl.store(w + columns, (kept + tl.sum(sums, 0)).to(sums.dtype), columns < X.width)
+                tl.store(w + columns, (decayed * old + tl.sum(sums, 0)).to(sums.dtype), columns < X.width)
         else:
             for first in range(start + tl.program_id(0) * ROWS, stop, tl.num_programs(0) * ROWS):
                 rows = iota(first, ROWS)
-                axpys(X, rows, rows < stop, tl.load(duals + rows, rows < stop, 0.0), w, COLUMNS)
+                axpys(X, origin + rows, rows < stop, tl.load(duals + rows, rows < stop, 0.0), w, COLUMNS)
 
 
 @triton.jit
@@ -178,8 +202,7 @@ def threshold(X: tl.tuple, model: tl.tuple, OUTPUTS: tl.constexpr, SWEEP: tl.con
         pending = tl.load(model.scalars + PENDING) * tl.load(model.l1 + columns, columns <= X.width, 0.0)
         for k in range(OUTPUTS):
             w = model.weights + k * (X.width + 1) + columns
-            old = tl.load(w, columns <= X.width, 0.0).to(tl.float64)
-            shrunk = old - tl.minimum(tl.maximum(old, -pending), pending)
+            shrunk = soft_threshold(tl.load(w, columns <= X.width, 0.0).to(tl.float64), pending)
             tl.store(w, shrunk.to(w.dtype.element_ty), columns <= X.width)
 
 

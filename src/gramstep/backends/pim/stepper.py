@@ -1,14 +1,14 @@
 """The `Stepper` of a DPU. The host converts to and from fixed point; the steps themselves are in `kernels`."""
 
 from math import frexp
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from gramstep.backends.cpu.rows import kernel_rows
 from gramstep.backends.pim import kernels
 from gramstep.backends.pim.kernels import LARGEST, LOSS, ONE, POINT, SATURATIONS
-from gramstep.backends.protocols import StepRule
+from gramstep.backends.protocols import Stepper, StepRule
 from gramstep.core.arrays import Array, Csr, Rows, values_of
 from gramstep.core.errors import InputError
 from gramstep.objective.losses import Loss
@@ -25,7 +25,7 @@ def binary_point(largest: float) -> int:
     return min(max(30 - frexp(largest)[1], 0), 30)
 
 
-class PimStepper:
+class PimStepper(Stepper):
     def __init__(self, rows: Rows, targets: Targets, rule: StepRule, saturations: Array) -> None:
         """Each `unload` adds the numbers that were clamped to `saturations`, an array of one."""
         check_supported(rule.loss, rule.l1 is not None)
@@ -85,7 +85,7 @@ class PimStepper:
     def apply_average(self, change: Array) -> None:
         kernels.apply_average(self._weights, self._averaged, change, self._counters)
 
-    def margins(self, *_: object) -> NoReturn:
+    def margins(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError("DPUs have no links between them, so they cannot split columns; use ma-sgd, ga-sgd or admm")
 
     gram = advance = margins

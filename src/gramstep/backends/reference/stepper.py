@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gramstep.backends.protocols import StepRule
+from gramstep.backends.protocols import Stepper, StepRule
 from gramstep.core.arrays import Array
 from gramstep.core.precision import FORMATS
 from gramstep.objective.penalties import soft_threshold
 from gramstep.objective.targets import Targets
 
 
-class ReferenceStepper:
+class ReferenceStepper(Stepper):
     def __init__(self, X: Any, targets: Targets, rule: StepRule) -> None:
         self._X, self._targets, self._rule = X, targets, rule
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from gramstep.backends.protocols import BUNDLE_WORDS
 from gramstep.core.arrays import Array
 from gramstep.core.precision import FORMATS, Precision
 from gramstep.fitting.sgd.machine import Machine
-from gramstep.solvers.sgd.gram_blocks import BUNDLE_WORDS
 
 # The overheads of the CPU kernels, in multiply-adds of a GEMM so that they scale with the machine.
 _STEP, _ROW, _DENSE_ENTRY, _SPARSE_ENTRY, _SPARSE_PAIR, _GRAM_WORD = 5000, 400, 4, 80, 100, 25

@@ -6,6 +6,7 @@ from dataclasses import replace
 from gramstep.core.errors import InputError
 from gramstep.core.settings import SGD
 from gramstep.fitting.sgd.costs import Layout, Shape
+from gramstep.fitting.sgd.on_cards import Cards
 from gramstep.solvers.sgd.schedule import chunk_length
 
 _POWERS = [1 << power for power in range(13)]  # the candidates for s and tau, up to a block of single rows
@@ -48,24 +49,35 @@ def grids(name: str | None, settings: SGD, ranks: int) -> list[tuple[int, int]]:
     return every[1:-1] if name == "hybrid-sgd" and len(every) > 2 else every
 
 
-def batch_size(settings: SGD, rows: int, teams: int) -> int:
+def batch_size(settings: SGD, rows: int, teams: int, cards: Cards | None = None) -> int:
     if settings.batch_size == "auto":
-        return teams * min(_TEAM_BATCH, max(1, rows // (_FEWEST_STEPS * teams)))
+        least = cards.team_batch(rows // teams) if cards else 1
+        return teams * max(least, min(_TEAM_BATCH, rows // (_FEWEST_STEPS * teams)))
     return teams * -(-min(int(settings.batch_size), rows) // teams)
 
 
-def gram_budget(settings: SGD, shape: Shape, ranks: int) -> int:
-    """Automatically, about the size of a rank's share of the data."""
-    if settings.gram_memory == "auto":
-        return max(_LEAST_GRAM_BYTES, int(4 * shape.rows * shape.entries / ranks)) if settings.epochs > 1 else 0
-    return int(settings.gram_memory)
+def gram_budget(settings: SGD, shape: Shape, ranks: int, cards: Cards | None = None) -> int:
+    """Automatically, about the size of a rank's share of the data; on a GPU, what its free memory allows."""
+    if settings.gram_memory != "auto":
+        return int(settings.gram_memory)
+    if settings.epochs == 1:
+        return 0
+    if cards:
+        return cards.gram_budget(shape, ranks)
+    return max(_LEAST_GRAM_BYTES, int(4 * shape.rows * shape.entries / ranks))
 
 
 def layouts(
-    name: str | None, settings: SGD, shape: Shape, grid: tuple[int, int], shrink_every: int | None
+    name: str | None,
+    settings: SGD,
+    shape: Shape,
+    grid: tuple[int, int],
+    shrink_every: int | None,
+    cards: Cards | None,
 ) -> Iterator[Layout]:
     teams, members = grid
-    batch, memory = batch_size(settings, shape.rows, teams), gram_budget(settings, shape, teams * members)
+    batch, memory = batch_size(settings, shape.rows, teams, cards), gram_budget(settings, shape, teams * members, cards)
+    blocks_save = members > 1 or cards is not None  # messages, or launches
     steps = -(-shape.rows // batch)
     longest = min(chunk_length(batch, shrink_every, None), steps)
     if teams == 1:
@@ -79,7 +91,7 @@ def layouts(
         if settings.s != "auto":
             choices = [min(int(settings.s), tau)]
         else:
-            choices = [s for s in _POWERS if s <= tau and s * batch <= _LARGEST_BLOCK * teams and members > 1] or [1]
+            choices = [s for s in _POWERS if s <= tau and s * batch <= _LARGEST_BLOCK * teams and blocks_save] or [1]
             choices = choices[1:] or choices if name == "ca-sgd" else choices
         yield from (Layout(teams, members, batch, s, tau, memory) for s in choices)
 

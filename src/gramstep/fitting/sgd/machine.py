@@ -7,7 +7,7 @@ from math import ceil, inf, log2
 
 import numpy as np
 
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Buffer, Communicator
 
 # The probes, in float32 numbers: each is large enough to time, and all together take milliseconds.
 _SHORT_MESSAGE, _LONG_MESSAGE, _STREAM, _GEMM_SIDE = 16, 1 << 17, 1 << 20, 192
@@ -49,23 +49,34 @@ def _allreduce(ranks: int, payload: float, latency: float, bandwidth: float) -> 
     return latency * ceil(log2(ranks)) + payload * 2 * (ranks - 1) / ranks / bandwidth
 
 
-def _least_seconds(action: Callable[[], object], tries: int = _TRIES, run: int = 1) -> float:
+def _least_seconds(
+    action: Callable[[], object], tries: int = _TRIES, run: int = 1, wait: Callable[[], None] = lambda: None
+) -> float:
     """The least, because a busy host only ever adds. A run of calls hides which rank came first."""
     times = []
     for _ in range(tries):
         start = time.perf_counter()
         for _ in range(run):
             action()
+        wait()
         times.append((time.perf_counter() - start) / run)
     return min(times)
 
 
-def measure(comm: Communicator) -> Machine:
-    """In a few milliseconds, on all ranks at once. Each gets the same figures."""
-    small, stream = np.zeros(_SHORT_MESSAGE, np.float32), np.ones(_STREAM, np.float32)
-    short = max(comm.allgather(_least_seconds(lambda: comm.allreduce(small), run=_TRIES)))
-    large = np.zeros(_LONG_MESSAGE if short < _SLOW_LINK else _SLOW_LINK_MESSAGE, np.float32)
-    square, sending = np.ones((_GEMM_SIDE, _GEMM_SIDE), np.float32), _least_seconds(lambda: comm.allreduce(large), 2)
+def measure(
+    comm: Communicator,
+    message: Callable[[int], Buffer] = lambda length: np.zeros(length, np.float32),
+    wait: Callable[[], None] = lambda: None,
+) -> Machine:
+    """In a few milliseconds, on all ranks at once. Each gets the same figures.
+
+    To time sums in a device's memory, give a way to make a float32 `message` there, and to `wait` for the device.
+    """
+    small, stream = message(_SHORT_MESSAGE), np.ones(_STREAM, np.float32)
+    short = max(comm.allgather(_least_seconds(lambda: comm.allreduce(small), run=_TRIES, wait=wait)))
+    large = message(_LONG_MESSAGE if short < _SLOW_LINK else _SLOW_LINK_MESSAGE)
+    square = np.ones((_GEMM_SIDE, _GEMM_SIDE), np.float32)
+    sending = _least_seconds(lambda: comm.allreduce(large), 2, wait=wait)
     mine = sending, _least_seconds(stream.max), _least_seconds(lambda: square @ square)
     long, read, product = np.median(comm.allgather(mine), axis=0).tolist()
     ranks = max(comm.size, 2)

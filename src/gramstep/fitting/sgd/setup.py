@@ -9,7 +9,7 @@ import numpy as np
 from gramstep.comm.grid import Grid, shuffled_positions
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
-from gramstep.core.precision import FORMATS, PRESETS
+from gramstep.core.precision import FORMATS, PRESETS, Precision
 from gramstep.core.protocols import Buffer
 from gramstep.core.result import Plan
 from gramstep.core.settings import SGD
@@ -17,6 +17,7 @@ from gramstep.fitting.options import Options
 from gramstep.fitting.sgd import grids
 from gramstep.fitting.sgd.costs import Layout, Shape, sgd_cost
 from gramstep.fitting.sgd.machine import measure
+from gramstep.fitting.sgd.on_cards import Cards
 from gramstep.fitting.sgd.tiles import Redistribution
 from gramstep.problem.objective import Objective
 from gramstep.solvers.sgd.schedule import Schedule, chunk_length
@@ -33,21 +34,16 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     settings = grids.named(options.solver, settings, comm.size, problem.penalty.has_l1)
     precision = options.precision or PRESETS["fp64" if problem.X.dtype.itemsize == 8 else "fp32"]
     first = design.rows_by_rank[: comm.rank].sum()
-    in_order = np.arange(first, first + problem.X.shape[0])
+    in_order = np.arange(problem.X.shape[0], like=problem.targets.y) + first
     shuffled = shuffled_positions(in_order, design.rows, seed)
     shape = Shape.of(design.rows, design.counts, problem.loss.outputs, problem.X.sparse)
 
     problem, tuning_for = tuned(problem, settings, options, shuffled)
-    candidates = allowed_layouts(options.solver, settings, shape, comm.size, tuning_for)
-    layout, reason = candidates[0], "as asked"
-    if len(candidates) > 1:
-        machine = design.kept("machine", lambda: measure(comm))
-        layout = grids.cheapest(candidates, lambda each: sgd_cost(machine, shape, each, epochs, precision).seconds)
-        layout = problem.agreed(layout)
-        reason = (
-            f"the quickest of {len(candidates)} layouts at a measured latency of {machine.latency * 1e6:.3g} us, "
-            f"{machine.bandwidth / 1e9:.2g} GB/s between ranks and {machine.gemm_rate / 5e8:.3g} GFLOP/s"
-        )
+    cards = None
+    if problem.X.backend == "cuda" and precision in PRESETS.values():
+        cards = design.kept("cards", lambda: Cards.of(comm, precision), repr(precision))
+    candidates = allowed_layouts(options.solver, settings, shape, comm.size, tuning_for, cards)
+    layout, reason = _chosen(candidates, problem, shape, epochs, precision, cards)
     batch = layout.batch // layout.teams
     # Teams that average after every step are taking one step on all their rows, which allows a higher rate.
     tuning = tuning_for(layout.batch if layout.tau == 1 else batch)
@@ -68,6 +64,9 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
         stepper = X.stepper(targets, tuning.rule(problem, move.columns, batch, precision))
         tile = Tile(stepper, X.shape[0], move.columns, grid.team, grid.across, grams)
         largest_scale = _FP16_SCALE if precision.margin == "fp16" else 1.0
+        solver = Sgd(problem, tile, schedule, tuning, layout.gram_memory, largest_scale, seed)
+        if solver.replays.obstacle:
+            reason += f"; with no CUDA graphs, as {solver.replays.obstacle}"
         plan = Plan(
             options.solver or name_of(layout),
             reason,
@@ -79,7 +78,26 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
             tau=layout.tau if layout.teams > 1 else None,
             gram_memory=layout.gram_memory,
         )
-        yield Sgd(problem, tile, schedule, tuning, layout.gram_memory, largest_scale, seed), plan
+        with closing(solver):
+            yield solver, plan
+
+
+def _chosen(
+    candidates: list[Layout], problem: Objective, shape: Shape, epochs: int, precision: Precision, cards: Cards | None
+) -> tuple[Layout, str]:
+    """And the reason."""
+    if len(candidates) == 1:
+        return candidates[0], "as asked"
+    if cards:
+        layout, where = grids.cheapest(candidates, lambda each: cards.seconds(shape, each, epochs)), str(cards)
+    else:
+        machine = problem.design.kept("machine", lambda: measure(problem.comm))
+        layout = grids.cheapest(candidates, lambda each: sgd_cost(machine, shape, each, epochs, precision).seconds)
+        where = (
+            f"at a measured latency of {machine.latency * 1e6:.3g} us, "
+            f"{machine.bandwidth / 1e9:.2g} GB/s between ranks and {machine.gemm_rate / 5e8:.3g} GFLOP/s"
+        )
+    return problem.agreed(layout), f"the quickest of {len(candidates)} layouts {where}"
 
 
 def tuned(
@@ -94,12 +112,17 @@ def tuned(
 
 
 def allowed_layouts(
-    name: str | None, settings: SGD, shape: Shape, ranks: int, tuning_for: Callable[[int], Tuning]
+    name: str | None,
+    settings: SGD,
+    shape: Shape,
+    ranks: int,
+    tuning_for: Callable[[int], Tuning],
+    cards: Cards | None = None,
 ) -> list[Layout]:
     layouts: list[Layout] = []
     for teams, members in grids.grids(name, settings, ranks):
-        tuning = tuning_for(grids.batch_size(settings, shape.rows, teams) // teams)
-        layouts += grids.layouts(name, settings, shape, (teams, members), tuning.shrink_every)
+        tuning = tuning_for(grids.batch_size(settings, shape.rows, teams, cards) // teams)
+        layouts += grids.layouts(name, settings, shape, (teams, members), tuning.shrink_every, cards)
     return layouts
 
 

@@ -12,7 +12,7 @@ from gramstep.comm.grid import Grid, exchange_rows, partition_columns, stacked
 from gramstep.comm.segments import Segments
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
 from gramstep.core.buffers import on_host
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Buffer, Communicator
 from gramstep.core.system import available_memory, fits_in_memory
 from gramstep.objective.targets import Targets
 from gramstep.problem.objective import Objective
@@ -23,14 +23,14 @@ _RUNS_IN_MEMORY = 8  # so that a run of rows, and its copy, leave most of the me
 class Redistribution:
     """The row at `position` in the order of visits goes to team position % R, so every batch is split evenly."""
 
-    def __init__(self, problem: Objective, grid: Grid, positions: Array) -> None:
+    def __init__(self, problem: Objective, grid: Grid, positions: Buffer) -> None:
         design, comm, targets, teams = problem.design, problem.comm, problem.targets, grid.across.size
-        targets = targets.map(on_host) if comm.size > 1 else targets
         self._problem, members = problem, grid.team.size
         self._parts = design.kept("column parts", lambda: partition_columns(design.counts, members), members)
         if targets.weight is not None:
             targets = replace(targets, weight=targets.weight * (design.rows / problem.totals.weight))
-        if comm.size > 1:
+        if comm.size > 1:  # rows change ranks through the hosts
+            targets, positions = targets.map(on_host), on_host(positions)
             slots, owners = np.divmod(positions, teams)
             self._by_team, self._shares = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=teams)
             extras = [extra for extra in (targets.weight, targets.offset) if extra is not None]
@@ -98,7 +98,7 @@ def _on_disk(X: Matrix) -> bool:
     return isinstance(owner, mmap.mmap)
 
 
-def _inverse(permutation: Array) -> Array:
-    inverse = np.empty_like(permutation)
-    inverse[permutation] = np.arange(len(permutation))
+def _inverse(permutation: Buffer) -> Buffer:
+    inverse = np.zeros_like(permutation)
+    inverse[permutation] = np.arange(len(permutation), like=permutation)
     return inverse

@@ -32,6 +32,11 @@ class Schedule:
     def steps(self) -> int:
         return -(-self.rows // self.batch)
 
+    @property
+    def chunk_blocks(self) -> int:
+        """The most that a chunk has."""
+        return sum(len(cut(window, self.s)) for window in cut((0, min(self.chunk, self.steps)), self.tau))
+
     def rows_in(self, span: Span) -> int:
         return min(span[1] * self.batch, self.rows) - span[0] * self.batch
 

@@ -10,12 +10,11 @@ Cost of an averaging: one AllReduce of d / C words. A `step` of this solver is a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gramstep.backends.protocols import Stepper
+from gramstep.backends.protocols import Stepper, gram_words
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
@@ -83,7 +82,15 @@ class Sgd(Solver[SgdState]):
         self._adaptive = tuning.adaptive
         self._grams = GramBlocks(tile.stepper, tile.team, self._batch, gram_memory, tile.grams)
         self._chunks = cut((0, schedule.steps), schedule.chunk)
-        self._replays = Replays(tile.stepper, tile.team, tile.across)
+        chunk_words = schedule.chunk_blocks * gram_words(schedule.s * self._batch, self._batch)
+        self.replays = Replays(tile.stepper, tile.team, tile.across, chunk_words)
+
+    def close(self) -> None:
+        """Before the tile's groups are ended, which waits for every recording of their sums."""
+        try:
+            self.tile.stepper.close()
+        finally:
+            self.replays.close()
 
     def init(self, start: Array | None, earlier: State | None = None) -> SgdState:
         problem = self.problem
@@ -139,7 +146,7 @@ class Sgd(Solver[SgdState]):
         schedule, stepper, chunks = self._schedule, self.tile.stepper, self._chunks
         if schedule.shuffle:
             chunks = [chunks[at] for at in np.random.default_rng([self._seed, state.steps]).permutation(len(chunks))]
-        grams = None if self._replays.enabled else self._stream(chunks)
+        grams = None if self.replays.enabled else self._stream(chunks)
         done, unshrunk, rate_sum = 0, 0, 0.0
         for at, chunk in enumerate(chunks, 1):
             if self.pause is not None and at % _CHUNKS_BETWEEN_PAUSES == 0:
@@ -151,20 +158,27 @@ class Sgd(Solver[SgdState]):
                 state.rate * min(1.0, _DECAY_START * (1 - progress)) ** _DECAY_POWER if self._adaptive else state.rate
             )
             if grams is None:
-                self._replays.run(chunk, rate, partial(self._chunk, chunk, rate))
+                self._replay(chunk, rate)
             else:
                 self._chunk(chunk, rate, grams)
             done, unshrunk, rate_sum = done + steps, unshrunk + steps, rate_sum + rate * steps
             if self._tuning.shrink_every and (unshrunk >= self._tuning.shrink_every or done == schedule.steps):
                 stepper.shrink(rate_sum)
                 unshrunk, rate_sum = 0, 0.0
-        self._replays.enable(self._grams.keeps_all)
 
     def _stream(self, chunks: list[Span]) -> Iterator[Buffer | None]:
         return self._grams.stream([bundle for chunk in chunks for bundle in self._bundles(chunk)])
 
-    def _chunk(self, chunk: Span, rate: float, grams: Iterator[Buffer | None] | None = None) -> None:
-        grams = grams or self._stream([chunk])
+    def _replay(self, chunk: Span, rate: float) -> None:
+        """All chunks but the last have one shape, and so share a recording. Each has one bundle at most."""
+        (bundle,) = self._bundles(chunk) or [()]
+
+        def work(gram: Buffer | None) -> None:
+            self._chunk(chunk, rate, self._grams.split(bundle, gram))
+
+        self.replays.run(chunk == self._chunks[-1], self._rows(chunk)[0], rate, self._grams.summed(bundle), work)
+
+    def _chunk(self, chunk: Span, rate: float, grams: Iterator[Buffer | None]) -> None:
         for window in cut(chunk, self._schedule.tau):
             self._window(window, rate, grams)
 
@@ -206,6 +220,7 @@ class Sgd(Solver[SgdState]):
     def _epoch_totals(self) -> tuple[Array, float, float, int]:
         problem, tile = self.problem, self.tile
         weights, loss, overflows = tile.stepper.unload()
+        self.replays.check()
         penalty = problem.penalty.take(tile.columns).value(self._owned(weights))
         (sums,) = summed(problem.comm, [loss / tile.team.size, penalty, overflows])
         return weights, float(sums[0]) / problem.design.rows + problem.totals.constant, float(sums[1]), int(sums[2])
