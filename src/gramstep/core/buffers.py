@@ -21,6 +21,9 @@ class OffHost(ABC):
     def to_host(self) -> Array: ...
 
     @abstractmethod
+    def astype(self, dtype: Any) -> Buffer: ...
+
+    @abstractmethod
     def factor(self) -> bool:
         """Replace this lower triangle by its Cholesky factor, and say whether it has one."""
 

@@ -26,7 +26,7 @@ class LogisticSearch:
     def __init__(self, job: Job, X: Any, outcomes: list[Outcome], Cs: Array, ratios: list[float], scoring: Any) -> None:
         self._outcomes, self._Cs, self._ratios, self._scoring = outcomes, Cs, np.array(ratios), scoring
         self._order, self._fit_intercept = np.argsort(Cs, kind="stable"), job.specification.fit_intercept
-        weight, held_out = job.shard.weight, outcomes[0].fold_rows
+        weight, held_out = job.shard.host.weight, outcomes[0].fold_rows
         (counts,) = summed(job.comm, [len(rows) if weight is None else weight[rows].any() for rows in held_out])
         self._scored, self._scores = counts > 0, np.full((len(held_out), len(ratios), len(Cs)), np.nan)
         for fold in np.flatnonzero(self._scored).tolist():

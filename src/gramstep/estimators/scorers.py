@@ -71,7 +71,7 @@ def called(scorer: Callable[..., float], estimator: Any, X: Any, y: Array, weigh
 
 def fold_scores(scoring: Any, job: "Job", X: Any, outcome: "Outcome", fold: int) -> Array:
     """Collective. At each penalty; greater is better. `X` is the user's own, which only a function needs."""
-    shard, comm, path, rows = job.shard, job.comm, outcome.path, outcome.fold_rows[fold]
+    shard, comm, path, rows = job.shard.host, job.comm, outcome.path, outcome.fold_rows[fold]
     (coefs, intercepts), weight = outcome.fold_coefs[fold], None if shard.weight is None else shard.weight[rows]
     scorer = _for_folds(scoring, classes := np.asarray(path.classes))
     if callable(scoring):
@@ -96,7 +96,7 @@ def fold_scores(scoring: Any, job: "Job", X: Any, outcome: "Outcome", fold: int)
 
 def _margins(job: "Job", coefs: Any, intercepts: Array, rows: Array) -> Iterator[Array]:
     """Of these rows, at each penalty."""
-    (X, offset), (count, outputs) = (job.shard.X, job.shard.offset), intercepts.shape
+    (X, offset), (count, outputs) = (job.shard.X, job.shard.host.offset), intercepts.shape
     models = max(1, min(_BLOCK_ENTRIES // coefs.shape[1], 4 * _BLOCK_ENTRIES // (outputs * job.shard.X.shape[0] + 1)))
     parts = np.array_split(rows, 1 + X.stored * len(rows) // (_BLOCK_ENTRIES * max(X.shape[0], 1)))
     for first in range(0, count, models):

@@ -67,7 +67,7 @@ class Gathering:
 
     def run(self, work: Callable[[Job, Callable[..., None]], T], observer: Callable[..., None] | None) -> T:
         """`work` gets the whole job and an observer. That takes a record, the share done, and perhaps a function."""
-        comm, shard = self._comm, self._job.shard
+        comm, shard = self._comm, self._job.shard.host
         rows, order = _gathered(shard.X.to_host(), comm), row_order(comm)
         y = in_row_order(comm, shard.y)
         weight, offset = (None if own is None else in_row_order(comm, own) for own in (shard.weight, shard.offset))

@@ -54,7 +54,7 @@ def target_sets(specification: Specification, shard: Shard, comm: Communicator) 
     def weighted(y: Array, factors: Array | None) -> Array | None:
         if factors is None:
             return shard.weight
-        return factors[y.astype(np.intp)] * (1.0 if shard.weight is None else shard.weight)
+        return shard.X.buffer(factors)[y.astype(np.intp)] * (1.0 if shard.weight is None else shard.weight)
 
     def against_the_rest(code: int) -> Targets:
         y, own_factors = (codes == code).astype(np.float64), None if factors is None else np.array([1, factors[code]])

@@ -7,25 +7,33 @@ from typing import Any
 import numpy as np
 
 from gramstep.backends.protocols import Matrix
-from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
+from gramstep.core.caching import cached
 from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError
-from gramstep.core.protocols import Communicator
+from gramstep.core.protocols import Buffer, Communicator
 from gramstep.data.encoding import arrays
 from gramstep.data.encoding.frames import learn_rows
 from gramstep.data.request import Request
 from gramstep.data.schema import Schema
-from gramstep.fitting.devices import as_matrix
+from gramstep.fitting.devices import as_matrix, as_row_values
 from gramstep.fitting.options import Options, Specification
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
+    """What the user gave on a GPU is still there."""
+
     X: Matrix
-    y: Array
-    weight: Array | None
-    offset: Array | None
+    y: Buffer
+    weight: Buffer | None
+    offset: Buffer | None
     schema: Schema | None
+
+    @cached
+    def host(self) -> "Shard":
+        """With all but X in the host's memory."""
+        return Shard(self.X, on_host(self.y), on_host(self.weight), on_host(self.offset), self.schema)
 
 
 def encode_shard(
@@ -45,7 +53,8 @@ def encode_shard(
         rows, schema = learn_rows(rows, request, settings, comm, penalised=penalised, threads=options.threads)
     X = rows[0]
     with same_error_everywhere(comm):
-        X, (y, weight, offset) = as_matrix(X, options.device, options.threads), map(arrays.on_host, rows[1:])
+        X = as_matrix(X, options.device, options.threads)
+        y, weight, offset = (as_row_values(values, options.device) for values in rows[1:])
         y = arrays.as_vector(y, X.shape[0], settings["estimator"])
         if not specification.classifies:
             y = arrays.as_targets(y, specification.family_of())

@@ -54,6 +54,7 @@ EXPRESSIONS = {
     "a column": lambda x, codes: np.column_stack([x.T, codes]).clip(0.5, 2),
     "triangles": lambda x, codes: np.tril(x, -1) + x.diagonal()[:, None] + np.ascontiguousarray(x.T, like=x).T,
     "equality": lambda x, codes: 2 * np.array_equal(x, X) + np.array_equal(x, X[:2]) + np.shape(x)[1] + x[0, 0],
+    "labels": lambda x, codes: np.searchsorted(np.unique(codes), codes),
     "membership": lambda x, codes: np.isin(codes, [1, 3]),
     "eigenvalues": lambda x, codes: np.linalg.eigh(np.tril(x @ x.T))[0],
     "QR": lambda x, codes: np.abs(np.linalg.qr(x.T, mode="r")),

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 from cuda_support import counting_transfers
-from numpy.testing import assert_allclose
-from support import make_case
+from numpy.testing import assert_allclose, assert_array_equal
+from support import coefficients, make_case
 
 import gramstep as gs
 from gramstep.backends.cuda import device, matrix
@@ -118,3 +118,42 @@ def test_predict_refuses_a_bad_tensor_as_it_does_an_array():
         model.predict(torch.ones(2, 3, device=here))
     X, y = torch.eye(2, device=here), torch.tensor([1.0, 2], device=here)
     assert model.score(X, y, y, offset=y) == pytest.approx(model.score(np.eye(2), [1, 2], [1, 2], offset=[1, 2]))
+
+
+@pytest.mark.parametrize(("loss", "labels"), [("logistic", "bool"), ("softmax", "int32"), ("poisson", "float32")])
+def test_a_whole_fit_of_tensors_moves_no_row_vector(loss, labels):
+    case, more = make_case(loss, 200, 2), {} if loss == "poisson" else {"class_weight": "balanced"}
+    arrays = case.X, case.y.astype(labels), case.weight, case.X[:, 0] ** 2
+    *rows, offset = tensors = [torch.tensor(array, device=device.current()) for array in arrays]
+    with counting_transfers() as sizes:
+        model = case.estimator(device="cuda", **more).fit(*rows, offset=offset)
+    assert max(sizes) < (len(case.y) if loss != "softmax" else 8 * len(case.y))  # its Gram matrix has 9 x 9 words
+    expected = case.estimator(**more).fit(*arrays[:3], offset=arrays[3])
+    assert_allclose(coefficients(model), coefficients(expected), atol=1e-9)
+    assert_array_equal(*(getattr(each, "classes_", 0) for each in (model, expected)), strict=True)
+    for tensor, array in zip(tensors, arrays, strict=True):
+        assert_array_equal(tensor.cpu(), array)
+
+
+@pytest.mark.parametrize(
+    ("y", "weight", "message"),
+    [
+        ([0, 1, np.nan], None, "y, row 2: NaN is not a label"),
+        ([0, 1, 0.5], None, "row 2: 0.5 looks continuous"),
+        ([0, 1], None, "X has 3 rows and y has 2"),
+        ([0, 1, 0], [1, -1, 1], "sample_weight, row 1: -1 is negative"),
+        ([0, 1, 0], [1, 1, np.inf], "sample_weight, row 2: infinity is not a finite"),
+    ],
+)
+def test_bad_tensors_are_refused_by_row(y, weight, message):
+    y, weight = (None if each is None else torch.tensor(each, device=device.current()) for each in (y, weight))
+    with pytest.raises(ValueError, match=message):
+        gs.LogisticRegression(device="cuda").fit(np.eye(3), y, weight)
+
+
+@pytest.mark.filterwarnings("ignore:the best penalty")
+def test_folds_and_scores_take_tensors():
+    case, model = make_case("logistic", 20, 2), gs.LogisticRegressionCV(Cs=[1e-3], cv=2, scoring="roc_auc", tol=1e-2)
+    *rows, offset = (torch.tensor(a, device=device.current()) for a in (case.X, case.y, case.weight, case.offset))
+    expected = model.fit(case.X, case.y, case.weight, offset=case.offset).cv_results_["score"]
+    assert_allclose(model.set_params(device="cuda").fit(*rows, offset=offset).cv_results_["score"], expected)

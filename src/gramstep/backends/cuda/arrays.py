@@ -132,6 +132,12 @@ def on_device(values: Any) -> DeviceArray:
     return values if isinstance(values, DeviceArray) else DeviceArray(tensor_of(values))
 
 
+def in_place(tensor: torch.Tensor) -> DeviceArray | None:
+    """A user's tensor, if it is on this device and NumPy has its type."""
+    usable = tensor.device == device.current() and tensor.layout == torch.strided and tensor.dtype in _NUMPY_TYPES
+    return DeviceArray(tensor.detach()) if usable and tensor.dtype != torch.bfloat16 else None
+
+
 def segment_sums(keys: torch.Tensor, values: torch.Tensor, least: int = 0) -> torch.Tensor:
     """The sum of the rows of `values` for each key. Sorted, since atomics would add them in any order."""
     lengths = torch.bincount(keys, minlength=least)
@@ -270,6 +276,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.einsum: lambda subscripts, *operands: torch.einsum(subscripts, *_alike(operands)),
     np.fill_diagonal: lambda square, values: square.tensor.diagonal().copy_(tensor_of(values, square.dtype)),
     np.count_nonzero: _on_tensors(torch.count_nonzero),
+    np.unique: _on_tensors(torch.unique),
+    np.searchsorted: _on_tensors(lambda edges, values: torch.searchsorted(edges, values.contiguous()), 2),
     np.diff: _on_tensors(torch.diff),
     np.tril: _on_tensors(torch.tril),
     np.isin: _on_tensors(torch.isin, 2),

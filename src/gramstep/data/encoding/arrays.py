@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gramstep.core import buffers
 from gramstep.core.arrays import Array, Csr
+from gramstep.core.buffers import OffHost, contiguous
 from gramstep.core.coded import Coded
 from gramstep.core.errors import InputError, MissingExtraError
 from gramstep.core.precision import format_of
@@ -104,28 +106,28 @@ def refuse_non_finite(X: Any) -> None:
 
 
 def as_targets(y: Array, family: Family) -> Array:
-    y = np.ascontiguousarray(as_numbers(y, "y"))
+    y = contiguous(as_numbers(y, "y"))
     for bad, reason in family.unsupported(y):
         refuse(bad, y, "y", reason)
     return y
 
 
-def as_vector(y: Any, rows: int, owner: str) -> Array:
+def as_vector(y: Any, rows: int, owner: str) -> Any:
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None")
     y = on_host(y)
-    if not (type(y) in (np.ndarray, np.memmap) and y.ndim == 1 and y.dtype.kind != "c"):
+    if not (isinstance(y, OffHost) or (type(y) in (np.ndarray, np.memmap) and y.ndim == 1 and y.dtype.kind != "c")):
         from sklearn.utils import column_or_1d
 
         y = column_or_1d(y, warn=True)
     if len(y) != rows:
         raise InputError(f"X has {rows} rows and y has {len(y)}: inconsistent numbers of samples")
-    return np.asarray(y)
+    return y if isinstance(y, OffHost) else np.asarray(y)
 
 
 def as_numbers(values: Any, name: str) -> Array:
     try:
-        numbers = np.asarray(on_host(values), np.float64)
+        numbers = values.astype(float) if isinstance(values, OffHost) else np.asarray(on_host(values), np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold numbers: {error}") from None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -136,6 +138,7 @@ def as_numbers(values: Any, name: str) -> Array:
 
 def refuse(bad: Array, values: Array, name: str, reason: str) -> None:
     if bad.any():
+        bad, values = buffers.on_host(bad), buffers.on_host(values)
         place = tuple(np.argwhere(np.atleast_1d(bad))[0])
         raise InputError(f"{name}, row {place[0]}: {_formatted(np.atleast_1d(values)[place])} {reason}")
 
@@ -151,7 +154,7 @@ def as_weights(sample_weight: Any, rows: int) -> Array | None:
     if weights.shape not in ((), (rows,)):
         raise InputError(f"sample_weight has shape {weights.shape}, and X has {rows} rows; give one weight for each")
     refuse(weights < 0, weights, "sample_weight", "is negative, and a weight must be at least 0")
-    return np.full(rows, weights) if weights.ndim == 0 else np.ascontiguousarray(weights)
+    return np.full(rows, weights) if weights.ndim == 0 else contiguous(weights)
 
 
 def as_score_weights(sample_weight: Any, rows: int) -> Array | None:
@@ -169,10 +172,10 @@ def as_offset(offset: Any, rows: int) -> Array | None:
     values = np.full(rows, values) if values.ndim == 0 else values
     if values.ndim > 2 or len(values) != rows:
         raise InputError(f"offset has shape {values.shape}, and X has {rows} rows; give one offset for each")
-    return np.ascontiguousarray(np.atleast_2d(values.T))
+    return contiguous(values[None] if values.ndim == 1 else values.T)
 
 
 def per_output(offset: Array | None, outputs: int) -> Array | None:
     if offset is not None and len(offset) not in (1, outputs):
         raise InputError(f"offset has {len(offset)} columns, and the model has {outputs} margins for each row")
-    return None if offset is None else np.ascontiguousarray(np.broadcast_to(offset, (outputs, offset.shape[1])))
+    return None if offset is None else contiguous(offset if len(offset) == outputs else np.vstack([offset] * outputs))

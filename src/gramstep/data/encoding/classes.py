@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import on_host
 from gramstep.core.collective import summed
 from gramstep.core.errors import InputError, check_number
 from gramstep.core.protocols import Communicator
@@ -26,13 +27,14 @@ def own_classes(y: Array) -> Array:
             raise InputError("Unknown label type: y holds objects that are not text; give it a numeric type")
         return classes
     if not len(y):
-        return y
+        return on_host(y)
     classes = np.unique([y.min(), y.max()])
     if not np.isfinite(classes).all():
         refuse(~np.isfinite(y), y, "y", "is not a label; drop the row or fill it in")
     if sum(np.count_nonzero(y == label) for label in classes) != len(y):  # two classes need no sort
-        classes = np.unique(y)
+        classes = on_host(np.unique(y))
     if y.dtype.kind == "f" and (classes != np.round(classes)).any():
+        y = on_host(y)
         refuse(y != np.round(y), y, "Unknown label type: y", "looks continuous, not a class; use a regression family")
     return classes
 

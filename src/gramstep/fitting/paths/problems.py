@@ -33,7 +33,7 @@ class Problems:
     ) -> None:
         self._job, shard = job, job.shard
         sets = target_sets(job.specification, shard, job.comm)
-        self.splits = splits = splitting.splits(shard.y, job.options.seed, job.comm) if splitting else []
+        self.splits = splits = splitting.splits(shard.host.y, job.options.seed, job.comm) if splitting else []
         self.classes, self.design = sets.classes, prepare(shard, job.specification, job.options, job.comm)
         self.total_weight = float(summed(job.comm, len(shard.y) if sets.weight is None else sets.weight.sum())[0])
         unit = replace(job.specification, C=None, alpha=1.0)
@@ -78,7 +78,7 @@ class Problems:
             return split.held_out
         absent = self.classes[missing].tolist()
         warn(f"fold {at} trains on no row of the classes {absent}, so its deviance leaves them out")
-        return split.held_out[~np.isin(self._job.shard.y[split.held_out], self.classes[missing])]
+        return split.held_out[~np.isin(self._job.shard.host.y[split.held_out], self.classes[missing])]
 
     def _class_weights(self, fold: int) -> Array:
         means = np.concatenate([folds[fold].totals.mean for folds in self.folds])
