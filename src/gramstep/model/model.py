@@ -66,7 +66,7 @@ class Model:
         return self.encoded_margins(self.encoded(X), self.total_offset(X, offset))
 
     def encoded(self, X: Any) -> Any:
-        encoded = frames.apply_columns(X, self.schema)
+        encoded = frames.apply_columns(X, self.schema, thread_count(self.parameters.get("n_jobs")))
         if encoded is X and self.feature_names:
             message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
             warn(message)

@@ -60,14 +60,14 @@ def learn_rows(
         return (encoded, target_in(X, y, schema, request.classes), weight, with_offsets(X, offset, schema)), schema
 
 
-def apply_columns(X: Any, schema: Schema | None) -> Any:
+def apply_columns(X: Any, schema: Schema | None, threads: int = 1) -> Any:
     """A frame encoded as in training, its columns matched by name."""
     if schema is None or not (schema.formula or (schema.columns and _is_frame(X))):
         return X
 
     from gramstep.data.encoding.tables import features_of
 
-    return features_of([_with_columns(X, [column.name for column in schema.columns])], schema)
+    return features_of([_with_columns(X, [column.name for column in schema.columns])], schema, threads)
 
 
 def target_in(X: Any, y: Any, schema: Schema | None, classes: bool) -> Any:

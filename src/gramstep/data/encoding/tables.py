@@ -29,7 +29,9 @@ def learn_features(
 ) -> tuple[Any, Schema]:
     """Collective. The matrix, and the encoding that the ranks agreed on. `names` are the columns that have no role."""
     if request.formula is not None:
-        formula_schema, values = learn_formula(tables, names, request, weight, comm, penalised=penalised)
+        formula_schema, values = learn_formula(
+            tables, names, request, weight, comm, penalised=penalised, threads=threads
+        )
         assert formula_schema.formula
         with same_error_everywhere(comm):
             return encode_formula(formula_schema.formula, values), formula_schema
@@ -43,6 +45,8 @@ def learn_features(
         return encode(tables, schema, threads), schema
 
 
-def features_of(tables: Sequence[Table], schema: Schema) -> Any:
+def features_of(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Any:
     """Encoded as in training, with the columns matched by name."""
-    return encode_formula(schema.formula, values_for(schema, tables)) if schema.formula else encode(tables, schema)
+    if schema.formula:
+        return encode_formula(schema.formula, values_for(schema, tables, threads))
+    return encode(tables, schema, threads)

@@ -25,10 +25,10 @@ _FEW_CELLS = 3  # up to so many, a column for each cell takes about the memory o
 _BASIS_ROWS = 1 << 13  # at a time, so that SciPy's result is transposed in the cache
 
 
-def values_for(schema: Schema, tables: Sequence[Table]) -> Values:
+def values_for(schema: Schema, tables: Sequence[Table], threads: int = 1) -> Values:
     assert schema.formula
     fills = {column.name: column.fill for column in schema.columns if column.fill is not None}
-    return Values(tables, dict.fromkeys(schema.formula.missing, np.nan) | fills)
+    return Values(tables, dict.fromkeys(schema.formula.missing, np.nan) | fills, threads)
 
 
 def offset_of(offsets: Sequence[Tree], values: Values) -> Array | None:
@@ -52,7 +52,9 @@ def encode_formula(formula: Formula, values: Values) -> Array | Coded | sp.csr_a
     codes = np.empty((len(categories), values.height), np.uint32)
     for layout, line in zip(categories, codes, strict=True):
         places, rows = _places(layout, values)
-        np.where(places < 0, formula.width, layout.first + places).astype(np.uint32).take(rows, out=line, mode="clip")
+        values.look_up(
+            np.where(places < 0, formula.width, layout.first + places).astype(np.uint32)[None], rows, line[None]
+        )
     columns = np.array([layout.first + at for layout in dense for at in range(layout.width)], np.int64)
     numbers = np.empty((len(columns), values.height))
     for layout in dense:
@@ -102,11 +104,13 @@ def _fill_dense(layout: Layout, values: Values, out: Array) -> None:
     if not layout.categories and len(layout.numbers) == 1:
         _columns(*layout.numbers[0], values, out)
         return
-    places, rows = _places(layout, values) if layout.categories else (np.zeros(1), 0)
-    in_cell = [(places == cell).take(rows) for cell in range(len(layout.cells))]
+    cells = np.arange(len(layout.cells))
+    places, rows = _places(layout, values) if layout.categories else (cells, np.zeros(values.height, np.uint8))
+    indicators = (places == cells[:, None]).astype(np.float64)
     for number, line in enumerate(_products(layout, values)):
-        for cell, is_inside in enumerate(in_cell):
-            np.multiply(line, is_inside, out=out[layout.column(cell, number) - layout.first])
+        first, second = (layout.column(cell, number) - layout.first for cell in (0, 1))
+        values.look_up(indicators, rows, own := out[first :: second - first][: len(cells)])
+        own *= line
 
 
 def _slopes(layout: Layout, values: Values, width: int) -> sp.csr_array:
@@ -144,8 +148,7 @@ def _columns(factor: Factor, reduced: bool, values: Values, out: Array | None = 
     if may_lack:
         table[:, np.isnan(x)] = 0
     if rows is not None:
-        for of_values, line in zip(table, out, strict=True):
-            of_values.take(rows, out=line, mode="clip")
+        values.look_up(table, rows, out)
     return out
 
 

@@ -38,6 +38,7 @@ def learn_formula(
     comm: Communicator,
     *,
     penalised: bool,
+    threads: int,
 ) -> tuple[Schema, Values]:
     """Collective. `others` are the columns that "." may stand for. The values hold what has been computed so far."""
     assert request.formula is not None
@@ -50,14 +51,17 @@ def learn_formula(
     trees = [*(variable.tree for variable in variables), *parsed.offsets]
     as_text = {each.tree[1] for each in variables if each.function == "C" and each.tree[0] == "column"}
     as_text.update(columns_of(*trees, read_by=("is one of",)))
-    computed = [each.tree for each in variables if each.function != "C" or each.tree[0] != "column"]
-    numeric, missing = columns_of(*computed, read_by=("column",)), columns_of(*trees, read_by=("isna",))
+    computed = [each for each in variables if each.function != "C" or each.tree[0] != "column"]
+    numeric, missing = (
+        columns_of(*(each.tree for each in computed), read_by=("column",)),
+        columns_of(*trees, read_by=("isna",)),
+    )
     fills = mean_fills(tables, numeric, comm) if request.impute else {}
-    values = Values(tables, dict.fromkeys(missing, np.nan) | fills)
+    values = Values(tables, dict.fromkeys(missing, np.nan) | fills, threads)
     with same_error_everywhere(comm):
-        for tree in computed:
-            values.numbers(tree)
-        own_ends = [_ends(values.numbers(("column", name))) for name in numeric]
+        for each in computed:  # here, so that a bad value on one rank stops them all
+            (values.numbers if each.function in ("", "C") else values.distinct)(each.tree)
+        own_ends = list(map(values.ends, numeric))
     ends = np.reshape(comm.allgather(own_ends), (comm.size, len(numeric), 2))
     spans = zip(numeric, ends[..., 0].min(axis=0).tolist(), ends[..., 1].max(axis=0).tolist(), strict=True)
 
@@ -94,10 +98,6 @@ def _with_kinds(parsed: Parsed, tables: Sequence[Table], request: Request, comm:
         return replace(variable, function="C") if is_category and not variable.function else variable
 
     return list(map(with_kind, parsed.variables))
-
-
-def _ends(numbers: Array) -> tuple[float, float]:
-    return np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
 
 
 def _factor(variable: Variable, values: Values, references: References, comm: Communicator) -> tuple[Factor, bool]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gramstep.core.arrays import Array, starts_of
 from gramstep.core.errors import InputError
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.data.formulas.bases import Bands, number_text
 from gramstep.data.formulas.expressions import OPERATIONS, Tree, columns_of, is_condition
 from gramstep.data.levels import MISSING
@@ -19,6 +20,8 @@ Levels = tuple[Sequence[str | None], Array]
 """Levels, which may repeat or be unused, and each row's position among them. None is a number that is missing."""
 
 _SAMPLE_ROWS, _FEW_DISTINCT = 4096, 0.75  # if a sample has a smaller share of distinct values, hashing all pays
+_SHORT_RANGE = 4096  # of integers, each of which then costs a row of a basis
+_LOOK_UP_ROWS = 1 << 15  # at a time, so that their positions stay in the cache
 _ADVICE = {"log": "is not positive", "log1p": "is not above -1", "sqrt": "is negative"}
 
 
@@ -28,10 +31,10 @@ class Values:
     fills: for a column, what replaces a missing number. NaN lets it stay missing.
     """
 
-    def __init__(self, tables: Sequence[Table], fills: Mapping[str, float] | None = None) -> None:
+    def __init__(self, tables: Sequence[Table], fills: Mapping[str, float] | None = None, threads: int = 1) -> None:
         self.tables, self._fills, self._known = [table for table in tables if len(table)], fills or {}, dict[Any, Any]()
         self._starts = starts_of([len(table) for table in self.tables])
-        self.height = int(self._starts[-1])
+        self.height, self.threads = int(self._starts[-1]), threads
 
     def _kept(self, key: Any, compute: Callable[[], T]) -> T:
         if key not in self._known:
@@ -89,14 +92,44 @@ class Values:
             raise self.error(row, tree, f"{reason}; correct it, remove the row, or use clip()")
 
     def distinct(self, tree: Tree) -> tuple[Array, Array | None]:
-        """Its distinct numbers and each row's position among them, if they are few; or else the rows' own, and None."""
+        """A few numbers, not all of them used, and each row's position among them; or else the rows' own, and None."""
 
         def find() -> tuple[Array, Array | None]:
+            if tree[0] == "column" and (found := self._whole_numbers(tree[1])):
+                return found
             numbers = self.numbers(tree)
             sample = numbers[:: 1 + self.height // _SAMPLE_ROWS]
             return factorized(numbers) if len(np.unique(sample)) < _FEW_DISTINCT * len(sample) else (numbers, None)
 
         return self._kept(("distinct", tree), find)
+
+    def _whole_numbers(self, name: str) -> tuple[Array, Array] | None:
+        """Integers in a short range, such as ages, are their own positions, and need no hashing."""
+        columns = [table.column(name) for table in self.tables]
+        if not columns or any(not pa.types.is_signed_integer(column.type) or column.null_count for column in columns):
+            return None
+        whole = _joined([column.to_numpy() for column in columns])
+        low, high = int(whole.min()), int(whole.max())
+        if high - low > min(_SHORT_RANGE, self.height):
+            return None
+        positions = np.subtract(whole, low, out=np.empty(self.height, np.uint16), casting="unsafe", dtype=np.int64)
+        return low + np.arange(high - low + 1.0), positions
+
+    def ends(self, name: str) -> tuple[float, float]:
+        """A column's least and greatest number."""
+        numbers = self._known.get(("distinct", ("column", name))) or [self.numbers(("column", name))]
+        return np.fmin.reduce(numbers[0], initial=np.inf), np.fmax.reduce(numbers[0], initial=-np.inf)
+
+    def look_up(self, tables: Array, rows: Array, out: Array) -> None:
+        """out = tables[:, rows]"""
+
+        def part(start: int, stop: int) -> None:
+            for some in pieces(start, stop, _LOOK_UP_ROWS):
+                positions = rows[some].astype(np.intp, copy=False)
+                for table, line in zip(tables, out, strict=True):
+                    table.take(positions, out=line[some], mode="clip")
+
+        in_parallel(part, self.height, self.threads, out.size)
 
     def counted(self, tree: Tree) -> tuple[Array, Array]:
         """Its distinct numbers in ascending order, without NaN, and how many rows have each."""
@@ -106,7 +139,8 @@ class Values:
         else:
             order = np.argsort(numbers)
             numbers, counts = numbers[order], np.bincount(codes, minlength=len(numbers))[order]
-        return numbers[~np.isnan(numbers)], counts[~np.isnan(numbers)]
+        present = (counts > 0) & ~np.isnan(numbers)
+        return numbers[present], counts[present]
 
     def levels(self, tree: Tree, bands: Bands | None = None) -> Levels:
         return self._kept(("levels", tree, bands), lambda: self._levels(tree, bands))
@@ -132,7 +166,7 @@ class Values:
 def factorized(numbers: Array) -> tuple[Array, Array]:
     """As `np.unique` with the inverse, but by hashing, and so in no order."""
     coded = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
-    return coded.dictionary.to_numpy(), coded.indices.to_numpy().astype(np.intp)
+    return coded.dictionary.to_numpy(), coded.indices.to_numpy()
 
 
 def _joined(parts: list[Array], dtype: type = np.float64) -> Array:
