@@ -43,7 +43,7 @@ def model():
     return gs.GLMRegressor("poisson", formula=FORMULA, tol=1e-13).fit(FRAME)
 
 
-@pytest.mark.parametrize("terms", [TERMS, "0 + zone + fuel", "zone + zone:age", "bs(age, df=5)"])
+@pytest.mark.parametrize("terms", [TERMS, "0 + zone + fuel", "zone + zone:age", "bs(age, df=5)", "1"])
 def test_the_fit_is_statsmodels(terms):
     ours = gs.GLMRegressor("poisson", formula=f"claims ~ {terms} + offset(log(years))", tol=1e-13).fit(FRAME)
     spelled = terms.replace("base='C'", "Treatment('C')")
@@ -53,6 +53,15 @@ def test_the_fit_is_statsmodels(terms):
     assert_allclose(ours.predict(FRAME), theirs.fittedvalues, rtol=1e-5)
     assert_allclose(ours.score(FRAME), 1 - theirs.deviance / theirs.null_deviance, atol=1e-7)
     assert len(ours.coef_names_) == len(ours.coef_)
+
+
+def test_a_formula_with_no_term_has_only_a_plain_fit():
+    with pytest.raises(InputError, match="neither a term nor an intercept"):
+        gs.GLMRegressor(formula="claims ~ 0").fit(FRAME)
+    with pytest.raises(InputError, match="no penalty to choose"):
+        gs.GLMRegressorCV(formula="claims ~ 1").fit(FRAME)
+    with pytest.raises(InputError, match='needs solver="auto"'):
+        gs.GLMRegressor(formula="claims ~ 1", solver="sgd").fit(FRAME)
 
 
 def test_y_and_the_offset_may_be_given(model):

@@ -27,7 +27,7 @@ from gramstep.estimators import parameters
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
 from gramstep.estimators.verbose import reporting
-from gramstep.fitting.options import Specification
+from gramstep.fitting.options import Options, Specification
 from gramstep.model import file
 from gramstep.model.attributes import fitted_attributes, from_attributes
 from gramstep.model.model import Model
@@ -265,8 +265,20 @@ def job_of(
     options = replace(options, seed=seeds[0], threads=thread_count(estimator.n_jobs, comm))
     settings = parameters.shared_settings(estimator, checkpoint, grid, comm.size)
     encoded = shard.encode_shard(rows, specification, options, settings, comm, schema)
+    if not encoded.X.shape[1]:
+        _check_null_model(specification, options, grid)
     comm = Lockstep(comm) if len(set(kinds)) > 1 else comm
     return job.Job(specification, options, encoded, comm, checkpoint)
+
+
+def _check_null_model(specification: Specification, options: Options, grid: "Grid | None") -> None:
+    """A formula such as "y ~ 1" has no columns."""
+    if not specification.fit_intercept:
+        raise InputError("the formula has neither a term nor an intercept; add one")
+    if grid:
+        raise InputError("the formula has no term, so there is no penalty to choose; add one")
+    if options.solver != "auto" or options.precision:
+        raise InputError('a formula with no term needs solver="auto" and precision="auto"')
 
 
 def fit_model(

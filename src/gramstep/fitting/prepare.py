@@ -53,7 +53,7 @@ def _never_zero(shard: Shard, specification: Specification) -> Array | bool:
 def _trimmed(X: Matrix, comm: Communicator, needed: Array | bool) -> tuple[Matrix, Array | None]:
     """A smaller copy where one is much quicker, and the columns that it keeps if not all."""
     width = X.shape[1]
-    wanted = _DENSITY_ROWS + _DENSITY_ENTRIES // width
+    wanted = _DENSITY_ROWS + _DENSITY_ENTRIES // max(width, 1)
     stores_zeros = (isinstance(X, LevelMatrix) or not X.sparse) and X.stored * comm.size > _WORTH_COMPRESSING
     sample = values_of(X.select(stratified_rows(X, wanted)).to_host()) if stores_zeros else np.empty(0)
     stored, sampled, nonzeros = summed(comm, X.stored, sample.size, np.count_nonzero(sample))

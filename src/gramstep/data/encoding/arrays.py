@@ -24,7 +24,7 @@ _SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
 def as_numeric(X: Any) -> Any:
     """An array, CSR or codes. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
     if isinstance(X, Coded):
-        if not X.width:
+        if not X.width and len(X.levels):
             raise InputError("X has no features: each column is a category with a single level; add one that varies")
         return X
     X = on_host(X)

@@ -59,7 +59,7 @@ def encode_formula(formula: Formula, values: Values) -> Array | Coded | sp.csr_a
     numbers = np.empty((len(columns), values.height))
     for layout in dense:
         _fill_dense(layout, values, numbers[np.searchsorted(columns, layout.first) :][: layout.width])
-    if not categories and not sparse:
+    if dense and not categories and not sparse:
         return row_major(list(numbers), values.height, np.float64)
     levels = np.array([(layout.first, layout.first + layout.width) for layout in categories], np.int64).reshape(-1, 2)
     coded = Coded(codes, levels, numbers, columns, formula.width)
