@@ -114,7 +114,7 @@ def test_names():
     assert names("poly(x,2):b") == "poly(x,2)[1]:b=u poly(x,2)[2]:b=u poly(x,2)[1]:b=v poly(x,2)[2]:b=v"
     assert names("b:poly(x,2)") == "b=u:poly(x,2)[1] b=v:poly(x,2)[1] b=u:poly(x,2)[2] b=v:poly(x,2)[2]"
     assert names("steps(age, [30, 40.5]) + flag + log(z)") == "age>=30 age>=40.5 flag=true log(z)"
-    assert names("steps(age, 1)") == f"age>={FRAME.age.sort_values().iloc[ROWS // 2]}"
+    assert names("steps(age, 1)") == names("steps(age, df=1)") == f"age>={FRAME.age.sort_values().iloc[ROWS // 2]}"
     assert names("0 + cut(age, [18, 30, 99])") == "age=(-inf,18] age=(18,30] age=(30,99]"
     assert names("0 + cut(age, [18, 30, 99], include.lowest=TRUE)") == "age=[18,30] age=(30,99]"
     assert names("0 + cut(age, 2)") == "age=(17.959,38.5] age=(38.5,59.041]"
@@ -295,6 +295,8 @@ def test_terms():
         ("y ~ 2:x", r"inside I\(\)"),
         ("y / z ~ x", "the left side must be one column"),
         ("y ~ y + x", "stands on the right too"),
+        ("y ~", "has no right side"),
+        ("y ~ C(a, Treatment('q'))", "base='B'"),
         ("y ~ x z", "cannot read"),
         ("y ~ x +", "cannot read"),
         ("y ~ log(x", "cannot read"),

@@ -142,7 +142,7 @@ def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, 
         and (request.labelled or (not request.features and len(header) != width))
     ):
         request = replace(request, target=_default_target(source, header))
-    if request.features:
+    if request.features or (request.model and request.model.formula):
         return request
     if request.hash_bits:
         raise InputError(f"the model was trained on hashed LIBSVM text, but {source} is a table")

@@ -48,7 +48,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     document = {
         "estimator": model.estimator,
         "written_by": __version__,
-        "parameters": {key: _CODEC.encode(value) for key, value in parameters.items()},
+        "parameters": {key: _CODEC.encode(_plain(value)) for key, value in parameters.items()},
         "fitted": {key: _CODEC.encode(fitted[key]) for key in _FITTED if key in fitted},
         "schema": model.schema and model.schema.to_dict(),
         "had_offset": model.had_offset,
@@ -61,6 +61,11 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & _LATER_PARAMETERS)
     is_plain &= model.schema is None or model.schema.is_plain
     write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
+
+
+def _plain(value: Any) -> Any:
+    """A series of factors or a frame of bounds is kept as an array."""
+    return value.to_numpy() if hasattr(value, "to_numpy") else value
 
 
 def _with_schema(tuning: dict[str, Any], schema: Schema | None) -> dict[str, Any]:

@@ -22,7 +22,8 @@ _WHOLE = {
     "offset": (),
 }
 """These make a whole factor. Each function has its parameters after the first."""
-_SYNONYMS = {"intercept": "include_intercept", "include.lowest": "include_lowest", "bins": "breaks"}  # R's and pandas'
+_SYNONYMS = {"intercept": "include_intercept", "include.lowest": "include_lowest", "bins": "breaks", "df": "knots"}
+"""R's and pandas' names, and for steps the count that the splines call df."""
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
@@ -112,6 +113,8 @@ class _Call:
         if (function := self._function(node)) not in _WHOLE:
             return Variable("", self._tree(node), (), text, text)
         inner, given = self._bound(node, _WHOLE[function])
+        if function == "C" and isinstance(given.get("base"), ast.Call):
+            raise self._error("name the reference level as in C(zone, base='B'); there are no other contrasts")
         arguments = tuple(sorted((key, self._constant(value)) for key, value in given.items()))
         if function == "C" and self._function(inner) == "cut":
             bands = self.variable(inner)
@@ -122,7 +125,8 @@ class _Call:
         """The first argument, and the others by name."""
         given = dict(zip(parameters, call.args[1:], strict=False))
         keys = [self._name(keyword.arg or "") for keyword in call.keywords]
-        given |= {_SYNONYMS.get(key, key): keyword.value for key, keyword in zip(keys, call.keywords, strict=True)}
+        keys = [key if key in parameters else _SYNONYMS.get(key, key) for key in keys]
+        given |= {key: keyword.value for key, keyword in zip(keys, call.keywords, strict=True)}
         if not call.args or len(given) != len(call.args) + len(keys) - 1 or given.keys() - parameters:
             usage = ", ".join(["x", *(f"{name}=" for name in parameters)])
             raise self._error(f"the arguments do not fit {self._function(call)}({usage})")

@@ -18,7 +18,9 @@ _CUT_MARGIN = 1e-3  # of the range, by which R widens equal intervals so that th
 def learn_basis(variable: Variable, sample: Sample) -> Any:
     arguments = {name: value for name, value in variable.arguments if name != "base"}
     try:
-        if not sample.low < sample.high:
+        if not sample.size:
+            raise InputError(f"there are no rows with a value of {variable.stem}")
+        if sample.low == sample.high:
             raise InputError(f"{variable.stem} does not vary; leave the term out")
         basis = _LEARNERS[variable.function](sample, **arguments)
     except InputError as error:

@@ -65,6 +65,8 @@ def _parse(text: str, header: tuple[str, ...]) -> Parsed:
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError):
         raise InputError(f"formula: cannot read {text!r}; check its operators and brackets") from None
 
+    if not words or words[-1] == "~":
+        raise InputError(f"formula: {text!r} has no right side; for the intercept alone, write ~ 1")
     offsets = [term for term in terms if any(variable.function == "offset" for variable in term)]
     if len(offsets) != len({each for each in right if each.function == "offset"}) or any(
         len(term) > 1 for term in offsets
