@@ -1,9 +1,9 @@
 """The levels of a category: their labels, their order, and those that training never saw."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -68,13 +68,9 @@ def in_natural_order(levels: Collection[str]) -> tuple[str, ...]:
 
 def in_display_order(levels: Collection[str]) -> tuple[str, ...]:
     """The natural order, unless all are numbers: -2 comes before -1, and 0.25 before 0.5."""
-    named = [level for level in levels if level_of(level)]
-    try:
-        numbers = list(map(float, named))
-    except ValueError:
-        numbers = [math.nan]
-    if any(map(math.isnan, numbers)):
-        ordered = in_natural_order(named)
-    else:
-        ordered = tuple(level for _, level in sorted(zip(numbers, named, strict=True)))
-    return (*ordered, *(level for level in levels if not level_of(level)))
+    missing = [level for level in (MISSING, _MISSING_LABEL) if level in levels]
+    named = sorted(level for level in levels if level not in missing)  # so that 7 and 07 have an order
+    with suppress(ValueError):
+        if not np.isnan(numbers := np.fromiter(map(float, named), np.float64)).any():
+            return (*np.array(named, object)[np.argsort(numbers, kind="stable")], *missing)
+    return (*in_natural_order(named), *missing)

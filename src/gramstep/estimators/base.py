@@ -17,6 +17,7 @@ from gramstep.comm.launch import ending_job_on_failure
 from gramstep.comm.lockstep import Lockstep
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import InputError
 from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result

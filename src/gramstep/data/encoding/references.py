@@ -62,15 +62,11 @@ class References:
             declared = [level for theirs in self._comm.allgather(own) for level in theirs]
             ordered = tuple(filter(set(levels).__contains__, dict.fromkeys([*declared, *levels])))
             return replace(factor, levels=ordered), bool(declared)
-        (names, codes), places = (
-            self._values.levels(factor.tree, factor.bands),
-            {level: at for at, level in enumerate(levels)},
-        )
-        positions = np.array([places.get(name, len(levels)) for name in names], np.intp)  # type: ignore[arg-type]
-        (totals,) = summed(
-            self._comm, np.bincount(positions, np.bincount(codes, self._weight, len(names)), len(levels) + 1)
-        )
-        return replace(factor, reference=int(np.argmax(totals >= (1 - _TIE) * totals[:-1].max(initial=0)))), False
+        own, codes = self._values.levels(factor.tree, factor.bands)
+        weights = np.bincount(factor.positions(own) + 1, np.bincount(codes, self._weight, len(own)), len(levels) + 1)
+        (totals,) = summed(self._comm, weights[1:])  # the first is of the rows that have no level
+        largest = np.flatnonzero(totals >= (1 - _TIE) * totals.max(initial=0))
+        return replace(factor, reference=int(min(largest, default=0))), False
 
     def refuse_unused(self, categories: Collection[str]) -> None:
         for name in self._unused:

@@ -74,8 +74,7 @@ def cells_of(categories: Sequence[tuple[Factor, bool]], values: Values) -> tuple
     if len(categories) == 1:
         ((factor, reduced),) = categories
         own, rows = values.levels(factor.tree, factor.bands)
-        known: dict[str | None, int] = {level: at for at, level in enumerate(factor.levels or ())}
-        places = np.array([known.get(level, -1) for level in own], np.int64)
+        places = factor.positions(own)
         return np.where(reduced & (places == factor.reference), -1, places), rows
     cells, lacking, stride = np.zeros(values.height, np.int64), np.zeros(values.height, bool), 1
     for factor, reduced in categories:
@@ -155,7 +154,8 @@ def _columns(factor: Factor, reduced: bool, values: Values, out: Array | None = 
 def _warn_of_new_values(factor: Factor, values: Values) -> None:
     if factor.levels is not None:
         own, rows = values.levels(factor.tree, factor.bands)
-        warn_of_unseen(factor.stem, count_unseen({None, *factor.levels}, own, rows))
+        if tuple(own) != factor.levels:
+            warn_of_unseen(factor.stem, count_unseen({None, *factor.levels}, own, rows))
     elif isinstance(factor.basis, BSpline):
         (x, _), (low, high) = values.distinct(factor.tree), factor.basis.expected
         if ((x < low) | (x > high)).any():

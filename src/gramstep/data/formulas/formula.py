@@ -1,8 +1,9 @@
 """A formula as a model stores it: its terms, with the levels, knots and contrasts of training."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import count, product, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +35,13 @@ class Factor:
     @property
     def spans_constant(self) -> bool:
         return self.levels is not None or bool(self.basis and self.basis.spans_constant)
+
+    def positions(self, levels: Sequence[str | None]) -> Array:
+        """Among its own levels, or -1."""
+        if tuple(levels) == self.levels:
+            return np.arange(len(levels))
+        known: dict[str | None, int] = dict(zip(self.levels or (), count()))
+        return np.fromiter(map(known.get, levels, repeat(-1)), np.int64)
 
     def column_names(self) -> list[str]:
         if self.levels is not None:

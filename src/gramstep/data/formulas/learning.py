@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -112,8 +113,8 @@ def _factor(variable: Variable, values: Values, references: References, comm: Co
         factor = replace(factor, bands=basis)
     with same_error_everywhere(comm):
         own, codes = values.levels(factor.tree, factor.bands)
-        used = np.bincount(codes, minlength=len(own)) if None in own else np.ones(len(own))
-        own = [level for level, count in zip(own, used.tolist(), strict=True) if count and level is not None]
+        if None in own:  # a column's own levels all occur, but these were computed
+            own = [level for level in compress(own, np.bincount(codes)) if level is not None]
     seen = distinct_levels(variable.stem, comm.allgather(own))
     levels = tuple(filter(set(seen).__contains__, factor.bands.labels())) if factor.bands else in_display_order(seen)
     factor = replace(factor, name=variable.text if factor.bands else variable.stem, levels=levels)
