@@ -1,44 +1,94 @@
 """The GPU backend against its targets, on generated data. Under torchrun it runs the SGD race alone, on all ranks.
 
-With TRITON_INTERPRET=1 it runs at toy sizes, which tests this script and measures nothing.
+The parts, and the problems in each, come in order of importance. One that fails prints its traceback, and the rest go
+on. With TRITON_INTERPRET=1 it runs at toy sizes, which tests this script and measures nothing.
 """
 
 import argparse
+import faulthandler
+import os
+import signal
 import statistics
 import sys
 import time
+import traceback
+import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
 import numpy as np
 import torch
+import torch.distributed as dist
+import workloads
+from torch_lbfgs import TorchProblem
 
 import gramstep as gs
 from gramstep.backends.cuda import device
-from gramstep.backends.cuda.copies import from_tensor
-from gramstep.backends.cuda.matrix import CudaMatrix
-from gramstep.backends.cuda.row_gram import row_grams
-from gramstep.comm.launch import world
+from gramstep.comm import as_communicator
+from gramstep.comm.launch import ending_job_on_failure, world
+from gramstep.fitting.devices import as_matrix
 from gramstep.objective.families import family_named
 from gramstep.objective.targets import Targets
 
 TOY = device.INTERPRETED
-PROBLEMS = {
+TOY_ROWS, TOY_COLUMNS = 32, 3
+SHAPES = {
     "epsilon": ("logistic", 400_000, 2000),
-    "SUSY": ("logistic", 5_000_000, 18),
     "HIGGS": ("logistic", 11_000_000, 28),
     "linear": ("gaussian", 400_000, 1000),
-    "poisson": ("poisson", 1_000_000, 200),
+    "Poisson": ("poisson", 1_000_000, 200),
+    "SUSY": ("logistic", 5_000_000, 18),
 }
-BATCH, S, EPOCHS = (8, 2, 3) if TOY else (32, 16, 4)
+WORKLOADS = {
+    "narrow": workloads.narrow,
+    "wide": workloads.wide,
+    "probe": partial(workloads.embeddings, classes=3 if TOY else 100),
+}
+BATCH, S, EPOCHS = (8, 2, 2) if TOY else (32, 16, 5)
+GAP = 1e-4
+
+
+class Bench:
+    """A rehearsal makes each of our own calls once, which compiles their kernels."""
+
+    def __init__(self, comm, rehearsal):
+        self.comm, self.rehearsal, self.repeats = comm, rehearsal, 0 if rehearsal or TOY else 3
+
+    def timed(self, work, calls=1):
+        """The median seconds of one call, after a first that compiles; and what the last returned."""
+        timings = []
+        for run in [1] + [calls] * self.repeats:
+            device.wait()
+            began = time.perf_counter()
+            for _ in range(run):
+                outcome = work()
+            device.wait()
+            timings.append((time.perf_counter() - began) / run)
+        return statistics.median(timings[1:] or timings), outcome
+
+    def replayed(self, work, calls=20):
+        """The seconds of one call inside a graph, so with nothing of the host's."""
+        if TOY:
+            return self.timed(work)[0]
+        graph = device.Recorder().record(lambda: [work() for _ in range(calls)])
+        try:
+            return self.timed(graph.replay)[0] / calls
+        finally:
+            graph.reset()
+
+
+def verdict(target, met):
+    return f"(target {target}: {'not judged' if TOY else 'met' if met else 'MISSED'})"
 
 
 def generated(name, rank=0, ranks=1):
     """This rank's rows, made on the device. Only the shape is that of the named data set."""
-    family, rows, columns = PROBLEMS[name]
-    rows, columns = (32, 5) if TOY else (rows // ranks, columns)
+    family, rows, columns = SHAPES[name]
+    rows, columns = (TOY_ROWS, TOY_COLUMNS) if TOY else (rows // ranks, columns)
     torch.manual_seed(0)
     w = torch.randn(columns, device=device.current()) / columns**0.5
     torch.manual_seed(1 + rank)
@@ -50,102 +100,169 @@ def generated(name, rank=0, ranks=1):
     return X, y, partial(gs.GLMRegressor, family, alpha=1e-6)
 
 
-def seconds(work, calls=1 if TOY else 10):
-    """Of one call: the median of five timings, after a first call that compiles."""
-    wait, timings = (lambda: None) if TOY else torch.cuda.synchronize, []
-    work()
-    for _ in range(1 if TOY else 5):
-        wait()
-        began = time.perf_counter()
-        for _ in range(calls):
-            work()
-        wait()
-        timings.append((time.perf_counter() - began) / calls)
-    return statistics.median(timings)
+def loaded(make):
+    """A workload, and its X and y on the card."""
+    work = make(TOY_ROWS) if TOY else make()
+    X = work.X[:, :TOY_COLUMNS] if TOY and isinstance(work.X, np.ndarray) else work.X
+    if isinstance(X, np.ndarray):
+        tensor = torch.tensor(X)
+    else:
+        with warnings.catch_warnings(action="ignore"):  # that CSR tensors are new
+            tensor = torch.sparse_csr_tensor(*map(torch.tensor, (X.indptr, X.indices, X.data)), X.shape)
+    return replace(work, X=X), tensor.to(device.current()), torch.tensor(work.y, device=device.current())
 
 
-def verdict(met):
-    return "not judged" if TOY else "met" if met else "MISSED"
+def size(X, ranks=1):
+    return f"{X.shape[0] * ranks:,} x {X.shape[1]:,}"
 
 
-def race(X, y, estimator, comm):
-    """The first epoch runs from Python and the second is recorded, so the last is a pure replay."""
-    budget = 1 << 20 if TOY else min(comm.allgather(int(device.free_bytes() / 2)))
-
-    def fit(precision, s):
-        solver = gs.SGD(batch_size=BATCH, s=s, epochs=EPOCHS, grid=(1, comm.size), gram_memory=budget)
-        result = estimator(solver=solver, precision=precision, device="cuda").fit(X, y, comm=comm).result_
-        return result.history[-1]["seconds"] - result.history[-2]["seconds"], result.seconds, result.objective
-
-    plain = fit("fp32", 1)
-    for precision in ("bf16", "bf16-wire") if comm.size > 1 else ("bf16",):
-        ours = fit(precision, S)
-        speed, excess = plain[0] / ours[0], ours[2] / plain[2] - 1
-        yield (
-            f"{precision} CA-SGD {ours[0]:.3g} s an epoch ({ours[1]:.3g} s in all), "
-            f"fp32 SGD {plain[0]:.3g} s ({plain[1]:.3g} s): {speed:.2f}x"
-            + (f" (target 6.8x: {verdict(speed >= 6.8)})" if comm.size > 1 else "")
-        )
-        yield f"{precision} loss {excess:+.3%} (target 0.5%: {verdict(abs(excess) <= 0.005)})"
+def gradient_pass(bench, name):
+    """A copy reads and writes each byte. The pass reads X and y, and writes the margins."""
+    X, y, _ = generated(name)
+    matrix, spare, loss = as_matrix(X, "cuda", 1), torch.empty_like(X), family_named(SHAPES[name][0]).loss
+    targets, coef = Targets(matrix.buffer(y.double().cpu().numpy())), np.full((1, X.shape[1] + 1), 0.01)
+    call = partial(matrix.gradient, loss, targets, coef)
+    with mock.patch.object(device, "launch", wraps=device.launch) as launch:
+        call()
+    launches = [partial(device.launch, *each.args, **each.kwargs) for each in launch.call_args_list]
+    copy = 2 * X.nbytes / bench.replayed(partial(spare.copy_, X))
+    yield f"{size(X)}: a copy moves {copy / 1e9:,.0f} GB/s"
+    alone = bench.replayed(lambda: [each() for each in launches])
+    for what, seconds in {"its kernels alone": alone, "the whole call": bench.timed(call, calls=20)[0]}.items():
+        share = (X.nbytes + 16 * len(X)) / seconds / copy
+        yield f"{what} {seconds * 1e6:,.0f} us, {share:.0%} of the copy's bandwidth {verdict('80%', share >= 0.8)}"
 
 
-def gram_against_cublas(X):
-    height = BATCH * S
-    count = min(64, len(X) // height)
-    Y = X[: count * height].bfloat16()
-    rows, blocks = from_tensor(Y), [(at * height, (at + 1) * height) for at in range(count)]
-    stacked = Y.view(count, height, -1)
-    ours = seconds(lambda: row_grams(rows, blocks, BATCH, torch.float32))
-    theirs = seconds(lambda: torch.bmm(stacked, stacked.mT, **({} if TOY else {"out_dtype": torch.float32})))
-    yield f"{count} bf16 Gram blocks: packed triangles {ours * 1e6:.3g} us, cuBLAS's full squares {theirs * 1e6:.3g} us"
+def whole_fit(bench, name):
+    """Every answer is judged by a float64 objective in plain PyTorch."""
+    work, X, y = loaded(WORKLOADS[name])
+    problem = TorchProblem(X, y, work.alpha, softmax=work.family == "softmax")
 
+    def ours(**settings):
+        seconds, model = bench.timed(lambda: work.model(device="cuda", **settings).fit(X, y))
+        return seconds, problem.parameters(model.coef_, model.intercept_), model.result_
 
-def gradient_against_copy(X, y, family):
-    """A copy reads and writes each byte. The pass reads X and y and writes margins; its time includes the host's."""
-    matrix, targets = CudaMatrix(from_tensor(X)), Targets(y.double().cpu().numpy())
-    coef, spare = np.full((1, X.shape[1] + 1), 0.01), torch.empty_like(X)
-    ours = (X.nbytes + 16 * len(X)) / seconds(lambda: matrix.gradient(family_named(family).loss, targets, coef))
-    copy = 2 * X.nbytes / seconds(lambda: spare.copy_(X))
-    share = f"{ours / copy:.0%} (target 80%: {verdict(ours >= 0.8 * copy)})"
-    yield f"gradient pass {ours / 1e9:.3g} GB/s, copy {copy / 1e9:.3g} GB/s: {share}"
-
-
-def auto_against_cpu(X, y, estimator):
-    """Each device is timed on its second fit, with the data already in its own memory."""
-
-    def fit(X, name):
-        estimator(device=name).fit(X, y)
-        began = time.perf_counter()
-        result = estimator(device=name).fit(X, y).result_
-        return time.perf_counter() - began, result
-
-    (ours, gpu), (theirs, cpu) = fit(X, "cuda"), fit(X.cpu().numpy(), "cpu")
+    tight, best, result = ours()
+    optimum = problem.exact(best)
     yield (
-        f"auto {ours:.3g} s, on {cpu.plan.threads} CPU threads {theirs:.3g} s: {theirs / ours:.2f}x; "
-        f"objectives differ by {abs(gpu.objective / cpu.objective - 1):.1e}"
+        f"{size(X)}: at the default tol {tight * 1e3:.4g} ms ({result.plan.solver}, {len(result.history)} steps); "
+        f"the gradient there is {problem.gradient_left(best):.1e} of that at zero"
     )
+    loose, found, result = ours(tol=GAP)
+    gap = problem.exact(found) / optimum - 1
+    yield f"at tol={GAP:g} {loose * 1e3:.4g} ms ({len(result.history)} steps), to a gap of {gap:.1e}"
+    if bench.rehearsal:
+        return
+    peers = []
+    for history in (10, 100):  # SciPy's default, and torch's
+        evaluations, reached = problem.evaluations_to(optimum * (1 + GAP), history)
+        if not reached:
+            yield f"PyTorch's L-BFGS with {history} pairs was given up after {evaluations} evaluations"
+            continue
+        seconds, found = bench.timed(partial(problem.lbfgs, history, evaluations))
+        peers.append(seconds)
+        yield (
+            f"PyTorch's L-BFGS with {history} pairs {seconds * 1e3:.4g} ms ({evaluations} evaluations), "
+            f"to a gap of {problem.exact(found) / optimum - 1:.1e}"
+        )
+    if peer := min(peers, default=None):
+        met = peer >= 10 * loose and gap <= GAP
+        yield f"{peer / loose:.2f}x sooner to {GAP:g} {verdict('10x', met)}; at the default tol {peer / tight:.2f}x"
+
+
+def sgd_race(bench, name):
+    """An epoch's time leaves out the first two, which compile, form the Gram blocks and record. A fit's has it all."""
+    comm = bench.comm
+    X, y, estimator = generated(name, comm.rank, comm.size)
+
+    def fit(precision, batch, s):
+        solver = gs.SGD(batch_size=batch, s=s, epochs=EPOCHS, grid=(1, comm.size))
+        model = estimator(solver=solver, precision=precision, device="cuda", random_state=0)
+        result = [model.fit(X, y, comm=comm).result_ for _ in range(1 + bool(bench.repeats))][-1]
+        epoch = np.median(np.diff([record["seconds"] for record in result.history])[-max(EPOCHS - 2, 1) :])
+        method = f"{precision}, batch {result.plan.batch_size}, s = {result.plan.s}"
+        return epoch, result, f"{method}: {epoch * 1e3:.4g} ms an epoch, {result.seconds * 1e3:.4g} ms in all"
+
+    epoch, plain, text = fit("fp32", BATCH, 1)
+    yield f"{size(X, comm.size)}, {EPOCHS} epochs. {text}"
+    rivals = [("bf16", BATCH, S), *[("bf16-wire", BATCH, S)] * (comm.size > 1), ("bf16", BATCH, "auto")]
+    for rival in [*rivals, ("bf16", "auto", "auto")][: 1 if TOY else None]:
+        own, result, text = fit(*rival)
+        excess = result.objective / plain.objective - 1
+        speed = f"{epoch / own:.2f}x an epoch, {plain.seconds / result.seconds:.2f}x in all"
+        loss = f"loss {excess:+.3%} {verdict('0.5%', excess <= 0.005)}"
+        yield f"{'automatic: ' * ('auto' in rival)}{text}; {speed}; {loss}"
+
+
+def against_the_cpu(bench, name):
+    """Each device has the data in its own memory."""
+    is_path, clicks = name == "lasso path", partial(workloads.clicks, bits=3 if TOY else 20)
+    work, X, y = loaded(workloads.tall if is_path else clicks)
+
+    def objectives(where, *data):
+        model = replace(work, l1=is_path).model(device=where, tol=GAP)
+        if not is_path:
+            return model.fit(*data).result_.objective
+        return model.path(*data, **{"alphas": 2, "min_ratio": 0.8} if TOY else {}).objectives
+
+    ours, found = bench.timed(partial(objectives, "cuda", X, y))
+    yield f"{size(X)}: {ours * 1e3:.4g} ms at tol={GAP:g}"
+    theirs, expected = bench.timed(partial(objectives, "cpu", work.X, work.y))
+    yield (
+        f"on {os.cpu_count()} cores {theirs * 1e3:.4g} ms: {theirs / ours:.2f}x sooner; "
+        f"the objectives differ by {np.abs(found / expected - 1).max():.1e} at most"
+    )
+
+
+def one_rank_sum(bench, _):
+    """It shows that NCCL starts, can be recorded, and ends. With no peer, the times are only those of the calls."""
+    for name in ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"):
+        os.environ.setdefault(name, "lo")
+    dist.init_process_group("gloo" if TOY else "nccl", store=dist.HashStore(), rank=0, world_size=1)
+    comm, margins = as_communicator(dist.group.WORLD), device.message(BATCH * S)
+
+    def work():
+        comm.allreduce(margins.add_(1))
+
+    yield f"an addition and a sum of {margins.nbytes} bytes {bench.timed(work, calls=100)[0] * 1e6:.3g} us from Python"
+    yield f"{bench.replayed(work) * 1e6:.3g} us in a graph"
+    dist.destroy_process_group()
+    yield "the group was destroyed"
+
+
+PARTS = {
+    "fits": (whole_fit, list(WORKLOADS)),
+    "pass": (gradient_pass, list(SHAPES)),
+    "sgd": (sgd_race, list(SHAPES)),
+    "nccl": (one_rank_sum, ["one rank"]),
+    "others": (against_the_cpu, ["sparse fit", "lasso path"]),
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    names, comm = parser.parse_args().problems, world("cuda")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--problems", nargs="+", help="only those of these names")
+    parser.add_argument("--rehearse", action="store_true", help="only compile the kernels")
+    options, comm = parser.parse_args(), world("cuda")
+    faulthandler.register(signal.SIGTERM, chain=True)  # which is how the check stops a part that hangs
     device.select_gpu()
+    bench, failed = Bench(comm, options.rehearse), False
     say = partial(print, flush=True) if comm.rank == 0 else lambda _: None
-    where = (
-        "NO MEASUREMENT: toy sizes under the interpreter" if TOY else f"{comm.size} x {torch.cuda.get_device_name()}"
-    )
-    say(f"{where}; torch {torch.__version__}; batches of {BATCH}, s = {S}, {EPOCHS} epochs")
-    for name in names:
-        X, y, estimator = generated(name, comm.rank, comm.size)
-        say(f"{name}, generated: {len(X) * comm.size:,} x {X.shape[1]:,}")
-        parts = [race(X, y, estimator, comm)]
-        if comm.size == 1:
-            family = PROBLEMS[name][0]
-            parts += [gram_against_cublas(X), gradient_against_copy(X, y, family), auto_against_cpu(X, y, estimator)]
-        for part in parts:
-            for line in part:
-                say(f"  {'(no measurement) ' * TOY}{line}")
+    say(f"{comm.size} x {device.card().name}; torch {torch.__version__}")
+    for part in options.parts if comm.size == 1 else ["sgd"]:
+        measure, names = PARTS[part]
+        for name in (name for name in names if name in (options.problems or names)):
+            try:
+                with ending_job_on_failure(comm):
+                    for line in measure(bench, name):
+                        say(f"{'(no measurement) ' * (not bench.repeats)}{part}, {name}: {line}")
+            except Exception:
+                if comm.size > 1:
+                    raise
+                failed = True
+                say(f"FAILED {part}, {name}\n{traceback.format_exc()}")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":

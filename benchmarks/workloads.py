@@ -254,8 +254,8 @@ def molecules():
     return Workload(X, (y > 0) * 1.0)
 
 
-def tall():
-    return _with_labels(rng := np.random.default_rng(10), _factor_model(rng, 200_000, 200).astype(float), signal=2)
+def tall(rows=200_000):
+    return _with_labels(rng := np.random.default_rng(10), _factor_model(rng, rows, 200).astype(float), signal=2)
 
 
 def standardised_claims():

@@ -1,9 +1,11 @@
 """SGD's automatic settings against cards that need not be here."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from cuda_support import counting_transfers
 from support import make_case
 
 import gramstep as gs
@@ -12,6 +14,7 @@ from gramstep.backends.cuda.cards import Card
 from gramstep.comm.staging import Staged
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.precision import PRESETS
+from gramstep.fitting import solve
 from gramstep.fitting.sgd import grids
 from gramstep.fitting.sgd.costs import Shape
 from gramstep.fitting.sgd.machine import Machine
@@ -76,3 +79,19 @@ def test_a_fit_names_the_card_that_it_planned_for(precision, on_card, monkeypatc
     monkeypatch.setattr(device, "card", lambda: H100)
     plan = make_case("logistic", 12, 3).fit(device="cuda", precision=precision, solver=gs.SGD(4, epochs=2)).result_.plan
     assert ("on H100 at 3,350 GB/s, with 75 GB free" in plan.reason, plan.gram_memory > 37e9) == (on_card, on_card)
+
+
+@pytest.mark.parametrize(("sparse", "s"), [(False, 2), (True, 1)], ids=["dense", "csr"])
+def test_no_vector_of_rows_crosses_the_bus_from_set_up_to_the_last_epoch(sparse, s, monkeypatch):
+    """The longest that do are the shuffle's tables, of about the root of the rows."""
+    case, seen = make_case("logistic", 300, 2, sparse=sparse, density=0.8), []
+
+    @contextmanager
+    def counted(*arguments, real=solve.sgd_solver):
+        with counting_transfers() as sizes, real(*arguments) as planned:
+            yield planned
+        seen.extend(sizes)
+
+    monkeypatch.setattr(solve, "sgd_solver", counted)
+    case.fit(device="cuda", solver=gs.SGD(128, s=s, epochs=2))
+    assert 0 < max(seen) < len(case.y)

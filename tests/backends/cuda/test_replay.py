@@ -8,12 +8,16 @@ from unittest.mock import Mock
 
 import pytest
 import torch.distributed as dist
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from support import coefficients, make_case
 
 import gramstep as gs
+from gramstep.backends.cpu.matrix import CpuMatrix
+from gramstep.backends.cpu.stepper import CpuStepper
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.stepper import CudaStepper
+from gramstep.backends.protocols import RecordingStepper
+from gramstep.comm import threads
 from gramstep.comm import torch as transport
 from gramstep.comm.counting import Counting
 from gramstep.comm.launch import ending_job_on_failure
@@ -66,6 +70,44 @@ def test_two_recordings_serve_every_chunk_and_rate(s, gram_memory, loss, sparse,
     assert_allclose(coefficients(gpu), coefficients(cpu), atol=1e-12, rtol=0)
     assert sorted(tape.replays for tape in tapes) == [1, 3]
     assert gpu.result_.plan.reason == "as asked"
+
+
+class Comparing(CpuStepper, RecordingStepper):
+    """Does all its work, and checks that the work of one key is always the same but for its origin."""
+
+    bundle_words = CudaStepper.bundle_words
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.recorded, self.calls, self.origin = {}, [], 0
+
+    def replay(self, key, origin, rate, gram, work):
+        self.calls, self.origin = [None if gram is None else len(gram)], origin
+        work(gram)
+        assert self.recorded.setdefault(key, self.calls) == self.calls
+
+    def mark(self):
+        return lambda: True
+
+    def advance(self, start, stop, margins, gram, rate):
+        self.calls.append((start - self.origin, stop - self.origin, None if gram is None else len(gram)))
+        super().advance(start, stop, margins, gram, rate)
+
+    def change(self, share):
+        self.calls.append(share)
+        return super().change(share)
+
+
+@pytest.mark.parametrize("rows", [97, 101, 120], ids=["a team has no last chunk", "ragged", "whole"])
+def test_the_chunks_of_a_grid_have_two_shapes(rows, monkeypatch):
+    monkeypatch.setattr("gramstep.fitting.sgd.setup.chunk_length", lambda *_: 6)
+    case, solver, made = make_case("logistic", rows, 5), gs.SGD(4, s=2, tau=3, epochs=2, grid=(2, 2)), []
+    plain = case.fit_on(4, solver=solver)
+    monkeypatch.setattr(CpuMatrix, "stepper", lambda *given: made.append(Comparing(*given)) or made[-1])
+    assert "no CUDA graphs, as only NCCL's sums" in case.fit_on(4, solver=solver).result_.plan.reason
+    monkeypatch.setattr(threads.Threads, "recordable", True, raising=False)
+    assert_array_equal(coefficients(case.fit_on(4, solver=solver)), coefficients(plain))
+    assert [len(stepper.recorded) for stepper in made] == [0] * 4 + [2] * 4
 
 
 def test_the_plan_says_when_nothing_is_recorded(tapes, monkeypatch):

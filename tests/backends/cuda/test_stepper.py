@@ -130,6 +130,20 @@ def test_the_recurrence_reads_back_the_duals_that_its_registers_do_not_hold(deca
     assert [name for name, _ in launches] == ["margins", "dense_row_grams", "recurrence_in_registers", "update"]
 
 
+@pytest.mark.skipif(device.INTERPRETED, reason="it looks for races, which only a GPU has")
+@pytest.mark.parametrize(
+    ("width", "precision", "batch", "s"),
+    [(28, "fp32", 256, 1), (1000, "fp32", 32, 1), (2000, "fp32", 32, 16), (1000, "fp64", 32, 32), (28, "fp32", 64, 8)],
+)
+def test_full_tiles(width, precision, batch, s):
+    rows = 4 * 1024 - 37
+    pair = steppers((rows, width), False, LOGISTIC, precision, batch)
+    if s == 1:
+        for one in pair:
+            one.run(0, rows, 0.3)
+    assert_same_rounds(pair, [*range(0, rows, s * batch), rows] * (s > 1), 1e-11 if precision == "fp64" else 1e-4)
+
+
 def test_a_chunk_fills_the_card_at_the_papers_sizes(monkeypatch):
     """Batches of 32, s = 16 and 2,000 columns in bf16. An H100 has 132 SMs."""
     grids, blocks = {}, cut((0, 32 * chunk_length(32, None, None)), 32 * 16)
