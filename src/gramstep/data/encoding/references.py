@@ -58,8 +58,8 @@ class References:
         levels = factor.levels or ()
         if rule == "declared":
             is_column = factor.tree[0] == "column" and not factor.bands
-            own = [level for table in self._values.tables if is_column for level in table.declared(factor.tree[1])]
-            declared = [level for theirs in self._comm.allgather(own) for level in theirs]
+            mine = [level for table in self._values.tables if is_column for level in table.declared(factor.tree[1])]
+            declared = [level for theirs in self._comm.allgather(mine) for level in theirs]
             ordered = tuple(filter(set(levels).__contains__, dict.fromkeys([*declared, *levels])))
             return replace(factor, levels=ordered), bool(declared)
         own, codes = self._values.levels(factor.tree, factor.bands)

@@ -65,6 +65,11 @@ class Variable:
     text: str = field(default="", compare=False)
     stem: str = field(default="", compare=False)
 
+    @property
+    def reads_levels(self) -> bool:
+        """Whether it is a column's own cells as a category, with nothing to compute."""
+        return self.function == "C" and self.tree[0] == "column"
+
     @classmethod
     def of_column(cls, name: str) -> "Variable":
         return cls("", ("column", name), (), name, name)

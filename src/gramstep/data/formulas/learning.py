@@ -49,39 +49,42 @@ def learn_formula(
             if unknown := [name for name in parsed.named if name not in table.header]:
                 raise no_such_column(table.name, unknown[0], table.header, list_all=True)
     variables = _with_kinds(parsed, tables, request, comm)
-    trees = [*(variable.tree for variable in variables), *parsed.offsets]
-    as_text = {each.tree[1] for each in variables if each.function == "C" and each.tree[0] == "column"}
-    as_text.update(columns_of(*trees, read_by=("is one of",)))
-    computed = [each for each in variables if each.function != "C" or each.tree[0] != "column"]
-    numeric, missing = (
-        columns_of(*(each.tree for each in computed), read_by=("column",)),
-        columns_of(*trees, read_by=("isna",)),
-    )
+    computed = [each for each in variables if not each.reads_levels]
+    numeric = columns_of(*(each.tree for each in computed), read_by=("column",))
+    missing = columns_of(*(each.tree for each in variables), *parsed.offsets, read_by=("isna",))
     fills = mean_fills(tables, numeric, comm) if request.impute else {}
     values = Values(tables, dict.fromkeys(missing, np.nan) | fills, threads)
-    with same_error_everywhere(comm):
-        for each in computed:  # here, so that a bad value on one rank stops them all
+    with same_error_everywhere(comm):  # before any rank waits for another's knots
+        for each in computed:
             (values.numbers if each.function in ("", "C") else values.distinct)(each.tree)
-        own_ends = list(map(values.ends, numeric))
-    ends = np.reshape(comm.allgather(own_ends), (comm.size, len(numeric), 2))
-    spans = zip(numeric, ends[..., 0].min(axis=0).tolist(), ends[..., 1].max(axis=0).tolist(), strict=True)
+        ends = list(map(values.ends, numeric))
+    lows, highs = np.reshape(comm.allgather(ends), (comm.size, len(numeric), 2)).T
+    spans = tuple(zip(numeric, lows.min(axis=1).tolist(), highs.max(axis=1).tolist(), strict=True))
 
     references = References(request.reference, values, weight, comm)
-    factors, chosen = (
-        zip(*(_factor(each, values, references, comm) for each in variables), strict=True) if variables else ((), ())
-    )
+    learned = [_factor(each, values, references, comm) for each in variables]
+    factors, chosen = _told_apart([factor for factor, _ in learned], variables), [chosen for _, chosen in learned]
     references.refuse_unused([factor.stem for factor in factors if factor.levels is not None])
-    formula = Formula(
-        request.formula, _told_apart(factors, variables), (), parsed.response, parsed.offsets, missing, tuple(spans)
-    )
+    formula = Formula(request.formula, factors, (), parsed.response, parsed.offsets, missing, spans)
     formula = replace(formula, terms=_terms(formula, parsed, request, chosen, penalised, values, comm))
     _check_widths(formula)
-    text_only = agreed_kinds(tables, [name for name in missing if name not in numeric], (), comm)
-    columns = [
-        Column(name, () if name in as_text or text_only.get(name) else None, fill=fills.get(name))
+    return Schema(_raw_columns(formula, variables, fills, tables, comm), formula=formula), values
+
+
+def _raw_columns(
+    formula: Formula, variables: list[Variable], fills: dict[str, float], tables: Sequence[Table], comm: Communicator
+) -> tuple[Column, ...]:
+    """They tell a reader of later files which columns it needs, and which of them are text."""
+    trees = [*(factor.tree for factor in formula.factors), *formula.offsets]
+    as_text = {
+        *columns_of(*(each.tree for each in variables if each.reads_levels)),
+        *columns_of(*trees, read_by=("is one of",)),
+    }
+    tested = agreed_kinds(tables, formula.missing, (), comm)
+    return tuple(
+        Column(name, () if name in as_text or tested.get(name) else None, fill=fills.get(name))
         for name in columns_of(*trees)
-    ]
-    return Schema(tuple(columns), formula=formula), values
+    )
 
 
 def _with_kinds(parsed: Parsed, tables: Sequence[Table], request: Request, comm: Communicator) -> list[Variable]:
@@ -143,9 +146,7 @@ def _terms(
     factors, places = formula.factors, {variable: at for at, variable in enumerate(parsed.variables)}
     spanning = [at for at, factor in enumerate(factors) if factor.spans_constant]
     contrasts, terms = Contrasts(spanning, parsed.intercept and request.intercept), []
-    alone = {
-        factors[places[term[0]]].name for term in parsed.terms if len(term) == 1
-    }  # such a name means that term only
+    alone = {factors[places[term[0]]].name for term in parsed.terms if len(term) == 1}  # means that term only
     for variables in parsed.terms:
         term = FormulaTerm(":".join(each.text for each in variables), tuple(map(places.__getitem__, variables)), ())
         names = formula.name_of(term), term.text, *(name for name in formula.columns_of(term) if name not in alone)

@@ -75,7 +75,7 @@ def _parse(text: str, header: tuple[str, ...]) -> Parsed:
     response = _response(responses)
     if response and any(term == (Variable("", response),) for term in terms):
         raise InputError("formula: the left side stands on the right too; take it out there")
-    as_text = [each.tree[1] for each in right if each.function == "C" and each.tree[0] == "column"]
+    as_text = [each.tree[1] for each in right if each.reads_levels]
     return Parsed(
         response,
         tuple(sorted((term for term in terms if term and term not in offsets), key=len)),
