@@ -22,6 +22,11 @@ from gramstep.objective.targets import Targets
 SINGLE, DOUBLE = FORMATS["fp32"], FORMATS["fp64"]
 
 
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr("gramstep.backends.cuda.rows.PART_ROWS", 64)
+
+
 def twins_of(rows):
     if sp.issparse(rows):
         rows = Csr(rows.data, rows.indices, rows.indptr.astype(np.int64), rows.shape[1])
@@ -110,7 +115,7 @@ def test_float32_products_lose_nothing_to_a_far_centre(storage, monkeypatch):
         assert gram.dtype == SINGLE
         return totals, gradients[..., :-1] - gradients[..., -1:] * centre, margins, gram
 
-    assert_agree(*map(results, matrices), tolerance=3e-5)
+    assert_agree(*map(results, matrices), tolerance=1e-4)
 
 
 @pytest.mark.skipif(not device.INTERPRETED, reason="only the interpreter shows each load")
@@ -161,6 +166,41 @@ def test_products_and_statistics(height, width, outputs, sparse, monkeypatch):
     monkeypatch.setattr(column_gram, "SINGLE_RUN", 100)
     monkeypatch.setattr(column_gram, "EXPANDED_ENTRIES", 1)
     assert_same_statistics(twins(height, width, sparse, "fp32"), outputs)
+
+
+@pytest.mark.skipif(device.INTERPRETED, reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("height", "width", "outputs", "sparse"),
+    [
+        (400_003, 28, 1, False),
+        (400_003, 27, 3, False),
+        (20_003, 1000, 1, False),
+        (20_003, 2000, 1, False),
+        (50_003, 384, 100, False),
+        (100_003, 200, 3, True),
+    ],
+)
+def test_long_loops_are_right_and_give_equal_bits(height, width, outputs, sparse):
+    """Only here does a program take many tiles, so that its loads run ahead of its arithmetic."""
+    rng, loss = np.random.default_rng(10), LOGISTIC if outputs == 1 else Loss(None, outputs=outputs)
+    cells = rare_columns(height, width) if sparse else rng.standard_normal((height, width), SINGLE) / width**0.5
+    (X, reference), targets = twins_of(cells), targets_for(loss, height)
+    coef, rows, weights = rng.standard_normal((outputs, width + 1)), np.arange(1, height, 2), rng.random(height // 2)
+    block, centre = block_of(3, loss, X), np.zeros(width)
+
+    def results(X):
+        products = X.margins(coef), X.transposed(targets.offset), X.moments(targets.weight, centre)
+        return *X.gradient(loss, targets, coef), *X.gradients(loss, targets, block), *products
+
+    ours = results(X)
+    assert_agree(ours, results(reference), 1e-9)
+    assert_agree(results(X), map(on_host, ours), 0.0)
+    U = np.column_stack([cells[rows].toarray() if sparse else cells[rows], np.ones(len(rows))])
+    exact = U.T @ (U * weights[:, None])
+    for dtype, error in [(DOUBLE, 1e-12), (SINGLE, 1e-5)]:
+        gram, again = (on_host(X.gram(rows, weights, centre, dtype)) for _ in range(2))
+        assert (np.abs(gram - np.tril(exact)) <= error * np.sqrt(np.outer(exact.diagonal(), exact.diagonal()))).all()
+        assert_array_equal(gram, again)
 
 
 def rare_columns(height, width):

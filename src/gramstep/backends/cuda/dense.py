@@ -9,10 +9,13 @@ import triton.language as tl
 from triton import cdiv
 
 from gramstep.backends.cuda import device
+from gramstep.backends.cuda.column_gram import dense_gram
 from gramstep.backends.cuda.rows import STAGES, DeviceRows, chosen_rows, dense_tile, dots, iota, splits, tiling, widened
 from gramstep.backends.cuda.tensor_cores import MOST_REGISTERS, SINGLE_RUN, add_product, centred_tile, power_within
 
 _SIDE, _DEPTH = 64, 32  # of X in a step of a matrix product: what four warps multiply at once, and a cache line
+_WARPS = 24  # for each multiprocessor, where parts are large: three waves of large programs, or two or three of small
+_LONG_ROW, _LONG_ROW_TILE = 2048, {"ROWS": 4, "COLUMNS": 512}  # longer rows tend to be few, so a program takes fewer
 _MOST_LANES = {torch.float64: 128, torch.float32: 64}  # whose sums stay in registers; float32 has three of each
 
 
@@ -106,42 +109,49 @@ def _lanes(factor: torch.Tensor) -> dict[str, int]:
 
 
 class DenseProducts:
-    """With a centre, products are those of X - centre. They are formed in the type of the other factor."""
+    """Given a centre, margins and transposed products are formed about it in float32. Their meaning is the same."""
 
-    def __init__(self, X: DeviceRows) -> None:
-        self._X = X
+    def __init__(self, X: DeviceRows, centre: torch.Tensor | None = None) -> None:
+        self._X, self._centre = X, centre
 
-    def margins(
-        self, coef: torch.Tensor, chosen: torch.Tensor | None = None, centre: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        X, outputs = self._X, len(coef)
+    def margins(self, coef: torch.Tensor, chosen: torch.Tensor | None = None) -> torch.Tensor:
+        X, centre, outputs = self._X, self._centre, len(coef)
+        if centre is not None:
+            coef = torch.column_stack([coef[:, :-1], torch.addmv(coef[:, -1], coef[:, :-1], centre)]).float()
         count = X.height if chosen is None else len(chosen)
         out = device.empty(outputs, count, dtype=coef.dtype)
         if outputs == 1 and chosen is None and centre is None:
-            device.launch(one_margin, (cdiv(count, tiling(X)["ROWS"]),), X, coef, out, **tiling(X))
-            return out
-        tile = {"ROWS": _SIDE, "COLUMNS": _DEPTH, **_lanes(coef)}
-        programs = cdiv(count, tile["ROWS"]) * cdiv(outputs, tile["LANES"])
-        device.launch(many_margins, (programs,), X, chosen, count, centre, coef, outputs, out, **tile)
+            tile = _LONG_ROW_TILE if X.width > _LONG_ROW else tiling(X)
+            device.launch(one_margin, (cdiv(count, tile["ROWS"]),), X, coef, out, **tile)
+        else:
+            tile = {"ROWS": _SIDE, "COLUMNS": _DEPTH, **_lanes(coef)}
+            programs = cdiv(count, tile["ROWS"]) * cdiv(outputs, tile["LANES"])
+            device.launch(many_margins, (programs,), X, chosen, count, centre, coef, outputs, out, **tile)
         return out
 
-    def transposed(self, values: torch.Tensor, centre: torch.Tensor | None = None) -> torch.Tensor:
-        X, outputs = self._X, len(values)
-        if outputs == 1 and centre is None:
-            return self._column_sums(values, None)
-        tile = {"ROWS": _DEPTH, "COLUMNS": power_within(X.width, _SIDE), **_lanes(values)}
-        programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
-        count = max(splits(X.height, programs), cdiv(X.height, SINGLE_RUN) if values.dtype == torch.float32 else 1)
-        parts = device.empty(count, outputs, X.width)
-        device.launch(many_transposed, (count * programs,), X, centre, values, outputs, parts, **tile)
-        return parts.sum(0)
+    def transposed(self, values: torch.Tensor) -> torch.Tensor:
+        is_plain, totals = len(values) == 1 and self._centre is None, values.sum(1).double()
+        sums = self._column_sums(values, None) if is_plain else self._many_transposed(values)
+        return torch.column_stack([sums if self._centre is None else sums.addr_(totals, self._centre), totals])
 
     def moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
         return self._column_sums(weights, centre)
+
+    def gram(self, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        return dense_gram(self._X, rows, weights, centre, dtype)
 
     def _column_sums(self, values: torch.Tensor, centre: torch.Tensor | None) -> torch.Tensor:
         X, tile = self._X, tiling(self._X)
         tiles = cdiv(X.width, tile["COLUMNS"])
         parts = device.empty(splits(X.height, tiles), 1 if centre is None else 3, X.width)
         device.launch(column_sums, (tiles, len(parts)), X, values, centre, parts, **tile)
+        return parts.sum(0)
+
+    def _many_transposed(self, values: torch.Tensor) -> torch.Tensor:
+        X, outputs = self._X, len(values)
+        tile = {"ROWS": _DEPTH, "COLUMNS": power_within(X.width, _SIDE), **_lanes(values)}
+        programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
+        runs = 1 if self._centre is None else cdiv(X.height, SINGLE_RUN)
+        parts = device.empty(max(splits(X.height, programs, _WARPS // tile["num_warps"]), runs), outputs, X.width)
+        device.launch(many_transposed, (len(parts) * programs,), X, self._centre, values, outputs, parts, **tile)
         return parts.sum(0)

@@ -13,7 +13,6 @@ import triton.language as tl
 from triton import cdiv, next_power_of_2
 
 from gramstep.backends.cuda import device, losses, passes
-from gramstep.backends.cuda.column_gram import dense_gram, expanded_gram, is_dense_enough, sparse_gram
 from gramstep.backends.cuda.dense import DenseProducts
 from gramstep.backends.cuda.losses import DeviceTargets
 from gramstep.backends.cuda.passes import Counts
@@ -26,6 +25,7 @@ _WARP, _REGISTERS = 32, 1 << 16  # threads, and the registers of a multiprocesso
 
 ONE_MODEL_COLUMNS = 8192  # beyond them, the weights and the sums outgrow the registers
 _THREAD_ENTRIES = 32  # of a tile, which a thread holds in float64 while the loss is evaluated
+_THREAD_BYTES = 128  # of a tile, so that two tiles for each thread fit the shared memory of any card
 _THREAD_COLUMNS = 8  # more would cost registers, and fewer would cost exchanges between threads
 _ROW_THREADS = 8  # at least, so that each load takes whole sectors
 _FOUR_WARPS, _THREE_PROGRAMS = 2048, 1024  # the most columns for each
@@ -33,7 +33,7 @@ _FOUR_WARPS, _THREE_PROGRAMS = 2048, 1024  # the most columns for each
 MANY_MODELS_COLUMNS, _MANY_MODELS_LANES = 64, 16  # the same limit, where each lane has weights and sums
 _LEAST_LANES, _WARP_ROWS, _MANY_MODELS_TILE = 8, 16, 2048  # of a product on Tensor Cores, and what shared memory holds
 _LOSS_TILE, _LOSS_ROWS = 1024, 256  # margins and rows of a program: a few for each thread
-BLOCK_WORDS = 1 << 26  # a block is taken in groups whose margins have no more words than this, or than X has entries
+BLOCK_WORDS, _BLOCK_SHARE = 1 << 26, 4  # a group of models has at most so many margins, or one for so many entries
 
 
 @triton.jit
@@ -55,7 +55,7 @@ class Products:
 
     def __init__(self, X: DeviceRows) -> None:
         self._X, self._is_dense = X, X.indptr is None
-        self._linear: Any = DenseProducts(X) if self._is_dense else SparseProducts(X)
+        self._linear = DenseProducts(X) if self._is_dense else SparseProducts(X)
 
     def gradient(self, loss: Loss, targets: DeviceTargets, coef: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The sums and the margins."""
@@ -75,8 +75,9 @@ class Products:
         width = max(_ROW_THREADS, next_power_of_2(X.width))
         warps, resident = (8, 1) if width > _FOUR_WARPS else (4, 2) if width > _THREE_PROGRAMS else (4, 3)
         threads, vector = _WARP * warps, X.vector.value
+        held = min(_THREAD_ENTRIES, _THREAD_BYTES // X.data.itemsize)
         columns = min(width, vector * min(max(width // _THREAD_COLUMNS, _ROW_THREADS), threads))
-        rows = max(1, min(threads * _THREAD_ENTRIES * 4 // max(4, X.data.itemsize) // width, threads))
+        rows = max(1, min(threads * held // width, threads))
         tile = {"ROWS": rows, "ABREAST": min(rows, threads * vector // columns), "CHUNKS": width // columns}
         tile |= {"COLUMNS": columns, "num_warps": warps}
         tile["maxnreg"] = min(_REGISTERS // (resident * threads) // 8 * 8, MOST_REGISTERS)  # they come in eights
@@ -94,12 +95,15 @@ class Products:
         margins = device.empty(loss.outputs, self._X.height)
         if self._fits_on_chip(loss):
             return self._many_models(loss, targets, coefs, counts, None, margins), margins
-        groups = []
+        linear = DenseProducts(self._X, centre) if self._is_dense else self._linear
+        sums: list[torch.Tensor] = []
         for group in self._groups(coefs, self._X.height):
-            some = counts and counts._replace(table=counts.table[group])
-            own = margins if group.start == 0 else None
-            groups.append(self._in_three_steps(loss, targets, coefs[group], some, centre, own))
-        return groups[0] if len(groups) == 1 else torch.cat(groups), margins
+            products = linear.margins(coefs[group].flatten(0, 1))
+            slopes, first = torch.empty_like(products), None if sums else margins
+            own = None if counts is None else counts._replace(table=counts.table[group])
+            totals = self._at_margins(loss, targets, products, own, margins=first, slopes=slopes)
+            sums.append(torch.column_stack([totals, linear.transposed(slopes).view(len(totals), -1)]))
+        return torch.cat(sums) if len(sums) > 1 else sums[0], margins
 
     def losses(self, loss: Loss, targets: DeviceTargets, coefs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """Only these rows are read."""
@@ -112,7 +116,7 @@ class Products:
         return self._is_dense and self._X.width < MANY_MODELS_COLUMNS and loss.outputs <= _MANY_MODELS_LANES
 
     def _groups(self, coefs: torch.Tensor, rows: int) -> list[slice]:
-        size = max(1, max(BLOCK_WORDS, self._X.stored // 4) // max(coefs.shape[1] * rows, 1))
+        size = max(1, max(BLOCK_WORDS, self._X.stored // _BLOCK_SHARE) // max(coefs.shape[1] * rows, 1))
         return [slice(first, first + size) for first in range(0, len(coefs), size)]
 
     def _many_models(
@@ -128,39 +132,14 @@ class Products:
         count, lanes = X.height if chosen is None else len(chosen), max(_LEAST_LANES, next_power_of_2(outputs))
         columns = power_within(size, MANY_MODELS_COLUMNS)
         warps = min(4, _MANY_MODELS_TILE // (columns * _WARP_ROWS))
-        tile = {
-            "LANES": lanes,
-            "ROWS": warps * _WARP_ROWS,
-            "COLUMNS": columns,
-            "num_warps": warps,
-            "maxnreg": MOST_REGISTERS,
-        }
+        tile = {"LANES": lanes, "ROWS": warps * _WARP_ROWS, "COLUMNS": columns}
+        constants = losses.constants_of(loss, X.width) | tile | {"num_warps": warps, "maxnreg": MOST_REGISTERS}
         groups = models if outputs > 1 else cdiv(models, lanes)
         programs = splits(count, groups)
         parts = device.empty(programs, models, 1 if margins is None else 1 + outputs * size)
         arguments = X, targets, counts, chosen, count, coefs, models, margins, parts
-        device.launch(passes.many_models, (groups, programs), *arguments, **losses.constants_of(loss, X.width) | tile)
+        device.launch(passes.many_models, (groups, programs), *arguments, **constants)
         return parts.sum(0)
-
-    def _in_three_steps(
-        self,
-        loss: Loss,
-        targets: DeviceTargets,
-        coefs: torch.Tensor,
-        counts: Counts | None,
-        centre: torch.Tensor | None,
-        margins: torch.Tensor | None,
-    ) -> torch.Tensor:
-        coef, about = coefs.flatten(0, 1), {"centre": centre} if self._is_dense and centre is not None else {}
-        if about:
-            coef = torch.column_stack([coef[:, :-1], torch.addmv(coef[:, -1], coef[:, :-1], centre)]).float()
-        products = self._linear.margins(coef, **about)
-        slopes = torch.empty_like(products)
-        totals = self._at_margins(loss, targets, products, counts, margins=margins, slopes=slopes)
-        sums, intercepts = self._linear.transposed(slopes, **about), slopes.sum(1).double()
-        if about:
-            sums.addr_(intercepts, centre)
-        return torch.column_stack([totals, torch.column_stack([sums, intercepts]).view(len(coefs), -1)])
 
     def _at_margins(
         self,
@@ -173,11 +152,9 @@ class Products:
         slopes: torch.Tensor | None = None,
         curvatures: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        constants, models, count = (
-            losses.constants_of(loss, self._X.width),
-            len(products) // loss.outputs,
-            products.shape[1],
-        )
+        """Each model's loss. See `passes.at_margins`."""
+        models, count = len(products) // loss.outputs, products.shape[1]
+        constants = losses.constants_of(loss, self._X.width)
         rows = max(1, min(_LOSS_TILE // constants["LANES"], _LOSS_ROWS))
         parts = device.empty(cdiv(count, rows), models)
         arguments = targets, counts, chosen, count, self._X.height, products, models, parts, margins, slopes, curvatures
@@ -195,18 +172,13 @@ class Products:
         return self._linear.margins(coef)
 
     def transposed(self, values: torch.Tensor) -> torch.Tensor:
-        return torch.column_stack([self._linear.transposed(values), values.sum(1)])
+        return self._linear.transposed(values)
 
     def moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
         return self._linear.moments(weights, centre)
 
     def gram(self, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-        if self._is_dense:
-            return dense_gram(self._X, rows, weights, centre, dtype)
-        if is_dense_enough(self._X):
-            return expanded_gram(self._X, rows, weights, centre, dtype)
-        by_row = device.zeros(self._X.height).index_put_((rows,), weights, accumulate=True)  # it sorts: no atomics
-        return sparse_gram(self._X, rows, weights, centre, self.moments(by_row, centre)[1]).to(dtype)
+        return self._linear.gram(rows, weights, centre, dtype)
 
     def squared_norms(self) -> torch.Tensor:
         X, out = self._X, device.empty(self._X.height)

@@ -20,7 +20,7 @@ VECTOR_BYTES = 16  # the longest load of a thread
 _MOST_PADDING = 0.25  # of a row: more would cost more bandwidth than longer loads gain
 
 _PROGRAMS = 12  # for each multiprocessor: whether it holds 1, 2, 3, 4 or 6 at a time, the last wave is full
-_PART_ROWS = 64 if device.INTERPRETED else 256  # the fewest that are worth writing a part of a sum and reading it again
+PART_ROWS = 256  # the fewest that are worth writing a part of a sum and reading it again
 
 # Few shapes, because each is compiled apart. Rows of up to _SHORT_ROW entries would leave a wide tile half empty.
 TALL_TILE, _WIDE_TILE, _SHORT_ROW = {"ROWS": 64, "COLUMNS": 32}, {"ROWS": 16, "COLUMNS": 128}, 64
@@ -67,9 +67,9 @@ def tiling(X: DeviceRows) -> dict[str, int]:
     return TALL_TILE if X.stored <= _SHORT_ROW * X.height else _WIDE_TILE
 
 
-def splits(rows: int, programs: int) -> int:
+def splits(rows: int, programs: int, per_multiprocessor: int = _PROGRAMS) -> int:
     """Into how many parts to split a sum over so many rows, where each part takes so many programs."""
-    return max(1, min(_PROGRAMS * device.multiprocessors() // max(programs, 1), rows // _PART_ROWS))
+    return max(1, min(per_multiprocessor * device.multiprocessors() // max(programs, 1), rows // PART_ROWS))
 
 
 @triton.jit

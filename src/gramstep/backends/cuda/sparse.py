@@ -13,6 +13,7 @@ import triton.language as tl
 from triton import cdiv, next_power_of_2
 
 from gramstep.backends.cuda import copies, device
+from gramstep.backends.cuda.column_gram import expanded_gram, is_dense_enough, sparse_gram
 from gramstep.backends.cuda.rows import DeviceRows, chosen_rows, entries, iota, span, widened
 
 PIECE = 256  # entries: a program's loop is short, and the pieces' sums are few beside them
@@ -25,8 +26,8 @@ _JOINED = 128  # pieces at a time, one for each thread
 class Pieces(NamedTuple):
     """The rows of `X` are pieces of columns, and `order` lists them from the longest down.
 
-    The sum of piece `order[i]` goes to `places[i]`: its column, or beyond all columns if that has more pieces. Column
-    `long[j]` has the places from `edges[j]` to `edges[j + 1]`, and there are `size` places in all.
+    Piece `order[i]` is of `columns[i]`. Its sum goes to `places[i]`: that column, or beyond all columns if there are
+    more pieces of it. Column `long[j]` has the places from `edges[j]` to `edges[j + 1]`; `size` places are enough.
     """
 
     X: DeviceRows
@@ -48,9 +49,8 @@ class Pieces(NamedTuple):
         places = torch.where(is_shared, is_shared.cumsum(0) + (rows.width - 1), columns)
         edges = copies.starts_of(counts[long]) + rows.width
         size = rows.width + min(len(columns), rows.stored // PIECE + len(long))
-        return cls(
-            X._replace(indptr=indptr, height=len(columns)), order, columns[order], places[order], long, edges, size
-        )
+        X = X._replace(indptr=indptr, height=len(columns))
+        return cls(X, order, columns[order], places[order], long, edges, size)
 
 
 @triton.jit(do_not_specialize=["count", "outputs", "size"])
@@ -86,14 +86,23 @@ def sparse_products(
     tl.store(out + lanes[None, :] * size + own[:, None], products, live[:, None] & (lanes < outputs)[None, :])
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["size"])
 def sparse_moments(
-    pieces: tl.tuple, weights: tl.tensor, centre: tl.tensor, out: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+    X: tl.tuple,
+    order: tl.tensor,
+    weights: tl.tensor,
+    centres: tl.tensor,
+    places: tl.tensor,
+    out: tl.tensor,
+    size: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
-    X, own = pieces.X, iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(pieces.order, own, X.height)
+    """Of pieces of columns, each about its own centre."""
+    own = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
+    rows, live = chosen_rows(order, own, X.height)
     first, length, longest = span(X, rows, live)
-    shift = tl.load(centre + tl.load(pieces.columns + own, live, 0), live, 0.0)[:, None]
+    shift = tl.load(centres + own, live, 0.0)[:, None]
     zeros = tl.zeros((ROWS, COLUMNS), tl.float64)
     sums, squares, fourths = zeros, zeros, zeros
     for at in range(0, longest, COLUMNS):
@@ -102,10 +111,10 @@ def sparse_moments(
         sums += weight * u
         squares += weight * u * u
         fourths += weight * u * u * u * u
-    places = out + tl.load(pieces.places + own, live, 0)
-    tl.store(places, tl.sum(sums, 1), live)
-    tl.store(places + pieces.size, tl.sum(squares, 1), live)
-    tl.store(places + pieces.size + pieces.size, tl.sum(fourths, 1), live)
+    cells = out + tl.load(places + own, live, 0)
+    tl.store(cells, tl.sum(sums, 1), live)
+    tl.store(cells + size, tl.sum(squares, 1), live)
+    tl.store(cells + size + size, tl.sum(fourths, 1), live)
 
 
 @triton.jit(do_not_specialize=["outputs", "size"])
@@ -131,10 +140,7 @@ def _multiply(
 ) -> None:
     (outputs, size), count = out.shape, X.height if chosen is None else len(chosen)
     lanes = min(next_power_of_2(outputs), _MOST_LANES)
-    tile, table = (
-        _tile(X, lanes),
-        factor.T.contiguous(),
-    )  # so that one gather fetches an entry's factors for all outputs
+    tile, table = _tile(X, lanes), factor.T.contiguous()  # so that an entry's factors for all outputs lie together
     grid = (cdiv(count, tile["ROWS"]) * cdiv(outputs, lanes),)
     device.launch(sparse_products, grid, X, chosen, count, table, outputs, places, out, size, LANES=lanes, **tile)
 
@@ -158,13 +164,20 @@ class SparseProducts:
         pieces = self._pieces
         out = device.zeros(len(values), pieces.size)
         _multiply(pieces.X, pieces.order, values, pieces.places, out)
-        return self._joined(out)
+        return torch.column_stack([self._joined(out), values.sum(1)])
 
     def moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
         pieces = self._pieces
         out, tile = device.zeros(3, pieces.size), _tile(pieces.X)
-        device.launch(sparse_moments, (cdiv(pieces.X.height, tile["ROWS"]),), pieces, weights, centre, out, **tile)
+        arguments = pieces.X, pieces.order, weights, centre[pieces.columns], pieces.places, out, pieces.size
+        device.launch(sparse_moments, (cdiv(pieces.X.height, tile["ROWS"]),), *arguments, **tile)
         return self._joined(out).contiguous()
+
+    def gram(self, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        if is_dense_enough(self._X):
+            return expanded_gram(self._X, rows, weights, centre, dtype)
+        by_row = device.zeros(self._X.height).index_put_((rows,), weights, accumulate=True)  # in sorted order
+        return sparse_gram(self._X, rows, weights, centre, self.moments(by_row, centre)[1]).to(dtype)
 
     def _joined(self, out: torch.Tensor) -> torch.Tensor:
         pieces = self._pieces
