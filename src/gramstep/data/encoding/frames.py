@@ -161,14 +161,16 @@ def _as_table(X: Any, wanted: set[str] | None = None) -> "Table":
     if not names:
         raise InputError("X has no columns")
     columns, categoricals = {}, []
-    for name, series in zip(names, frame.iter_columns(), strict=True):
+    for name, label in zip(names, frame.columns, strict=True):
+        if wanted is not None and name not in wanted:
+            continue
         try:
-            if wanted is None or name in wanted:
-                columns[name] = _as_arrow(series)
-                if pa.types.is_dictionary(columns[name].type):  # of Polars' two kinds, only an Enum has an order
-                    categoricals += [name] * (not series.implementation.is_polars() or series.dtype == narwhals.Enum)
+            columns[name] = _as_arrow(series := frame.get_column(label))
         except (pa.ArrowException, TypeError) as error:
             raise InputError(f"X, column {name!r} must hold only numbers or only text: {error}") from None
+        is_unordered = series.implementation.is_polars() and series.dtype != narwhals.Enum
+        if pa.types.is_dictionary(columns[name].type) and not is_unordered:
+            categoricals.append(name)
     cells = pa.table(columns) if columns else pa.table({"": pa.nulls(len(frame))}).select([])
     return Table("X", cells, lambda row: f"X, row {row}", tuple(names), categoricals)
 
