@@ -134,6 +134,14 @@ def frames_with_unknown_categories():
         until(lambda: any("partition 2: column 'zone': 1 unseen" in str(each.message) for each in heard))
 
 
+def a_formula_with_a_left_side():
+    frame, y, offset = table()
+    frame, terms = frame.assign(y=y, shift=offset), "y ~ zone + bs(age, df=5) + offset(shift)"
+    ours, theirs = (gs.GLMRegressor("poisson", formula=terms, reference="largest", tol=1e-14) for _ in range(2))
+    same_model(ours.fit(dealt(frame)), theirs.fit(frame))
+    assert ours.score(dealt(frame)) == pytest.approx(theirs.score(frame))
+
+
 def paths_and_folds():
     case, groups = make_case("logistic"), np.arange(200) % 23
     X, y = dealt(case.X), da.from_array(case.y, 50)
@@ -296,6 +304,7 @@ SCENARIOS = [
     uneven_sorted_and_empty_partitions,
     sparse_chunks_and_chunked_columns,
     frames_with_unknown_categories,
+    a_formula_with_a_left_side,
     paths_and_folds,
     folds_of_gathered_rows,
     errors_and_warnings_are_those_of_one_machine,

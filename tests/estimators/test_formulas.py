@@ -1,7 +1,9 @@
 """Estimators with a formula, against statsmodels, and from files."""
 
+import json
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ import gramstep as gs
 from gramstep.comm.single import Single
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.errors import InputError
+from gramstep.core.files.archive import read_archive, write_archive
 from gramstep.data.cache import cached_dataset
 from gramstep.data.dataset import read_dataset
 from gramstep.data.encoding.arrays import as_dense
@@ -92,6 +95,23 @@ def test_a_saved_model_predicts_without_the_parser(model, tmp_path):
     done = run(sys.executable, "-c", program, tmp_path / "model", tmp_path / "rows")
     assert done.returncode == 0, done.stderr
     assert_allclose(np.array(done.stdout.split(), float), model.predict(FRAME)[:3])
+
+
+def test_a_stored_formula_opens_whole():
+    stored = gs.load(Path(__file__).parents[1] / "files" / "model-2-formula.safetensors")
+    rows = np.arange(60)
+    frame = pd.DataFrame({"y": rows % 7, "zone": list("nse") * 20, "age": rows, "k": rows % 5 + 1, "x": rows % 11})
+    again = clone(stored).fit(frame)
+    assert stored.coef_names_.tolist() == again.coef_names_.tolist()
+    assert_allclose(stored.predict(frame), again.predict(frame), rtol=1e-4)
+
+
+def test_a_file_with_an_unknown_operation_is_refused(model, tmp_path):
+    model.save(path := tmp_path / "model")
+    arrays, document = read_archive(path, "model", 2)
+    write_archive(path, "model", 2, arrays, json.loads(json.dumps(document).replace('"log"', '"print"')))
+    with pytest.raises(InputError, match="unknown operation 'print'"):
+        gs.load(path)
 
 
 def test_a_file_keeps_the_new_parameters_and_a_summary(tmp_path):

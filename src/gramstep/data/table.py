@@ -17,7 +17,7 @@ from gramstep.data.levels import MISSING, listing
 from gramstep.data.schema import BOOLEANS
 
 _SEARCH_ROWS = 1 << 14  # at a time, enough to hide NumPy's overhead
-_LISTED_COLUMNS = 100  # where all are to be listed
+_LISTED_COLUMNS = 100  # a screenful
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,14 @@ class Table:
         if self.cells.schema.get_field_index(name) < 0:
             raise no_such_column(self.name, name, self.header)
         return self.cells[name]
+
+    def require(self, names: Collection[str]) -> None:
+        """The error lists the header, since these names come from a formula or a model, not one by one."""
+        for name in sorted(set(names).difference(self.header)):
+            known = listing(self.header, _LISTED_COLUMNS)
+            raise InputError(
+                f"{self.name} has no column {name!r}.{suggestion(name, self.header)} Its columns are {known}."
+            )
 
     def error(self, row: int, name: str, reason: str) -> InputError:
         return InputError(f"{self.place(int(row))}, column {name!r}: {reason}")
@@ -141,8 +149,6 @@ def check_header(source: str, names: Sequence[str]) -> None:
             raise InputError(f"{source} has {count} columns called {name!r}; rename or remove all but one")
 
 
-def no_such_column(source: str, name: str, names: Collection[str], *, list_all: bool = False) -> InputError:
-    hint = suggestion(name, names)
-    if list_all or not hint:
-        hint += f" Its columns are {listing(names, _LISTED_COLUMNS) if list_all else listing(names)}."
+def no_such_column(source: str, name: str, names: Collection[str]) -> InputError:
+    hint = suggestion(name, names) or f" Its columns are {listing(names)}."
     return InputError(f"{source} has no column {name!r}.{hint}")

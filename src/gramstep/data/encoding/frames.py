@@ -139,12 +139,8 @@ def _with_columns(X: Any, names: Collection[str]) -> "Table":
         raise InputError(
             "the model has a formula, which needs named columns; give X as a pandas, Polars or Arrow frame"
         )
-    from gramstep.data.table import no_such_column
-
     table = _as_table(X, set(names))
-    for name in names:
-        if name not in table.header:
-            raise no_such_column("X", name, table.header, list_all=True)
+    table.require(names)
     return table
 
 

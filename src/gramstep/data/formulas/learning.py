@@ -28,7 +28,7 @@ from gramstep.data.formulas.values import Values
 from gramstep.data.levels import in_display_order, listing, same_name
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
-from gramstep.data.table import Table, no_such_column
+from gramstep.data.table import Table
 
 
 def learn_formula(
@@ -46,8 +46,7 @@ def learn_formula(
     parsed = parse(request.formula, others)
     with same_error_everywhere(comm):
         for table in tables:
-            if unknown := [name for name in parsed.named if name not in table.header]:
-                raise no_such_column(table.name, unknown[0], table.header, list_all=True)
+            table.require(parsed.named)
     variables = _with_kinds(parsed, tables, request, comm)
     computed = [each for each in variables if not each.reads_levels]
     numeric = columns_of(*(each.tree for each in computed), read_by=("column",))
