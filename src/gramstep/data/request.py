@@ -137,7 +137,7 @@ class Request:
 
     def names_by_position(self, source: str, count: int) -> list[str]:
         """Names for columns that have none: those of the training file, or their positions."""
-        if self.model is None or not self.model.columns:
+        if self.model is None or not (self.model.columns or self.model.formula):
             return [str(position) for position in range(1, count + 1)]
         features = [column.name for column in self.model.columns]
         header = list(self.model.header) or features
