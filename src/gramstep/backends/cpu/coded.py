@@ -35,6 +35,7 @@ from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 _BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 16  # of numbers, at least both, so that a call outweighs its overhead
+_CELLS_A_ROW = 8  # of a dense table of pairs: clearing and scanning more takes longer than sorting the rows
 
 
 @kernel
@@ -61,6 +62,18 @@ def _tabulate(
         root = np.sqrt(weight)
         for j in range(len(u)):
             u[j] *= root
+
+
+@kernel
+def _count_pairs(
+    codes: Array, start: int, stop: int, weights: Array, order: Array, small: int, places: Array, table: Array
+) -> None:
+    """`table` has a row for every level, and at its `places` a column for each level of the `small` categories."""
+    for row in range(start, stop):
+        for a in range(1, len(order)):
+            level = codes[uint64(order[a]), uint64(row)]
+            for b in range(min(a, small)):
+                table[level, places[codes[uint64(order[b]), uint64(row)]]] += weights[row]
 
 
 class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
@@ -118,12 +131,29 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
         return np.tril(gram).astype(dtype, copy=False)
 
     def cross_tables(self, weights: Array, centre: Array) -> CrossTables:
-        (height, width), codes = self.shape, self.coded.codes
-        with_numbers, pairs = self._tables(np.arange(height), weights, centre, 0)[0], sp.csr_array((width + 1,) * 2)
-        for a, b in combinations(range(len(codes)), 2):
+        """Pairs with the smallest categories are counted in a dense table, and the others are sorted."""
+        (height, width), codes, sizes = self.shape, self.coded.codes, self.levels[:, 1] - self.levels[:, 0]
+        order = np.argsort(sizes, kind="stable")
+        small = int(np.count_nonzero(np.cumsum(sizes[order]) * width <= _CELLS_A_ROW * height))
+        pairs = self._counted_pairs(weights, order, small)
+        for a, b in combinations(np.sort(order[small:]), 2):
             pairs += _cross_table(codes[a], codes[b], weights, width + 1)
         pairs.resize(width, width)
-        return CrossTables(pairs, with_numbers)
+        return CrossTables(pairs, self._tables(self._every_row, weights, centre, 0)[0])
+
+    def _counted_pairs(self, weights: Array, order: Array, small: int) -> sp.csr_array:
+        """Those of the first so many categories in this order with the later ones."""
+        X, spans = self.kernel_rows, self.levels[order[:small]]
+        levels = np.concatenate([np.empty(0, np.intp), *(np.arange(*ends) for ends in spans)])
+        places = np.full(X.width, len(levels), np.uint32)
+        places[levels] = np.arange(len(levels))
+
+        def add(start: int, stop: int, table: Array) -> None:
+            _count_pairs(X.codes, start, stop, weights, order, small, places, table)
+
+        table = sp.coo_array(self._summed((X.width, len(levels) + 1), add)[:-1, :-1])
+        ends = table.row, levels[table.col]
+        return sp.csr_array((table.data, (np.minimum(*ends), np.maximum(*ends))), (X.width, X.width))
 
     def moments(self, weights: Array, centre: Array) -> Array:
         out = np.tile(self.transposed(weights[None])[0, :-1], (3, 1))
