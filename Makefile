@@ -32,6 +32,7 @@ gpu-check:
 bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/paths.py
+	$(BIN)/python benchmarks/summaries.py
 	$(BIN)/python benchmarks/one_process.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/reading.py
@@ -68,6 +69,7 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 	$(BIN)/pip install -q --no-deps --target $@ "triton==3.6.*"
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
-	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas skglm snapml
+	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas \
+		pyfixest skglm snapml statsmodels
 	$(BIN)/pip install -q --no-deps adelie  # it asks for NumPy 1, and runs with 2
 	touch $@
