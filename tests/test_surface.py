@@ -62,13 +62,16 @@ OWN_METHODS = {
     "GLMRegressor": INFERS,
 }
 FLAGS = {
-    "train": "-o --output --family -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
+    "train": "-o --output --family --link --power --theta --formula --reference --bounds --penalty-factor --summary"
+    " --cov --cluster --weights-are"
+    " -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
     " --batch-size --epochs -s --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
-    " --categorical --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history --tensorboard"
-    " --json",
-    "predict": "-o --output --proba --exposure --header --no-header --decimal",
-    "evaluate": "--json --plot --target --exposure --header --no-header --decimal",
-    "show": "--json",
+    " --offset --categorical --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history"
+    " --tensorboard --json",
+    "predict": "-o --output --proba --exposure --offset --header --no-header --decimal",
+    "evaluate": "--json --plot --by --target --weight --exposure --offset --header --no-header --decimal",
+    "show": "--json --plot",
+    "compare": "--quasi --target --weight --exposure --offset --header --no-header --decimal --json",
     "plan": "--ranks --machine --family --precision --batch-size --epochs --target --categorical --drop --hash-bits"
     " --json",
     "simulate": "--machine --workers --solver --test --family -C --alpha --precision --epochs --batch-size --grid -s"

@@ -82,6 +82,7 @@ def test_train_show_predict_evaluate(run, tmp_path):
             "rows": 8,
             "log_loss": metrics.log_loss(Y, chances),
             "accuracy": model.score(X, Y),
+            "gini": 0.5,
             "auc": metrics.roc_auc_score(Y, chances[:, 1]),
         }
     )
@@ -123,6 +124,7 @@ def test_claim_frequency_from_a_raw_table(run):
 
     deviance = metrics.mean_poisson_deviance([2, 1, 4, 8], [1, 2, 3, 9])
     expected = {"rows": 4, "deviance": deviance, "deviance_explained": 1 - 4 * deviance / 11.8470810}
+    expected["gini"] = 3 / 5 - 3 / 15  # the lower rate has that much more of the exposure than of the claims
     assert run("evaluate m policies.csv --json").json == pytest.approx(expected)
     lines = [line.split() for line in run("show m").out.splitlines()]
     assert ["zone=s", "1.79176", "6"] in lines

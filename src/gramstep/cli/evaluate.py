@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.terminal import emit_facts, emit_json
+from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table
 from gramstep.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,20 +19,24 @@ def evaluate(
     data: options.Data,
     json: options.Json = False,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw calibration and lift to a .png, .svg or .pdf.")
+        Path | None, Option(metavar="FILE", help="Draw calibration and lift, or --by: .png, .svg, .pdf.")
     ] = None,
+    by: Annotated[str | None, Option(metavar="COL", help="Give actual against expected for its values.")] = None,
     target: options.Target = None,
+    weight: options.Weight = None,
     exposure: options.Exposure = None,
+    offset: options.Offset = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
 ) -> None:
     """Measure a model on labelled rows.
 
-    A regression gets its deviance and the share of it explained; a classifier gets log-loss, accuracy and AUC.
+    A regression gets its deviance, the share of it explained and Gini; a classifier gets log-loss, accuracy and AUC.
 
     \b
-    Example:
+    Examples:
       gramstep evaluate model.safetensors holdout.csv --plot report.png
+      gramstep evaluate model.safetensors holdout.csv --by age --plot age.png
     """
     from gramstep.comm.launch import world
 
@@ -46,17 +50,33 @@ def evaluate(
     options.check_outputs([plot], [model, *data])
     if plot:
         check_can_draw(plot)
-    request = Request(target=target, exposure=exposure, header=header, decimal=decimal)
+    request = Request(
+        target=target,
+        weight=weight,
+        exposure=exposure,
+        offset=offset,
+        extra=(by,) if by else (),
+        header=header,
+        decimal=decimal,
+    )
     fitted, rows = load_with_data(model, data, request)
     if rows.weight is not None and not rows.weight.any():
         raise InputError("every weight is 0, so there is nothing to measure")
     measure = _measure_classifier if fitted.classes is not None else _measure_regressor
-    facts = {"rows": len(rows.y), **measure(fitted, rows, plot)}
-    (emit_json if json else emit_facts)(facts)
+    facts = {"rows": len(rows.y), **measure(fitted, rows, None if by else plot)}
+    groups = _by_column(fitted, rows, by, plot) if by else []
+    if json:
+        emit_json(facts | ({"by": by, "groups": groups} if by else {}))
+        return
+    emit_facts(facts)
+    if by:
+        emit("")
+        _emit_groups(by, _subject(fitted, rows)[1], groups)
 
 
 def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> dict[str, Any]:
     from gramstep.cli import plots, scoring
+    from gramstep.cli.groups import Outcomes
     from gramstep.data.encoding.arrays import as_offset, as_targets
     from gramstep.objective.targets import Targets
 
@@ -64,14 +84,52 @@ def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> di
     targets = Targets(as_targets(data.y, model.family), data.weight, offset)
     explained = model.family.deviance_explained(targets, margins if offset is None else margins + offset)
     _, deviance = scoring.headline(model.family, False, data.y, margins, data)
+    outcomes = Outcomes.of(model, data)
     if plot:
-        volume = data.weight
-        observed, subject = data.y, data.schema.target or "target"
-        if data.exposure is not None:
-            volume = data.exposure if volume is None else volume * data.exposure
-            observed, subject = data.y / data.exposure, f"{subject} per unit of exposure"
-        plots.draw_fit(plot, model.predictions(margins), observed, volume, subject)
-    return {"deviance": deviance, "deviance_explained": float(explained)}
+        plots.draw_fit(plot, outcomes.expected, outcomes.actual, outcomes.volume, _subject(model, data)[0])
+    return {"deviance": deviance, "deviance_explained": float(explained), "gini": outcomes.gini()}
+
+
+def _subject(model: "Model", data: "Dataset") -> tuple[str, str]:
+    """What the rates are, and what they are averaged by."""
+    target = data.schema.target or "target"
+    if data.offset is not None and model.family.link.name == "log":
+        return f"{target} per unit of exposure", "exposure"
+    subject = target if model.classes is None else f"share of class {model.classes[1]}"
+    return subject, "rows" if data.weight is None else "weight"
+
+
+def _by_column(model: "Model", data: "Dataset", column: str, plot: Path | None) -> list[dict[str, Any]]:
+    from gramstep.cli import plots
+    from gramstep.cli.groups import Groups, Outcomes
+    from gramstep.fitting.inference.likelihood import has_dispersion
+
+    if model.classes is not None and (len(model.classes) > 2 or not model.family.logistic):
+        raise InputError("--by needs expected values, so a regression or a logistic model of two classes")
+    outcomes = Outcomes.of(model, data)
+    groups = Groups.of(outcomes, data.extra[column])
+    if plot:
+        dispersion = outcomes.dispersion() if has_dispersion(model.family) else 1.0
+        plots.draw_groups(plot, groups, dispersion, column, *_subject(model, data))
+    return groups.records()
+
+
+def _emit_groups(column: str, volume: str, records: list[dict[str, Any]]) -> None:
+    names = ["rows", *["exposure"] * (volume != "rows"), "actual", "expected"]
+    total = {name: sum(record[name] for record in records) for name in names}
+    ratio = total["actual"] / total["expected"] if total["expected"] else None
+    records = [*records, {"level": "(all)", **total, "actual_over_expected": ratio}]
+    decimals = max(5 - len(str(int(max(abs(total["actual"]), abs(total["expected"])) / len(records)))), 0)
+
+    def cells(record: dict[str, Any]) -> list[str]:
+        amounts = [
+            f"{record[name]:,.{0 if name == 'rows' else 1 if name == 'exposure' else decimals}f}" for name in names
+        ]
+        return [record["level"], *amounts, "-" if (ratio := record["actual_over_expected"]) is None else f"{ratio:.3f}"]
+
+    emit_table(
+        [[column, *(volume if name == "exposure" else name for name in names), "actual/expected"], *map(cells, records)]
+    )
 
 
 def _measure_classifier(model: "Model", data: "Dataset", plot: Path | None) -> dict[str, Any]:
@@ -80,7 +138,7 @@ def _measure_classifier(model: "Model", data: "Dataset", plot: Path | None) -> d
     from gramstep.model.model import probabilities
 
     assert model.classes is not None
-    y, margins = class_positions(data.y, model.classes), model.encoded_margins(data.X)
+    y, margins = class_positions(data.y, model.classes), model.encoded_margins(data.X, data.offset)
     is_calibrated, is_binary = model.family.logistic, len(margins) == 1
     scores = probabilities(margins) if is_calibrated else margins.T
     if plot and is_binary:
@@ -90,8 +148,6 @@ def _measure_classifier(model: "Model", data: "Dataset", plot: Path | None) -> d
         is_right, subject = scores.argmax(axis=1) == y, "share of right answers"
         plots.draw_fit(plot, scores.max(axis=1), is_right, data.weight, subject, is_calibrated=is_calibrated)
     name, value = scoring.headline(model.family, True, y, margins, data)
-    return {
-        name: value,
-        "accuracy": scoring.accuracy(y, margins, data.weight),
-        "auc": scoring.auc(y, margins.T if is_binary else scores, data.weight),
-    }
+    auc = scoring.auc(y, margins.T if is_binary else scores, data.weight)
+    gini = {"gini": None if auc is None else 2 * auc - 1} if is_binary else {}
+    return {name: value, "accuracy": scoring.accuracy(y, margins, data.weight), "auc": auc} | gini

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gramstep.fitting.options import Specification
 
 CLASSIFIERS = ("logistic", "svm", "hinge")
-LOG_LINKS = ("poisson", "gamma", "tweedie")
+LOG_LINKS = ("poisson", "gamma", "tweedie", "inverse-gaussian", "negative-binomial")
 FAMILIES = (*CLASSIFIERS, "gaussian", "binomial", *LOG_LINKS)
 
 
@@ -25,6 +25,9 @@ class ModelFlags:
     C: float | None
     alpha: float | None
     l1_ratio: float
+    link: str | None = None
+    power: float | None = None
+    theta: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("--family", self.family, FAMILIES)
@@ -37,6 +40,29 @@ class ModelFlags:
             check_number("--alpha", self.alpha, "[0, inf)")
         if self.family in ("svm", "hinge") and self.l1_ratio not in (0, 1):
             raise InputError(f"--family {self.family} takes an --l1-ratio of 0 or 1")
+        for flag, value, family, interval in (
+            ("--power", self.power, "tweedie", "[1, inf)"),
+            ("--theta", self.theta, "negative-binomial", "(0, inf]"),
+        ):
+            if value is not None and self.family != family:
+                raise InputError(f"{flag} is for --family {family}, not {self.family}")
+            if value is not None:
+                check_number(flag, value, interval)
+        if self.link is not None and self.classifies:
+            raise InputError(
+                f"--link is not for --family {self.family}; for a target of 0 and 1, use --family binomial"
+            )
+        if self.link is not None:
+            self.specification().family_of()  # which checks that the link suits it
+
+    @property
+    def has_log_link(self) -> bool:
+        return self.link == "log" if self.link else self.family in LOG_LINKS
+
+    @property
+    def _shape(self) -> dict[str, Any]:
+        """The regressors' parameters that were given."""
+        return {name: value for name in ("link", "power", "theta") if (value := getattr(self, name)) is not None}
 
     @property
     def classifies(self) -> bool:
@@ -53,7 +79,9 @@ class ModelFlags:
 
         C = (self.C or (1.0 if self.classifies else None)) if self.alpha is None else None
         family, scaling = {"svm": ("squared_hinge", 1.0), "hinge": ("hinge", 1.0)}.get(self.family, (self.family, None))
-        return Specification(family, self.classifies, C, self.alpha or 0.0, self.l1_ratio, intercept_scaling=scaling)
+        return Specification(
+            family, self.classifies, C, self.alpha or 0.0, self.l1_ratio, intercept_scaling=scaling, **self._shape
+        )
 
     def read(self, paths: list[str], request: "Request") -> "Dataset":
         from gramstep.comm.single import Single
@@ -71,7 +99,7 @@ class ModelFlags:
 
         if not self.classifies:
             alpha = (self.alpha or 0.0) if self.C is None else converted(self.C)
-            return GLMRegressor(family=self.family, alpha=alpha, l1_ratio=self.l1_ratio, **settings)
+            return GLMRegressor(family=self.family, alpha=alpha, l1_ratio=self.l1_ratio, **self._shape, **settings)
         C = (self.C or 1.0) if self.alpha is None else converted(self.alpha)
         if self.family == "logistic":
             return LogisticRegression(C=C, l1_ratio=self.l1_ratio, **settings)

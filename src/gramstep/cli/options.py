@@ -22,6 +22,8 @@ Header = Annotated[
 ]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , if that is unclear.")]
 Target = Annotated[str | None, Option(metavar="COL", help="The column to predict: a name, or a position from 1.")]
+Weight = Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")]
+Offset = Annotated[str | None, Option(metavar="COL", help="A column that is added to the margin.")]
 Exposure = Annotated[str | None, Option(metavar="COL", help="A column that the mean is proportional to.")]
 Categorical = Annotated[list[str] | None, Option(metavar="COLS", help="Columns of codes, as a,b,c.")]
 Drop = Annotated[list[str] | None, Option(metavar="COLS", help="Columns to leave out, as a,b,c.")]

@@ -24,6 +24,7 @@ def predict(
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Give each class's probability instead of a label.")] = False,
     exposure: options.Exposure = None,
+    offset: options.Offset = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
 ) -> None:
@@ -43,13 +44,13 @@ def predict(
     from gramstep.data.request import Request
     from gramstep.model.model import probabilities
 
-    request = Request(exposure=exposure, header=header, decimal=decimal, labelled=False)
+    request = Request(exposure=exposure, offset=offset, header=header, decimal=decimal, labelled=False)
     fitted, rows = load_with_data(model, data, request)
     if proba:
         if fitted.classes is None or not fitted.family.logistic:
             raise InputError("--proba needs a model of --family logistic; leave it out")
         say(f"note: the columns are the classes {', '.join(map(_cell, fitted.classes.tolist()))}")
-    predictions = (probabilities if proba else fitted.predictions)(fitted.encoded_margins(rows.X))
+    predictions = (probabilities if proba else fitted.predictions)(fitted.encoded_margins(rows.X, rows.shift))
     if rows.exposure is not None:
         predictions = predictions * rows.exposure
     elif rows.schema.exposure:

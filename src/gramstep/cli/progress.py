@@ -18,7 +18,7 @@ from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset
 from gramstep.display.progress import SHOWN, ShowProgress
 from gramstep.fitting.options import Specification
-from gramstep.objective.families import family_named
+from gramstep.objective.families import Family
 
 _SECONDS_BETWEEN_MEASURES, _SECONDS_OF_SILENCE = 1.0, 30.0  # between lines in a log, with and without --valid
 
@@ -37,16 +37,18 @@ class HeldOut:
             count = len(classes)
             with same_error_everywhere(comm):
                 self._y = class_positions(data.y, classes)
-        self._family, self._outputs = family_named(specification.family, classes=count), count if count > 2 else 1
+        self._family, self._outputs = specification.family_of(count), count if count > 2 else 1
 
-    def measure(self, coef: Array) -> dict[str, float]:
-        """Nothing while one class of several is being fitted against the rest."""
+    def measure(self, coef: Array, family: Family | None = None) -> dict[str, float]:
+        """Nothing while one class of several is being fitted against the rest. A fitted `family` has its own theta."""
         if len(coef) != self._outputs:
             return {}
         margins = scoring.margins_of(coef, self._data.X)
+        if self._classifies and self._data.offset is not None:
+            margins += self._data.offset
         mine = "", 0.0
         if self._weight:
-            mine = scoring.headline(self._family, self._classifies, self._y, margins, self._data)
+            mine = scoring.headline(family or self._family, self._classifies, self._y, margins, self._data)
         names, values, weights = zip(*self._comm.allgather((*mine, self._weight)), strict=True)
         return {f"valid_{max(names)}": float(np.average(values, weights=weights))}
 

@@ -35,18 +35,15 @@ def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> 
     data = read_dataset(paths, request, Single(), width=model.width)
     if asked and data.exposure is None:
         raise InputError(f"--exposure {asked}: the data has no such column")
-    if model.had_offset and not request.exposure:
-        remedy = (
-            "name its column with --exposure, if it was an exposure" if has_log_link else "Python's methods take one"
-        )
+    if model.expects_offset and not (request.exposure or request.offset):
+        remedy = "name its column with --offset" + ", or with --exposure if it was an exposure" * has_log_link
         say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")
     return model, data
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
-    by_name = replace(
-        request, exposure=None, weight=None, offset=None, extra=()
-    )  # a position would be one in the training file
+    # These come from the schema, by name: a position would be one in the training file.
+    by_name = replace(request, exposure=None, weight=None, offset=None, extra=())
     return read_dataset(
         path, by_name.for_model(training.schema, classes=request.classes), comm, width=training.X.shape[1]
     )

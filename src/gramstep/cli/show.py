@@ -2,10 +2,14 @@
 
 import inspect
 from dataclasses import asdict
+from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from gramstep.cli import options
+from gramstep.cli.summary import as_json, stored_estimates
 from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table, figure
 
 if TYPE_CHECKING:
@@ -15,28 +19,51 @@ _MOST_ROWS, _LARGEST_ROWS, _MOST_CLASSES = 500, 50, 20  # more would not be read
 _VALUE_CHARACTERS = 200  # of a parameter, which may be a long grid
 
 
-def show(model: options.Model, json: options.Json = False) -> None:
-    """Print a model's coefficients and how it was fitted.
+def show(
+    model: options.Model,
+    json: options.Json = False,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw each term's effect to a .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Print how a model was fitted, and its summary or else its coefficients.
 
     \b
     Example:
-      gramstep show model.safetensors
+      gramstep show model.safetensors --plot effects.png
     """
+    from gramstep.display.figures import check_can_draw
     from gramstep.model.attributes import fitted_attributes
     from gramstep.model.file import load
+    from gramstep.model.summary import Summary
 
-    fitted = load(model)
+    options.check_outputs([plot], [model])
+    if plot:
+        check_can_draw(plot)
+    estimates = stored_estimates(fitted := load(model), model)
+    if plot:
+        from gramstep.cli.effects import draw_effects
+
+        draw_effects(plot, fitted, estimates)
     if json:
         attributes, names = fitted_attributes(fitted), _names(fitted, range(fitted.width))
         coefficients = {"coef": attributes["coef_"], "intercept": attributes["intercept_"], "features": names}
-        emit_json(coefficients | {"classes": fitted.classes, "result": asdict(fitted.result)})
+        further = theta_of(fitted) | ({"summary": as_json(estimates, fitted)} if estimates else {})
+        emit_json(coefficients | {"classes": fitted.classes, "result": asdict(fitted.result)} | further)
         return
-    emit_facts(summary(fitted))
+    emit_facts(facts_of(fitted) | theta_of(fitted))
     emit("")
-    _emit_coefficients(fitted)
+    if estimates:
+        emit(str(Summary(estimates, fitted.schema)))
+    else:
+        _emit_coefficients(fitted)
 
 
-def summary(model: "Model") -> dict[str, Any]:
+def theta_of(model: "Model") -> dict[str, float]:
+    return {} if model.family.theta is None else {"theta": model.family.theta}
+
+
+def facts_of(model: "Model") -> dict[str, Any]:
     import numpy as np
 
     from gramstep.estimators.kinds import KINDS
@@ -45,10 +72,10 @@ def summary(model: "Model") -> dict[str, Any]:
     changed = [
         f"{name}={shorten(repr(value), _VALUE_CHARACTERS, placeholder=' ...')}"
         for name, parameter in signature.parameters.items()
-        if not np.array_equal(value := model.parameters.get(name, parameter.default), parameter.default)
+        if not _is_default(value := model.parameters.get(name, parameter.default), parameter.default)
     ]
     facts: dict[str, Any] = {"model": f"{model.estimator}({', '.join(changed)})"}
-    for role in ("target", "weight", "exposure"):
+    for role in ("target", "weight", "exposure", "offset"):
         if column := getattr(model.schema, role, None):
             facts[role] = column
     if model.classes is not None:
@@ -66,6 +93,12 @@ def summary(model: "Model") -> dict[str, Any]:
     return facts | {"plan": str(result.plan)}
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    import numpy as np
+
+    return value is None if default is None else np.array_equal(value, default)
+
+
 def _names(model: "Model", positions: Any) -> list[str]:
     from gramstep.data.schema import feature_names
 
@@ -75,10 +108,21 @@ def _names(model: "Model", positions: Any) -> list[str]:
 def _emit_coefficients(model: "Model") -> None:
     import numpy as np
 
+    from gramstep.data.terms import terms_of
     from gramstep.objective.links import LOG, LOGIT
 
     coef, (outputs, width), link = model.coef, model.coef.shape, model.family.link
-    shown = np.arange(width) if width <= _MOST_ROWS else np.argsort(-np.abs(coef).max(axis=0))[:_LARGEST_ROWS]
+    terms = terms_of(model.schema)
+    ordered = (
+        [at for term in terms for at in term.positions or term.coefficients if at is not None]
+        if width <= _MOST_ROWS
+        else []
+    )
+    shown = (
+        np.array(ordered or range(width))
+        if width <= _MOST_ROWS
+        else np.argsort(-np.abs(coef).max(axis=0))[:_LARGEST_ROWS]
+    )
     table = np.column_stack([model.intercept, coef[:, shown]])
     heads = ["coefficient"] if outputs == 1 or model.classes is None else [f"class {label}" for label in model.classes]
     if link in (LOG, LOGIT):
@@ -90,8 +134,6 @@ def _emit_coefficients(model: "Model") -> None:
     emit_table([["feature", *heads], *rows])
     if width > _MOST_ROWS:
         emit(f"\nThese are the {_LARGEST_ROWS} largest of {width:,}; --json gives them all.")
-    columns = model.schema.columns if model.schema else ()
-    references = [(each.name, each.levels[0] or "(missing)") for each in columns if each.levels and each.reference]
-    if references:
+    if references := [(term.name, term.reference) for term in terms if term.reference]:
         emit("")
         emit_table([("column", "reference level"), *references], align_right=False)

@@ -1,7 +1,7 @@
 """`gramstep train`"""
 
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,8 +11,10 @@ from typer import Option
 from gramstep.cli import options
 from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
 from gramstep.cli.history import tensorboard_log, write_json_lines
-from gramstep.cli.show import summary
-from gramstep.cli.terminal import emit_facts, emit_json, say
+from gramstep.cli.show import facts_of, theta_of
+from gramstep.cli.summary import SummaryFlags, as_json
+from gramstep.cli.terminal import emit, emit_facts, emit_json, say
+from gramstep.cli.terms import TermFlags
 from gramstep.cli.tune import TuneFlags
 from gramstep.core.errors import InputError, check_choice, check_number
 from gramstep.core.settings import DEVICES, SOLVER_NAMES
@@ -33,6 +35,25 @@ def train(
     data: options.Data,
     output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
     family: Annotated[str, Option(metavar="NAME", help=f"{', '.join(FAMILIES)}.")] = "logistic",
+    link: Annotated[str | None, Option(metavar="NAME", help="identity, log, logit, probit, cloglog, inverse.")] = None,
+    power: Annotated[float | None, Option(metavar="P", help="Tweedie's power; 1.5.")] = None,
+    theta: Annotated[float | None, Option(metavar="T", help="The negative binomial's; estimated if not given.")] = None,
+    formula: Annotated[
+        str | None, Option(metavar="TEXT", help="The terms, as in R: 'y ~ zone + bs(age, df=5)'.")
+    ] = None,
+    reference: Annotated[
+        list[str] | None, Option(metavar="COL=LEVEL", help="A category's base level; repeatable.")
+    ] = None,
+    bounds: Annotated[
+        list[str] | None, Option(metavar="NAME=LOW:HIGH", help="Bounds on coefficients; repeatable.")
+    ] = None,
+    penalty_factor: Annotated[
+        list[str] | None, Option(metavar="NAME=F", help="Multiplies their penalty; repeatable.")
+    ] = None,
+    summary: Annotated[bool, Option("--summary", help="Print standard errors and tests, and keep them.")] = False,
+    cov: Annotated[str | None, Option(metavar="KIND", help="For --summary: model, quasi, robust, cluster.")] = None,
+    cluster: Annotated[str | None, Option(metavar="COL", help="For --summary: each row's cluster.")] = None,
+    weights_are: Annotated[str | None, Option(metavar="KIND", help="For --summary: precisions or counts.")] = None,
     C: Annotated[
         float | None, Option("-C", metavar="C", help="Inverse strength of the penalty; 1 for classes.")
     ] = None,
@@ -57,8 +78,9 @@ def train(
     checkpoint_every: Annotated[float | None, Option(metavar="SECONDS", help="Between checkpoints; 300.")] = None,
     cache: Annotated[Path | None, Option(metavar="DIR", help="Keep the parsed rows here, and map them.")] = None,
     target: options.Target = None,
-    weight: Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")] = None,
+    weight: options.Weight = None,
     exposure: options.Exposure = None,
+    offset: options.Offset = None,
     categorical: options.Categorical = None,
     drop: options.Drop = None,
     hash_bits: options.HashBits = None,
@@ -81,6 +103,8 @@ def train(
     Examples:
       gramstep train policies.csv -o freq.safetensors --family poisson \\
           --target claims --exposure years --drop id --tune
+      gramstep train policies.csv -o freq.safetensors --family poisson --summary \\
+          --formula "claims ~ zone + bs(age, df=5) + offset(log(years))"
       mpiexec -n 8 gramstep train train.svm -o model.safetensors \\
           --solver ca-sgd --precision bf16
     """
@@ -96,7 +120,12 @@ def train(
     with reporting_on_rank_zero(comm), ExitStack() as stack:
         tuning = TuneFlags(tune, folds, group, valid)
         tuning.check(C is not None or alpha is not None)
-        flags = ModelFlags(family, C, 1.0 if tune else alpha, l1_ratio)
+        flags = ModelFlags(family, C, 1.0 if tune else alpha, l1_ratio, link, power, theta)
+        terms = TermFlags.of(formula, reference or [], bounds or [], penalty_factor or [])
+        if terms.penalty_factor and flags.is_unpenalised:
+            raise InputError("--penalty-factor multiplies a penalty, and there is none; give --alpha, -C or --tune")
+        summarising = SummaryFlags(summary, cov, cluster, weights_are)
+        summarising.check(flags)
         method, solver_name = choose_solver(solver, grid, batch_size=batch_size, epochs=epochs, s=s, tau=tau)
         check_choice("--precision", precision, ("auto", *PRESETS))
         check_choice("--device", device, DEVICES)
@@ -105,15 +134,23 @@ def train(
             check_number("--checkpoint-every", checkpoint_every, "[0, inf]")
             if checkpoint is None:
                 raise InputError("--checkpoint-every needs --checkpoint DIR")
-        if exposure and family not in LOG_LINKS:
-            raise InputError(f"--exposure needs --family {', '.join(LOG_LINKS)}; for {family}, use --weight")
+        if exposure and not flags.has_log_link:
+            raise InputError(f"--exposure needs --family {', '.join(LOG_LINKS)}, or --link log; otherwise use --weight")
+        categories, dropped = options.columns(categorical), options.columns(drop)
+        if cluster and not formula and cluster not in (*categories, *dropped, target, weight, exposure, offset):
+            dropped += (cluster,)
         request = Request(
             target=target,
             weight=weight,
             exposure=exposure,
+            offset=offset,
             group=group,
-            categorical=options.columns(categorical),
-            drop=options.columns(drop),
+            extra=(cluster,) if cluster else (),
+            formula=formula,
+            reference=terms.reference,
+            unpenalised=terms.unpenalised,
+            categorical=categories,
+            drop=dropped,
             hash_bits=hash_bits,
             impute=impute,
             header=header,
@@ -141,13 +178,15 @@ def train(
             from gramstep.estimators.base import fit_model, job_of, named_path
             from gramstep.fitting.checkpoints.request import CheckpointRequest
             from gramstep.model.file import save
+            from gramstep.model.summary import Summary
 
             before_compiling.append(partial(say, "compiling kernels for this machine; later runs will reuse them"))
             stack.callback(before_compiling.clear)  # or a later fit in this process would say it
             read = partial(read_dataset, data, request, comm, reference_levels=flags.is_unpenalised)
             rows = cached_dataset(cache, data, (request, flags.is_unpenalised), comm, read) if cache else read()
             count, total = summed(comm, len(rows.y), len(rows.y) if rows.weight is None else rows.weight.sum())
-            estimator = flags.estimator(float(total), solver=method, precision=precision, device=device, tol=tol)
+            settings = {"solver": method, "precision": precision, "device": device, "tol": tol}
+            estimator = flags.estimator(float(total), **settings, **asdict(terms))
             if flags.classifies and comm.rank == 0:
                 _note_many_classes(rows)
             others = read_held_out(valid, request, rows, comm) if valid else None
@@ -163,8 +202,16 @@ def train(
                 model = path.model(tuned.place)
             else:
                 model = fit_model(estimator, given, comm, keeping, reporter, solver_name, rows.schema)
-        measures = held_out.measure(np.column_stack([model.coef, model.intercept])) if held_out else {}
-        if exposure and family != "poisson":  # only Poisson's likelihood makes the two totals agree
+            estimates, refusal = None, None
+            if summary:
+                progress("summarising", None)
+                try:
+                    estimates = summarising.run(model, rows, comm)
+                    model = replace(model, summary=estimates.stored())
+                except InputError as error:  # the fit is still worth keeping
+                    refusal = InputError(f"{output} is written, but has no summary: {error}")
+        measures = held_out.measure(np.column_stack([model.coef, model.intercept]), model.family) if held_out else {}
+        if exposure and family in ("gamma", "tweedie", "inverse-gaussian"):  # amounts, whose two totals may differ
             measures["actual_over_expected"] = actual_over_expected(model, rows, comm)
             if comm.rank == 0:
                 say(_EXPOSURE_NOTE.format(family=family))
@@ -178,13 +225,24 @@ def train(
                     path.draw(plot)
                 elif plot:
                     plots.draw_convergence(plot, reporter.history, model.result.plan.solver)
+        if refusal:
+            raise refusal
     if comm.rank == 0:
-        facts = {"rows": int(count), **(tuning.facts(tuned) if tuned else {}), **measures, "saved_to": str(output)}
+        facts = {
+            "rows": int(count),
+            **theta_of(model),
+            **(tuning.facts(tuned) if tuned else {}),
+            **measures,
+            "saved_to": str(output),
+        }
         if json:
             facts |= {"cv_results": tuned.results} if tuned else {}
+            facts |= {"summary": as_json(estimates, model)} if estimates else {}
             emit_json(asdict(model.result) | {"history": reporter.history, "features": rows.X.shape[1]} | facts)
         else:
-            emit_facts(summary(model) | facts)
+            emit_facts(facts_of(model) | facts)
+            if estimates:
+                emit(f"\n{Summary(estimates, model.schema)}")
 
 
 def _note_many_classes(rows: "Dataset") -> None:

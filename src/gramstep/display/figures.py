@@ -22,6 +22,7 @@ _STYLE: Any = {
     "axes.formatter.useoffset": False,
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "figure.constrained_layout.hspace": 0.06,
     "grid.alpha": 0.3,
     "legend.frameon": False,
     "lines.markersize": 4,

@@ -51,15 +51,22 @@ def _lines(summary: Summary, estimates: Estimates, terms: list[Term]) -> Iterato
         places = term.positions or term.coefficients
         shown = len(places) if len(places) <= _MOST_LEVELS else _SHOWN_LEVELS * (not _lacks_errors(estimates, term))
         for at, place in enumerate(places[:shown]):
-            yield (
-                (f"{term.name}={term.levels[at]}", "(base)")
-                if place is None
-                else (summary.names[first + place], first + place)
-            )
+            if place is None:
+                yield _stem(term, summary.names[first:]) + term.levels[at], "(base)"
+            else:
+                yield summary.names[first + place], first + place
         if shown < len(places):
             yield f"{term.name}: {len(places) - shown:,}{' more' * bool(shown)} levels", "..."
     if len(terms) > _MOST_TERMS:
         yield f"{len(terms) - _MOST_TERMS:,} more terms", "..."
+
+
+def _stem(term: Term, names: list[str]) -> str:
+    """What comes before a level in its coefficient's name."""
+    own = (
+        names[at].removesuffix(level) for level, at in zip(term.levels, term.positions, strict=True) if at is not None
+    )
+    return next(own, f"{term.name}=")
 
 
 def _lacks_errors(estimates: Estimates, term: Term) -> bool:
@@ -137,7 +144,11 @@ def _notes(summary: Summary, estimates: Estimates, terms: list[Term]) -> Iterato
         more = f" and {len(aliased) - _MOST_NAMED:,} more" * (len(aliased) > _MOST_NAMED)
         names = ", ".join(summary.names[at] for at in aliased[:_MOST_NAMED])
         yield f"Aliased with earlier columns, or in no row: {names}{more}. The rest is the model without them."
-    for term in terms if len(summary.covered) < len(summary.coef) else ():
-        if term_estimates(estimates, term)[1].ndim == 1:
-            has = "no standard errors" if _lacks_errors(estimates, term) else "standard errors, but no covariances"
-            yield f"The levels of {term.name} were eliminated exactly. They have estimates, and {has} or joint test."
+    if absorbed := [term for term in terms if term_estimates(estimates, term)[1].ndim == 1]:
+        has = (
+            ", but no standard errors"
+            if _lacks_errors(estimates, absorbed[0])
+            else " and standard errors, but no covariances"
+        )
+        names = " and ".join(term.name for term in absorbed)
+        yield f"The levels of {names} were eliminated exactly. They have estimates{has} and no joint test."

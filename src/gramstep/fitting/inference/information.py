@@ -80,9 +80,7 @@ class Information:
         if not self.coef[~self.inverse.kept].any():
             return self
         own = replace(self, coef=substituted(self.products, self.weights, self.inverse, self.coef))
-        (moved,) = summed(
-            self.problem.comm, np.abs(self.weights) @ (self.products.margins(own.coef) - self.margins) ** 2
-        )
+        (moved,) = summed(self.problem.comm, np.abs(self.weights) @ self.products.margins(own.coef - self.coef) ** 2)
         for steps in (0, 1, 1) if moved > _UNMOVED * self.deviance else ():
             own = self._at(self.products, self.targets, self.observed, own.coef + steps * own.newton_step())
         return own
@@ -94,9 +92,10 @@ class Information:
     @np.errstate(over="ignore", invalid="ignore")
     def null_deviance(self) -> float:
         """Collective. Of the best intercept beside the offset, even if the model has none."""
-        problem, coef = self.problem, np.zeros((1, len(self.coef)))
-        coef[:, -1] = problem.totals.null_intercept
-        (loss,) = summed(problem.comm, problem.X.gradient(problem.loss, problem.targets, coef, lean=True)[0])
+        problem, targets = self.problem, self.problem.targets
+        offset = np.zeros_like(targets.y)[None] if targets.offset is None else targets.offset
+        margins = offset + problem.totals.null_intercept.item()
+        (loss,) = summed(problem.comm, problem.X.derivatives(problem.loss, targets, margins)[0])
         return float(np.maximum(2 * (loss + problem.totals.weight * problem.totals.constant), 0.0))
 
     @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -140,7 +139,7 @@ def _objective(job: Job, model: Model) -> tuple[Objective, Targets]:
             f"active bounds hold the model at {feature_names(model.schema)(int(held[0]))!r}{others}, {_NOT_NORMAL}. "
             "Take the summary of the model without bounds"
         )
-    return problem.centred(exactly=True), targets
+    return problem.centred(), targets.map(on_host)
 
 
 def _refuse_edge(problem: Objective, targets: Targets, margins: Array) -> None:

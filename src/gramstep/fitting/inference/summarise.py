@@ -77,7 +77,7 @@ def _estimates(
 ) -> Estimates:
     problem, products, inverse = information.problem, information.products, information.inverse
     family, comm, weights = problem.family, problem.comm, information.targets.weights
-    counts, precisions = _counts_and_precisions(weights, job.shard.weight, options.weights_are)
+    counts, precisions = _counts_and_precisions(weights, job.shard.host.weight, options.weights_are)
     rows, parameters = float(summed(comm, counts.sum())[0]), information.parameters()
     scaled = options.cov == "quasi" or has_dispersion(family)
     _check_freedom(rows, parameters, scaled or options.cov == "cluster", options.weights_are)
