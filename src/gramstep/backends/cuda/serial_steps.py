@@ -8,7 +8,7 @@ that take any shape.
 import triton
 import triton.language as tl
 
-from gramstep.backends.cuda.rows import cells, span, widened
+from gramstep.backends.cuda.rows import dense_tile, widened
 from gramstep.backends.cuda.steps import (
     CONSTANT,
     DECAY,
@@ -64,18 +64,24 @@ def run_in_registers(
     STORAGE: tl.constexpr,
     LOSS_FUNCTION: tl.constexpr,
     ROWS: tl.constexpr,
+    CHUNKS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TILES: tl.constexpr,
     STAGES: tl.constexpr,
 ) -> None:
-    """Plain steps on dense rows, each read once. A tile holds whole rows, and a batch takes TILES of them."""
+    """Plain steps on dense rows, each read once. A tile holds whole rows, and a batch takes TILES of them.
+
+    A row is CHUNKS chunks of COLUMNS entries. The threads span one chunk of many rows, so each evaluates few losses.
+    """
     dtype: tl.constexpr = model.weights.dtype.element_ty
     origin, rate = tl.load(model.origin), tl.load(model.scalars + RATE)
     # As 1 - rate * decay, a small decay would be rounded away.
     decay = (rate * tl.load(model.scalars + DECAY)).to(dtype)
     intercept_decay = (rate * tl.load(model.scalars + INTERCEPT_DECAY)).to(dtype)
     constant, scale = tl.load(model.scalars + CONSTANT).to(dtype), tl.load(model.scalars + MARGIN_SCALE).to(dtype)
-    parameter, columns = tl.load(T.parameter).to(dtype), tl.arange(0, COLUMNS)[None, :]
+    parameter, lines = tl.load(T.parameter).to(dtype), tl.arange(0, CHUNKS * ROWS)[:, None]
+    columns = tl.arange(0, CHUNKS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    places = lines // ROWS * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     w, intercept = tl.load(model.weights + columns, columns < X.width, 0.0), tl.load(model.weights + X.width)
     if model.l1 is not None:
         l1, intercept_l1 = tl.load(model.l1 + columns, columns < X.width, 0.0), tl.load(model.l1 + X.width)
@@ -83,22 +89,24 @@ def run_in_registers(
         w = soft_threshold(w, (pending * l1).to(dtype))
         intercept = soft_threshold(intercept, (pending * intercept_l1).to(dtype))
         l1, intercept_l1 = (rate * l1).to(dtype), (rate * intercept_l1).to(dtype)
-    losses, overflows = tl.zeros((ROWS, 1), tl.float64), tl.zeros((ROWS, 1), tl.int32)
-    gradient, slopes = tl.zeros((ROWS, COLUMNS), dtype), tl.zeros((ROWS, 1), dtype)
+    losses, overflows = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.int32)
+    gradient, slopes = tl.zeros((CHUNKS, ROWS, COLUMNS), dtype), tl.zeros((ROWS,), dtype)
     for tile in tl.range(tl.cdiv(stop - start, batch) * TILES, num_stages=STAGES):
         first = start + tile // TILES * batch
-        count, places = tl.minimum(batch, stop - first), tile % TILES * ROWS + tl.arange(0, ROWS)[:, None]
-        rows, live = origin + first + places, places < count
-        x = widened(cells(X, span(X, rows, live)[0], live, columns), dtype)
-        z, overflowed = as_sent(tl.sum(x * w, 1, keep_dims=True), scale, STORAGE, model.margins.dtype.element_ty)
+        count, done = tl.minimum(batch, stop - first), tile % TILES * ROWS
+        top, left = origin + first + done, count - done
+        rows, live = top + tl.arange(0, ROWS), tl.arange(0, ROWS) < left
+        x = dense_tile(X, top + lines % ROWS, lines % ROWS < left, places)
+        x = tl.reshape(widened(x, dtype), (CHUNKS, ROWS, COLUMNS))
+        z, overflowed = as_sent(tl.sum(tl.sum(x * w[:, None, :], 0), 1), scale, STORAGE, model.margins.dtype.element_ty)
         z = widened(z, dtype) + constant * intercept
         value, slope = _loss_and_slope(T, _targets(T, rows, live), live, z, parameter, LOSS_FUNCTION)
         losses, overflows = losses + value, overflows + overflowed
-        gradient, slopes = gradient + slope * x, slopes + slope
+        gradient, slopes = gradient + slope[None, :, None] * x, slopes + slope
         if tile % TILES == TILES - 1:
             step = rate.to(dtype) / count
-            w -= step * tl.sum(gradient, 0, keep_dims=True) + decay * w
-            intercept -= step * constant * tl.sum(tl.sum(slopes, 0), 0) + intercept_decay * intercept
+            w -= step * tl.sum(gradient, 1) + decay * w
+            intercept -= step * constant * tl.sum(slopes) + intercept_decay * intercept
             gradient, slopes = tl.zeros_like(gradient), tl.zeros_like(slopes)
             if model.l1 is not None:
                 due = stop - first > batch  # the last step's is left pending

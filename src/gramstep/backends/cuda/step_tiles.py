@@ -19,8 +19,9 @@ _UPDATE_BYTES = 512 * _SECTOR_BYTES  # so that a block of the usual height is on
 _MOST_ROWS = 512  # of a tile, where threads work a row each
 _SERIAL_ROWS = 128  # fewer than the threads, or Triton gives y a layout of its own and moves the tile to match it
 _MARGIN_ROWS, _MARGIN_ENTRIES = 64, 4096  # a block has few rows, so small tiles spread it over many programs
-_FEWEST_COLUMNS = 32  # a warp's width
-_GRAM_ROWS, _GRAM_COLUMNS = 32, 256  # of products in memory: 32 for each thread
+_WARP = 32  # threads, and the fewest columns of a tile that is a row's part
+_VECTOR_BYTES = 16  # the longest load of a thread
+_GRAM_ROWS, _GRAM_COLUMNS = 32, 128  # of products in memory: 16 for each thread
 
 
 def _power_of_two(least: float) -> int:
@@ -49,12 +50,15 @@ class StepShape:
         if self.sparse or self.outputs > 1 or 2 * columns > most or self.batch_bytes > ONE_PROGRAM_BYTES:
             return None
         rows = min(_power_of_two(self.batch), most // columns, _SERIAL_ROWS)
+        warps, vector = _warps(rows * columns), _VECTOR_BYTES // self.itemsize
+        chunk = min(columns, max(_WARP, _WARP * warps * vector // rows))
         return {
             "ROWS": rows,
-            "COLUMNS": columns,
+            "CHUNKS": columns // chunk,
+            "COLUMNS": chunk,
             "TILES": -(-self.batch // rows),
-            "STAGES": 1 + min(_MOST_AHEAD, _FLIGHT_BYTES // (rows * columns * self.itemsize)),
-            "num_warps": _warps(rows * columns),
+            "STAGES": 1 + min(_MOST_AHEAD, _FLIGHT_BYTES // (rows * columns * self.weight_size)),
+            "num_warps": warps,
         }
 
     def fits_one_program(self, swept: bool) -> bool:
@@ -78,7 +82,7 @@ class StepShape:
 
     def margins(self) -> dict[str, int]:
         """Whole rows where they fit, so that a program waits for the memory once."""
-        columns = min(max(_power_of_two(self.entries), _FEWEST_COLUMNS), _MARGIN_ENTRIES // 2)
+        columns = min(max(_power_of_two(self.entries), _WARP), _MARGIN_ENTRIES // 2)
         return {"ROWS": min(_MARGIN_ROWS, _MARGIN_ENTRIES // columns), "COLUMNS": columns, "num_warps": _WARPS}
 
     def update(self, programs: int) -> dict[str, int]:
