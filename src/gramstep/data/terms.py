@@ -81,9 +81,9 @@ def _with_levels(term: Term, levels: Sequence[str], positions: Mapping[str, int 
     return replace(term, kind="category", levels=labels, positions=tuple(map(positions.get, levels)))
 
 
-def positions_named(schema: Schema | None, name: str) -> list[int]:
+def positions_named(schema: Schema | None, name: str, terms: list[Term] | None = None) -> list[int]:
     """The coefficients that a name stands for: a term's, or else those of all terms that read a column, or else one."""
-    if not (terms := terms_of(schema)) or schema is None:
+    if not (terms := terms or terms_of(schema)) or schema is None:
         raise InputError(f"{name!r} is a name, but X has no named columns; give an array over the coefficients")
     spelled = {schema.formula.name_of(own): own.text for own in schema.formula.terms} if schema.formula else {}
     found = [term for term in terms if same_name(name, term.name) or same_name(name, spelled.get(term.name, ""))]

@@ -23,8 +23,9 @@ from gramstep.solvers.dual.damping import dual_move
 from gramstep.solvers.dual.multipliers import Multipliers
 from gramstep.solvers.handover import Handover
 from gramstep.solvers.interior import Barrier, feasible_start, needs_barrier
+from gramstep.solvers.newton.bounded import has_few_bounds
 from gramstep.solvers.newton.selection import Selector
-from gramstep.solvers.newton.solver import Newton
+from gramstep.solvers.newton.solver import Newton, NewtonState
 from gramstep.solvers.proximal.solver import ProxNewton
 from gramstep.solvers.separately import Separately
 from gramstep.solvers.theta import Theta
@@ -72,6 +73,8 @@ def choose(problem: Objective, warm: bool, ranks: int | None = None) -> tuple[st
         return "multipliers", "the hinge has a kink, so smooth problems stand in for it"
     if problem.penalty.has_l1:
         return "prox-newton", "an L1 penalty, for which a working set keeps the steps small and the zeros exact"
+    if has_few_bounds(problem) and not (selector.exact_is_cheap or selector.prefers_kernel or problem.family.confined):
+        return "newton", f"a smooth objective with {columns}, of which a few have bounds"
     if problem.penalty.bounds is not None:
         return "prox-newton", "bounds, which each step's quadratic model keeps exactly"
     if narrow:
@@ -187,6 +190,8 @@ def build(name: str, problem: Objective, options: Options, stopping: Stopping) -
     view = problem.centred()
     if needs_barrier(problem):
         return Barrier(view, name, ProxNewton if name == "prox-newton" else _smooth_solver, options.tol)
+    if name == "newton" and view.penalty.bounds is not None:
+        return Handover(Newton(view, options.tol), NewtonState, partial(ProxNewton, view, options.tol))
     if name == "admm":
         return _admm(view, options.settings if isinstance(options.settings, ADMM) else ADMM(), options)
     return ProxNewton(view, options.tol) if name == "prox-newton" else _primal_solver(view, options.tol)

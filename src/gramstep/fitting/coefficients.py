@@ -74,17 +74,19 @@ def _positions(
     parameter: str, given: Mapping[Any, Any], schema: Schema | None, width: int
 ) -> list[tuple[Any, list[int]]]:
     """Of the coefficients that each name stands for. Whole terms come first, so that a coefficient's own name wins."""
+    terms = terms_of(schema)
     try:
-        found = [(name, _named(str(name), schema, width)) for name in given]
+        found = [
+            (name, positions_named(schema, str(name), terms) if terms else _numbered(str(name), schema, width))
+            for name in given
+        ]
     except InputError as error:
         raise InputError(f"{parameter}: {error}") from None
     return sorted(found, key=lambda pair: -len(pair[1]))
 
 
-def _named(name: str, schema: Schema | None, width: int) -> list[int]:
+def _numbered(name: str, schema: Schema | None, width: int) -> list[int]:
     """A matrix's columns go by their numbers, as `show` prints them."""
-    if terms_of(schema):
-        return positions_named(schema, name)
     name_of, number = feature_names(schema), name.removeprefix("hash ")
     places = (int(number), int(number) - 1) if number.isdecimal() else ()
     if found := [at for at in places if 0 <= at < width and name_of(at) == name]:

@@ -52,6 +52,11 @@ class Penalty:
         return (self.l1 == 0) & (self.l2 == 0)
 
     @property
+    def bounded(self) -> Array:
+        """Which coefficients have a finite bound."""
+        return np.zeros(len(self.l1), bool) if self.bounds is None else np.logical_or(*np.isfinite(self.bounds))
+
+    @property
     def free_intercept(self) -> bool:
         return not (self.l1[-1] or self.l2[-1])
 

@@ -113,9 +113,7 @@ class Objective:
     @property
     def unidentified(self) -> Array:
         """The columns, and the intercept, in which adding the same to every class of a softmax changes nothing."""
-        penalty = self.penalty
-        unbounded = True if penalty.bounds is None else np.isinf(penalty.bounds).all(axis=0)
-        return np.append((penalty.free & unbounded)[:-1], self.free_intercept) & self.loss.softmax
+        return np.append((self.penalty.free & ~self.penalty.bounded)[:-1], self.free_intercept) & self.loss.softmax
 
     @property
     def typical_curvature(self) -> float:
@@ -184,7 +182,7 @@ class Objective:
         """
         held = coef.copy()
         held[:, np.append(kept, -1) if self.free_intercept else kept] = 0.0
-        part = self if len(kept) == self.width else replace(self.restricted(kept), fit_intercept=self.free_intercept)
+        part = replace(self if len(kept) == self.width else self.restricted(kept), fit_intercept=self.free_intercept)
         if not held.any():
             return part
         offset = self.X.margins(self.raw(held)) + (0.0 if self.targets.offset is None else self.targets.offset)

@@ -21,17 +21,19 @@ def line_search(problem: Objective, point: Point, direction: Array, lean: bool, 
 
     Near the optimum, differences of F are lost in rounding while slopes are not, so slopes decide.
     """
-    trial = problem.evaluate(point.coef + direction, lean)
+    moved = problem.penalty.moved
+    trial = problem.evaluate(moved(point.coef, direction), lean)
     descent, slope = (problem.inner(each.gradient, direction) for each in (point, trial))
     level = point.objective + _ROUNDING * problem.magnitude(point.objective)
     if trial.finite and (
         trial.objective <= point.objective + _ARMIJO * descent
         or (trial.objective <= level and slope <= -_OVERSHOOT * descent)
     ):
-        length = _lengthened(problem.line(point, trial)) if may_lengthen and slope < _STEEP * descent else 1.0
-        return trial if length == 1 else problem.evaluate(point.coef + length * direction)
+        length = _lengthened(problem, point, trial) if may_lengthen and slope < _STEEP * descent else 1.0
+        return trial if length == 1 else problem.evaluate(moved(point.coef, length * direction))
     fraction = _shortened(problem.line(point, trial), descent, level)
-    return problem.evaluate(point.coef + fraction * direction) if fraction else point
+    found = problem.evaluate(moved(point.coef, fraction * direction)) if fraction else point
+    return found if found.finite else point  # rounding can take a margin over the edge of its range
 
 
 def _shortened(line: Line, descent: float, level: float) -> float:
@@ -51,8 +53,12 @@ def _shortened(line: Line, descent: float, level: float) -> float:
     return high if beyond <= level else low  # past a sharp kink, the next model knows of it
 
 
-def _lengthened(line: Line) -> float:
-    length = 1.0
-    while length < _LONGEST and line(2 * length)[1] < 0:
+def _lengthened(problem: Objective, point: Point, trial: Point) -> float:
+    def is_within_bounds(length: float) -> bool:
+        coef = point.coef + length * (trial.coef - point.coef)
+        return problem.penalty.bounds is None or np.array_equal(problem.penalty.projected(coef), coef)
+
+    line, length = problem.line(point, trial), 1.0
+    while length < _LONGEST and is_within_bounds(2 * length) and line(2 * length)[1] < 0:
         length *= 2
     return length

@@ -1,16 +1,17 @@
 """Where a path begins: the best model in which every penalised weight is zero, or as near to it as its bounds allow."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import DivergenceError
+from gramstep.core.errors import DivergenceError, InputError
 from gramstep.fitting.diagnosis.edges import rows_on_edge
 from gramstep.fitting.options import Options
 from gramstep.fitting.paths.grid import RIDGE_RATIO
-from gramstep.fitting.solve import Start, solve
-from gramstep.objective.penalties import Bounds, Penalty
+from gramstep.fitting.solve import Solution, Start, solve
+from gramstep.objective.penalties import Bounds
 from gramstep.problem.folds import Folds
 from gramstep.problem.objective import Objective
 
@@ -39,18 +40,10 @@ class Nulls:
             objectives, gradients, _ = folds.evaluate(coefs, np.arange(len(folds)), np.dtype(np.float64))
         else:
             objectives, gradients = np.empty(len(folds)), np.empty_like(coefs)
-            exact = Options(tol=min(_TOL, options.tol), threads=options.threads)
-            for at, fold in enumerate(folds.each):
-                own = fold.objective(problem, 0.0)
-                solution = solve(_pinned(own, problem.penalty), exact, None if near is None else Start(near))
-                own = own.with_theta(solution.theta)
-                point = own.evaluate(own.from_raw(solution.coef))
-                coefs[at], objectives[at], gradients[at], thetas[at] = (
-                    solution.coef,
-                    point.objective,
-                    point.gradient,
-                    solution.theta,
-                )
+            for at, (fold, solution) in enumerate(zip(folds.each, _solved(folds, options, near), strict=True)):
+                own = fold.objective(problem, 0.0).with_theta(solution.theta)
+                point, coefs[at], thetas[at] = own.evaluate(own.from_raw(solution.coef)), solution.coef, solution.theta
+                objectives[at], gradients[at] = point.objective, point.gradient
                 smooth &= problem.loss.smooth and not rows_on_edge(own, solution.coef, _TOL)
         if not (np.isfinite(objectives).all() and np.isfinite(gradients).all()):
             raise DivergenceError(
@@ -77,9 +70,22 @@ def _has_closed_form(problem: Objective) -> bool:
     return not (problem.free_intercept and problem.loss.softmax and has_offset)
 
 
-def _pinned(problem: Objective, penalty: Penalty) -> Objective:
-    """With bounds that hold each weight that this penalty applies to, and for the columns as given."""
-    free, resting = np.append(penalty.free[:-1], True), penalty.projected(np.zeros(problem.width + 1))
-    bounds = Bounds(*(np.where(free, end, resting) for end in penalty.bounds or (-np.inf, np.inf)))
-    pinned, intercept = replace(problem.penalty, bounds=bounds), problem.fit_intercept and penalty.free_intercept
-    return replace(problem, penalty=pinned, fit_intercept=intercept, centre=np.zeros(problem.width))
+def _solved(folds: Folds, options: Options, near: Array | None) -> Iterator[Solution]:
+    """On the unpenalised columns alone. An objective needs a column, so with none the first stays, held by bounds."""
+    problem = replace(folds.problem, centre=np.zeros(folds.problem.width))
+    resting, free = problem.penalty.projected(np.zeros_like(problem.null_model())), problem.penalty.free[:-1]
+    places = np.append(np.flatnonzero(free) if free.any() else 0, -1)
+    part = problem.holding(resting, places[:-1])
+    if not free.any():
+        held = Bounds(*(np.array([resting[0, 0], end]) for end in (-np.inf, np.inf)))
+        part = replace(part, penalty=replace(part.penalty, bounds=held))
+    start: Start | Solution | None = None if near is None else Start(near[:, places])
+    for fold in folds.each:
+        exact = Options(tol=min(_TOL, options.tol) if fold.counts is None else options.tol, threads=options.threads)
+        try:
+            start = solve(fold.objective(part, 0.0), exact, start)
+        except InputError as error:
+            raise InputError(f"a path begins where every penalised weight is zero, and there {error}") from None
+        coef = resting.copy()
+        coef[:, places] = start.coef
+        yield replace(start, coef=coef)

@@ -1,6 +1,7 @@
-"""Newton's system on the n x n kernel K = X L^-1 X', for more columns than rows and a ridge L on every column.
+"""Newton's system on the n x n kernel K = X L^-1 X', for more columns than rows and a ridge L.
 
 With D the rows' curvatures, (X'DX + L)^-1 = L^-1 - L^-1 X' (D^-1 + K)^-1 X L^-1. The intercept is then eliminated.
+A few columns may have no ridge. They are lent a slight one, and the result then only preconditions.
 
 Source: Chapelle, Neural Computation 2007 (training in the primal).
 Cost: n^2 d for K, once for a design, for which the ranks exchange their rows; n^3 / 3 a factor; two passes a solve.
@@ -24,6 +25,7 @@ from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
 
 _BLOCK_WORK = 1 << 33  # multiply-adds at a time: a fraction of a second, and a small copy of X
 _BLOCK_ENTRIES, _BLOCK_COLUMNS = 1 << 22, 1024  # the most for a message, and enough for the BLAS
+_FREE_SHARE, _LOAN = 0.25, 1e-4  # unpenalised columns a row; their ridge, beside the curvature that the others leave
 _WIDTH_A_THREAD = 4  # columns a row, so that the threads' own sums are small beside X
 
 
@@ -39,7 +41,7 @@ class Kernel:
 
     @classmethod
     def at(cls, problem: Objective, curvature: Buffer) -> Self:
-        ridge = problem.penalty.l2[:-1]
+        ridge = _ridge(problem)
         shares = ridge / ridge.max()
         kernel = problem.design.kept("kernel", lambda: _kernel(problem, shares**-0.5), shares, problem.centre)
         roots = np.sqrt(np.hstack(problem.comm.allgather(on_host(own_curvature(curvature)))) / problem.totals.weight)
@@ -53,7 +55,7 @@ class Kernel:
 
     def solve(self, problem: Objective, gradient: Array) -> Array:
         step = np.zeros_like(gradient)
-        step[:, :-1] = gradient[:, :-1] / problem.penalty.l2[:-1]
+        step[:, :-1] = gradient[:, :-1] / _ridge(problem)
         margins = np.hstack(problem.comm.allgather(on_host(problem.X.margins(problem.raw(step)))))
         step[:, :-1] -= _weights_of(problem, self.roots * self.factors.solve(self.roots * margins))
         step[:, -1] = self.inverse_schur * (gradient[:, -1] - (self.border * gradient[:, :-1]).sum(axis=1))
@@ -61,11 +63,23 @@ class Kernel:
         return step
 
 
+def suits_kernel(problem: Objective) -> bool:
+    return int(np.sum(problem.penalty.l2[:-1] == 0)) <= _FREE_SHARE * problem.design.rows and problem.penalty.has_l2
+
+
+def _ridge(problem: Objective) -> Array:
+    """Collective. With its loan, a column weighs far more in the kernel than all the penalised ones together."""
+    if (ridge := problem.penalty.l2[:-1]).all():
+        return ridge
+    variances = np.where(problem.rough_variances > 0, problem.rough_variances, problem.rough_variances.mean() or 1.0)
+    return np.where(ridge > 0, ridge, _LOAN * variances / np.sum(variances * reciprocal(ridge)))
+
+
 def _weights_of(problem: Objective, duals: Array) -> Array:
     """L^-1 X' duals, given those of all ranks' rows."""
     first, duals = problem.design.rows_by_rank[: problem.comm.rank].sum(), problem.agreed(duals)
     (sums,) = summed(problem.comm, problem.X.transposed(duals[:, first : first + problem.X.shape[0]]))
-    return (sums[:, :-1] - sums[:, -1:] * problem.centre) / problem.penalty.l2[:-1]
+    return (sums[:, :-1] - sums[:, -1:] * problem.centre) / _ridge(problem)
 
 
 def _kernel(problem: Objective, scale: Array) -> Buffer:

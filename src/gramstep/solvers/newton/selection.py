@@ -17,7 +17,7 @@ from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
 from gramstep.solvers.newton.elimination import Elimination, Partition
-from gramstep.solvers.newton.kernel import Kernel
+from gramstep.solvers.newton.kernel import Kernel, suits_kernel
 from gramstep.solvers.newton.kronecker import Kronecker
 from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal, factored_hessian
 from gramstep.solvers.newton.square_root import factor_of, hessian_root
@@ -115,7 +115,7 @@ class Selector:
     def _kernel_costs(self) -> tuple[float, float]:
         """Of forming the n x n kernel and of factoring it, where that is the smaller system."""
         problem, rows = self._problem, self._problem.design.rows
-        if rows >= problem.width or self._outputs * rows**2 > LARGEST_GRAM**2 or not problem.penalty.l2[:-1].all():
+        if rows >= problem.width or self._outputs * rows**2 > LARGEST_GRAM**2 or not suits_kernel(problem):
             return np.inf, np.inf
         return self.costs.kernel(), self._outputs * self.costs.factor(rows, 8)
 
@@ -153,7 +153,8 @@ class Selector:
         affordable = gram.least <= allowance
         if not (affordable and (careful or self.exact_is_cheap)):
             if self._pays(sum(self._kernel_costs), allowance):
-                return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], single, single)
+                exact = single and bool(problem.penalty.l2[:-1].all())
+                return Preconditioner(Kernel.at(problem, curvature), self._kernel_costs[1], exact, single)
             if self._pays(self._elimination_cost, allowance):
                 view, eliminated = Elimination.at(problem, curvature)
                 return Preconditioner(eliminated, self._elimination_cost, True, True, shift=view.shift)

@@ -2,6 +2,7 @@
 
 With the Gram matrix of all rows this is Newton's method; with that of a sample it gains about a digit a pass; with
 the diagonal it needs only linear memory. Gradients are always exact. Tall data is first solved on a sample.
+A few weights may have bounds (see `bounded`).
 
 Source: Nocedal and Wright, Numerical Optimization, chapters 3 and 7.
 Cost of a step: one pass, and one AllReduce of d words. A new Gram matrix adds one AllReduce of d^2 words.
@@ -15,12 +16,13 @@ from scipy.linalg.blas import daxpy
 
 from gramstep.core.arrays import Array, inner
 from gramstep.objective.families import GAUSSIAN
-from gramstep.objective.penalties import Penalty
 from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective, Point
 from gramstep.solvers.costs import NEGLIGIBLE_COST
 from gramstep.solvers.driver import Solver, State, Stopping, solve
 from gramstep.solvers.line_search import line_search
+from gramstep.solvers.newton.bounded import bounded_step
+from gramstep.solvers.newton.elimination import Elimination
 from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.preconditioners import Cholesky, Diagonal
 from gramstep.solvers.newton.selection import Preconditioner, Selector
@@ -40,6 +42,7 @@ _CAREFUL = 2  # misses, from which each step has the Hessian of all rows
 _SLOWEST = 0.98  # the largest ratio of gains that is extrapolated as a geometric series
 _FAST = 0.25  # of the last gain: a decrement below it shows that convergence is superlinear
 _WINDOWS = 3, 10  # the fewest steps whose gains estimate a gap, under a Gram matrix and under the diagonal
+_BOUNDED_STEPS = 200  # after which the proximal method takes over a problem with bounds
 _INTERCEPT_CURVATURE = 1e-3  # of the null model's: the least that a free intercept is taken to have
 
 
@@ -100,7 +103,7 @@ class Newton(Solver[NewtonState]):
             return None, None
         # A stronger ridge keeps the few rows of a rare column from pushing its weight far out.
         ridge = problem.penalty.l2 + step * np.minimum(problem.penalty.l2, 1 / problem.design.rows)
-        sample = replace(sample, penalty=Penalty(problem.penalty.l1, ridge))
+        sample = replace(sample, penalty=replace(problem.penalty, l2=ridge))
         coef, state = solve(Newton(sample, _ROUGHLY.tol, negligible=0.0), None, _ROUGHLY)
         matrix = state.preconditioner.matrix
         # A column that the sample lacks is held fixed by its matrix, unless a ridge gives it some curvature.
@@ -157,7 +160,7 @@ class Newton(Solver[NewtonState]):
             matrix = built
             if not (rest is problem and careful and state.gap is not None and built.exact):
                 matrix = Selector(rest).build(rest.curvature(point), state.work, careful or not on_kernel)
-            step = -self._balanced(matrix.solve(rest, point.gradient))
+            step = rest.agreed(self._balanced(bounded_step(rest, point, partial(matrix.solve_unshared, rest))))
             return step, abs(problem.inner(point.gradient, step))
 
         bound = problem.relative(self._duality_gap(state), state.objective)
@@ -193,18 +196,22 @@ class Newton(Solver[NewtonState]):
         return coef - coef.mean(axis=0) if len(coef) > 1 else coef
 
     def _direction(self, state: NewtonState) -> Array:
-        """The two-loop recursion."""
         inverse, moves = partial(state.preconditioner.solve_unshared, self.problem), state.moves
-        q, shares = -state.point.gradient, []
-        for move, change in reversed(moves):
-            shares.append(inner(move, q))
-            q = _plus(q, -shares[-1], change)
-        direction = self._balanced(inverse(q))
-        if moves and (curvature := inner(moves[-1][1], inverse(moves[-1][1]))) > 0:
-            direction /= curvature
-        for (move, change), share in zip(moves, reversed(shares), strict=True):
-            direction = _plus(direction, share - inner(change, direction), move)
-        return self.problem.agreed(direction)
+        curvature = inner(moves[-1][1], inverse(moves[-1][1])) if moves else 0.0
+
+        def two_loop_recursion(q: Array) -> Array:
+            shares = []
+            for move, change in reversed(moves):
+                shares.append(inner(move, q))
+                q = _plus(q, -shares[-1], change)
+            direction = self._balanced(inverse(q))
+            if curvature > 0:
+                direction /= curvature
+            for (move, change), share in zip(moves, reversed(shares), strict=True):
+                direction = _plus(direction, share - inner(change, direction), move)
+            return direction
+
+        return self.problem.agreed(bounded_step(self.problem, state.point, two_loop_recursion))
 
     def _gap(self, state: NewtonState, fresh: bool) -> float:
         """The Newton decrement where it can be trusted, else what recent steps gained; at most the duality gap."""
@@ -214,8 +221,9 @@ class Newton(Solver[NewtonState]):
             return decrement
         if preconditioner.accurate and (fresh or decrement <= _FAST * gains[-1]):
             # Secant pairs that met a huge cell shrink the direction, and the preconditioner alone does not.
-            step = preconditioner.solve_unshared(self.problem, gradient) if state.moves else None
-            return 2 * max(decrement, 0.0 if step is None else self.problem.inner(gradient, step))
+            inverse = partial(preconditioner.solve_unshared, self.problem)
+            step = bounded_step(self.problem, state.point, inverse) if state.moves else None
+            return 2 * max(decrement, 0.0 if step is None else -self.problem.inner(gradient, step))
         window = max(_WINDOWS[not preconditioner.accurate], len(gains) // 3)
         if len(gains) < window:
             return min(abs(state.objective), self._duality_gap(state))
@@ -224,8 +232,8 @@ class Newton(Solver[NewtonState]):
         return min(2 * max(decrement, earlier + later, later * ratio / (1 - ratio)), self._duality_gap(state))
 
     def _duality_gap(self, state: NewtonState) -> float:
-        problem, gradient = self.problem, state.point.gradient
-        ridge = problem.penalty.l2.copy()
+        problem = self.problem
+        ridge, gradient = problem.penalty.l2.copy(), problem.penalty.steepest(state.point.coef, state.point.gradient)
         if not ridge[-1]:  # no bound covers a free intercept, so allow generously for it
             ridge[-1] = min(ridge[:-1].min(initial=np.inf), _INTERCEPT_CURVATURE * problem.typical_curvature)
         return float(np.sum(gradient**2 / ridge) / 2) if ridge.all() else np.inf
@@ -233,6 +241,12 @@ class Newton(Solver[NewtonState]):
     def resume(self, state: NewtonState, coef: Array) -> bool:
         state.preconditioner.restore(self.problem.X)
         return super().resume(state, coef)
+
+    def stalls(self, state: NewtonState) -> bool:
+        """Bounds need the inverse of the Hessian, which aliased columns do not have."""
+        matrix = state.preconditioner.matrix
+        factor = matrix.factor if isinstance(matrix, Elimination) else matrix
+        return self.problem.agreed(state.steps >= _BOUNDED_STEPS or (isinstance(factor, Cholesky) and factor.singular))
 
     def solution(self, state: NewtonState) -> Array:
         return state.point.coef

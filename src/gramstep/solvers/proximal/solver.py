@@ -129,7 +129,9 @@ class ProxNewton(Solver[ProxNewtonState]):
         line = problem.line(point, trial)
         for fraction in _BACKTRACKING:
             if line(fraction)[0] <= point.objective - _ARMIJO * fraction * decrement:
-                return problem.evaluate(problem.penalty.moved(point.coef, fraction * step))
+                trial = problem.evaluate(problem.penalty.moved(point.coef, fraction * step))
+                if trial.finite:  # rounding can take a margin over the edge of its range
+                    return trial
         return point
 
     def solution(self, state: ProxNewtonState) -> Array:

@@ -49,8 +49,10 @@ def solve_model(
         NEGLIGIBLE_COST, iterative_cost, costs.one_pass * (_PASSES_BY_COLUMNS if local else _PASSES_BY_PRODUCTS)
     )
     whole, eliminated = gram_cost(costs, columns, model), levels_cost(problem, costs, columns)
-    if NEGLIGIBLE_COST < whole > eliminated and eliminated <= max(limit, _PASSES_BY_LEVELS * costs.one_pass):
-        return Solved(*by_levels(_part(problem, columns), replace(model, rtol=GRAM_RTOL), curvature), 0.0)
+    if eliminated <= (limit_by_levels := max(limit, _PASSES_BY_LEVELS * costs.one_pass)):
+        if whole > max(eliminated, NEGLIGIBLE_COST):
+            return Solved(*by_levels(_part(problem, columns), replace(model, rtol=GRAM_RTOL), curvature), 0.0)
+        limit = limit_by_levels
     if whole <= limit:
         return Solved(*by_gram(problem, model, columns, curvature), 0.0)
     if local:
