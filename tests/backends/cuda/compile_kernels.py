@@ -5,6 +5,7 @@ are those that it ships with. By default each kernel is compiled once for sm_90,
 sm_80 too. `--all` takes both for every kernel, at widths 28, 1000 and 2000 and at the extremes.
 """
 
+import functools
 import json
 import os
 import re
@@ -74,6 +75,7 @@ class AbsentGpu:
         return GPUTarget("cuda", self.capability, 32)
 
 
+@functools.cache
 def resources(cubin):
     """A thread's registers, and the bytes of its stack, which is where they spill."""
     with tempfile.NamedTemporaryFile() as file:
@@ -85,7 +87,7 @@ def resources(cubin):
 
 
 def compile_instead(kernel, grid, *arguments, **constants):
-    if not (EVERYTHING or case.get("again")) and kernel in seen:
+    if not (EVERYTHING or case["again"]) and kernel in seen:
         return
     seen.add(kernel)
     for capability in (90, 80):
@@ -187,6 +189,12 @@ def every_form():
         block(X, LOGISTIC, 100, SINGLE)
     for width, precision in product([28, 1000, 2000], ["fp32", "bf16"]):
         sgd(stepper(matrix(width, precision), LOGISTIC, precision, plain=True))
+    for width in (28, 1000):
+        X = matrix(width, "bf16")
+        gradient(X, SOFTMAX)
+        block(X, LOGISTIC, 20, SINGLE)
+        gram(X, SINGLE)
+        gram(X, DOUBLE)
     # Triton turns an argument that equals 1 into a constant.
     for (sparse, precision), loss in zip([(False, "fp16"), (True, "fp64")], LOSSES[-2:], strict=True):
         X = matrix(1, precision, sparse, height=1)

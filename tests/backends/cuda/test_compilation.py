@@ -50,7 +50,7 @@ def test_every_kernel_compiles_within_shared_memory(builds):
 
 def test_no_registers_spill(builds):
     usual = among(builds, width=WIDTHS, data=["fp32", "bf16"], loss=[None, "logistic", "softmax"])
-    assert not [build for build in usual if build["stack"] and build["kernel"] != "dense_row_grams"]
+    assert not [build for build in usual if build["stack"]]
 
 
 def test_dense_rows_are_loaded_in_vectors_and_ahead_of_their_use(builds):

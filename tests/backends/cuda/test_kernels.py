@@ -68,10 +68,13 @@ def test_a_row_of_weight_zero_may_overflow():
     assert_agree(X.gradient(Loss(losses.poisson), targets, np.array([[1.0, 0.0]]))[:2], [1.0, [[0.0, 0.0]]])
 
 
-@pytest.mark.parametrize(("width", "classes", "sparse"), [(63, 16, False), (70, 130, False), (9, 18, True)])
-def test_softmax_of_many_classes(width, classes, sparse):
+@pytest.mark.parametrize(
+    ("width", "classes", "sparse", "storage"),
+    [(63, 16, False, "fp16"), (70, 130, False, "bf16"), (9, 18, True, "fp32")],
+)
+def test_softmax_of_many_classes(width, classes, sparse, storage):
     loss = Loss(None, outputs=classes)
-    assert_same_gradient(*twins(67, width, sparse, "fp32"), loss, targets_for(loss, 67))
+    assert_same_gradient(*twins(67, width, sparse, storage), loss, targets_for(loss, 67))
 
 
 def block_of(models, loss, X, dtype=DOUBLE):

@@ -19,19 +19,6 @@ _SPARSE_TILE = 32  # a warp's width
 _UNIT = 2.0**31  # the length to which each column is scaled, so that no sum of products overflows 63 bits
 
 
-@triton.jit
-def _weighted(
-    X: tl.tuple,
-    rows: tl.tensor,
-    live: tl.tensor,
-    roots: tl.tensor,
-    centre: tl.tensor,
-    columns: tl.tensor,
-) -> tl.tensor:
-    u = centred_tile(X, rows, live, columns, centre, roots.dtype)
-    return tl.where(columns == X.width, 1.0, u) * roots
-
-
 @triton.jit(do_not_specialize=["start", "stop"])
 def dense_column_gram(
     X: tl.tuple,
@@ -54,12 +41,13 @@ def dense_column_gram(
     sums = tl.zeros((COLUMNS, COLUMNS), roots.dtype.element_ty)
     # A tile's rows are known one stage after their numbers.
     for first in tl.range(start + program * ROWS, stop, tl.num_programs(1) * ROWS, num_stages=2 * STAGES - 1):
-        rows, live = chosen_rows(chosen, iota(first, ROWS), stop)
+        rows, live = chosen_rows(chosen, first, stop, ROWS)
         root = tl.load(roots + iota(first, ROWS), live, 0.0)
-        right = _weighted(X, rows[:, None], live[:, None], root[:, None], centre, j[None, :])
-        left = (
-            tl.trans(right) if WHOLE else _weighted(X, rows[None, :], live[None, :], root[None, :], centre, i[:, None])
-        )
+        right = centred_tile(X, rows[:, None], live[:, None], j[None, :], centre, sums.dtype) * root[:, None]
+        if WHOLE:
+            left = tl.trans(right)
+        else:
+            left = centred_tile(X, rows[None, :], live[None, :], i[:, None], centre, sums.dtype) * root[None, :]
         sums = add_product(sums, left, right)
     size = X.width + 1
     corner = parts + (program * size + top) * size + edge
@@ -84,9 +72,9 @@ def sparse_column_gram(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Each row adds its outer product, one entry against a tile of those before it. `out` has the intercept's row."""
-    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(chosen, places, count)
-    weight, one = tl.load(weights + places, live, 0.0)[:, None], tl.load(scale + X.width)
+    start = tl.program_id(0).to(tl.int64) * ROWS
+    rows, live = chosen_rows(chosen, start, count, ROWS)
+    weight, one = tl.load(weights + iota(start, ROWS), live, 0.0)[:, None], tl.load(scale + X.width)
     first, length, longest = span(X, rows, live)
     for at in range(0, longest, COLUMNS):
         weighted, columns, valid = _scaled(X, first, length, at, centre, scale, COLUMNS)

@@ -88,12 +88,12 @@ def copy_dense(
     COLUMNS: tl.constexpr,
 ) -> None:
     program, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(out.width, COLUMNS)
-    places, new = iota(program // tiles * ROWS, ROWS)[:, None], iota(program % tiles * COLUMNS, COLUMNS)[None, :]
-    rows, live = chosen_rows(chosen, places, out.height)
-    columns, mask = tl.load(kept + new, new < out.width, 0), live & (new < out.width)
-    values = tl.load(X.data + rows * X.stride + columns, mask, 0.0)
+    start, new = program // tiles * ROWS, iota(program % tiles * COLUMNS, COLUMNS)[None, :]
+    rows, live = chosen_rows(chosen, start, out.height, ROWS)
+    columns, mask = tl.load(kept + new, new < out.width, 0), live[:, None] & (new < out.width)
+    values = tl.load(X.data + rows[:, None] * X.stride + columns, mask, 0.0)
     values = _standardised(values, columns, new < out.width, centre, scale, out.data.dtype.element_ty)
-    tl.store(out.data + places * out.stride + new, values, mask)
+    tl.store(out.data + iota(start, ROWS)[:, None] * out.stride + new, values, mask)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -106,14 +106,14 @@ def count_kept(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(chosen, places, count)
+    start = tl.program_id(0).to(tl.int64) * ROWS
+    rows, live = chosen_rows(chosen, start, count, ROWS)
     first, length, longest = span(X, rows, live)
     kept = tl.zeros((ROWS, COLUMNS), tl.int32)
     for at in range(0, longest, COLUMNS):
         _, columns, valid = entries(X, first, length, at, COLUMNS)
         kept += (tl.load(renumbered + columns, valid, -1) >= 0).to(tl.int32)
-    tl.store(lengths + places, tl.sum(kept, 1), live)
+    tl.store(lengths + iota(start, ROWS), tl.sum(kept, 1), live)
 
 
 @triton.jit
@@ -127,10 +127,10 @@ def copy_sparse(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(chosen, places, out.height)
+    start = tl.program_id(0).to(tl.int64) * ROWS
+    rows, live = chosen_rows(chosen, start, out.height, ROWS)
     first, length, longest = span(X, rows, live)
-    filled = tl.load(out.indptr + places, live, 0)
+    filled = tl.load(out.indptr + iota(start, ROWS), live, 0)
     for at in range(0, longest, COLUMNS):
         values, columns, valid = entries(X, first, length, at, COLUMNS)
         new = tl.load(renumbered + columns, valid, -1)
@@ -144,12 +144,12 @@ def copy_sparse(
 
 @triton.jit
 def expand(X: tl.tuple, chosen: tl.tensor, out: tl.tuple, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
-    places = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(chosen, places, out.height)
+    start = tl.program_id(0).to(tl.int64) * ROWS
+    rows, live = chosen_rows(chosen, start, out.height, ROWS)
     first, length, longest = span(X, rows, live)
     for at in range(0, longest, COLUMNS):
         values, columns, valid = entries(X, first, length, at, COLUMNS)
-        tl.store(out.data + places[:, None] * out.stride + columns, values, valid)
+        tl.store(out.data + iota(start, ROWS)[:, None] * out.stride + columns, values, valid)
 
 
 def dense_copy(

@@ -66,8 +66,8 @@ def many_margins(
 ) -> None:
     """(X - centre) w + b, in the type of `coef`. Programs that share a tile of rows run together."""
     program, groups = tl.program_id(0).to(tl.int64), tl.cdiv(outputs, LANES)
-    places, lanes = iota(program // groups * ROWS, ROWS), iota(program % groups * LANES, LANES)[None, :]
-    rows, live = chosen_rows(chosen, places, count)
+    first, lanes = program // groups * ROWS, iota(program % groups * LANES, LANES)[None, :]
+    rows, live = chosen_rows(chosen, first, count, ROWS)
     w, sums = coef + lanes * (X.width + 1), tl.zeros((ROWS, LANES), coef.dtype.element_ty)
     for at in tl.range(0, X.width, COLUMNS, num_stages=STAGES):
         columns = at + tl.arange(0, COLUMNS)
@@ -76,7 +76,7 @@ def many_margins(
             sums, u, tl.load(w + columns[:, None], (lanes < outputs) & (columns[:, None] < X.width), 0.0)
         )
     sums += tl.load(w + X.width, lanes < outputs, 0.0)
-    tl.store(out + lanes * count + places[:, None], sums, (lanes < outputs) & live[:, None])
+    tl.store(out + lanes * count + iota(first, ROWS)[:, None], sums, (lanes < outputs) & live[:, None])
 
 
 @triton.jit(do_not_specialize=["outputs"])
@@ -95,9 +95,9 @@ def many_transposed(
     lanes, columns = iota(program % groups * LANES, LANES)[None, :], iota(program // groups % tiles * COLUMNS, COLUMNS)
     split, sums = program // groups // tiles, tl.zeros((COLUMNS, LANES), v.dtype.element_ty)
     for first in tl.range(split * ROWS, X.height, tl.num_programs(0) // (groups * tiles) * ROWS, num_stages=STAGES):
-        rows = iota(first, ROWS)
-        u = centred_tile(X, rows[None, :], rows[None, :] < X.height, columns[:, None], centre, sums.dtype)
-        factors = tl.load(v + lanes * X.height + rows[:, None], (lanes < outputs) & (rows[:, None] < X.height), 0.0)
+        rows, live = chosen_rows(None, first, X.height, ROWS)
+        u = centred_tile(X, rows[None, :], live[None, :], columns[:, None], centre, sums.dtype)
+        factors = tl.load(v + lanes * X.height + rows[:, None], (lanes < outputs) & live[:, None], 0.0)
         sums = add_product(sums, u, factors)
     part = parts + (split * outputs + lanes) * X.width + columns[:, None]
     tl.store(part, sums.to(tl.float64), (lanes < outputs) & (columns[:, None] < X.width))
@@ -149,7 +149,8 @@ class DenseProducts:
 
     def _many_transposed(self, values: torch.Tensor) -> torch.Tensor:
         X, outputs = self._X, len(values)
-        tile = {"ROWS": _DEPTH, "COLUMNS": power_within(X.width, _SIDE), **_lanes(values)}
+        tile = {"COLUMNS": power_within(X.width, _SIDE), **_lanes(values)}
+        tile["ROWS"] = _DEPTH if tile["LANES"] < _SIDE else _DEPTH // 2  # or the addresses of the values would spill
         programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
         runs = 1 if self._centre is None else cdiv(X.height, SINGLE_RUN)
         parts = device.empty(max(splits(X.height, programs, _WARPS // tile["num_warps"]), runs), outputs, X.width)

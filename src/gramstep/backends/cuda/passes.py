@@ -12,7 +12,7 @@ import triton.language as tl
 
 from gramstep.backends.cuda.losses import loss_terms, with_offset
 from gramstep.backends.cuda.rows import STAGES, chosen_rows, dense_tile, iota, widened
-from gramstep.backends.cuda.tensor_cores import add_product
+from gramstep.backends.cuda.tensor_cores import add_product, centred_tile
 
 
 class Counts(NamedTuple):
@@ -116,24 +116,20 @@ def many_models(
         model, output = group + 0 * lanes, lanes
     used = (model < models) & (output < OUTPUTS)
     w = tl.load(coefs + (model * OUTPUTS + output) * (X.width + 1) + columns, used & (columns <= X.width), 0.0)
-    values, sums = tl.zeros((LANES, ROWS), tl.float64), tl.zeros((COLUMNS, LANES), tl.float64)
+    values, sums = tl.zeros((LANES if OUTPUTS == 1 else 1, ROWS), tl.float64), tl.zeros((COLUMNS, LANES), tl.float64)
     for first in tl.range(program * ROWS, count, tl.num_programs(1) * ROWS, num_stages=STAGES):
-        rows, live = chosen_rows(chosen, iota(first, ROWS), count)
-        tile = tl.where(
-            columns == X.width, 1.0, widened(dense_tile(X, rows[:, None], live[:, None], columns), tl.float64)
-        )
+        rows, live = chosen_rows(chosen, first, count, ROWS)
+        tile = centred_tile(X, rows[:, None], live[:, None], columns, None, tl.float64)
+        tile = tl.where(columns == X.width, 1.0, tile)
         places, mask = output.to(tl.int64) * X.height + rows[None, :], used & live[None, :]
         z = with_offset(T, tl.trans(tl.dot(tile, tl.trans(w), out_dtype=tl.float64)), places, mask)
         value, slope, _ = _counted_terms(T, counts, tl.where(used, model, 0), rows, live, z, LOSS_FUNCTION, OUTPUTS)
-        values += value
+        values += value if OUTPUTS == 1 else tl.sum(value, 0, keep_dims=True)
         if margins is not None:
             tl.store(margins + places, z, mask & (model == 0))
             sums = add_product(sums, tl.trans(tile), tl.trans(slope))
     part = parts + (program * models + model) * (1 if margins is None else 1 + OUTPUTS * (X.width + 1))
-    totals = tl.sum(values, 1, keep_dims=True)
-    if OUTPUTS > 1:
-        totals = tl.sum(totals, 0, keep_dims=True)
-    tl.store(part, totals, used & (output == 0))
+    tl.store(part, tl.sum(values, 1, keep_dims=True), used & (output == 0))
     if margins is not None:
         tl.store(part + 1 + output * (X.width + 1) + columns, tl.trans(sums), used & (columns <= X.width))
 
@@ -161,9 +157,9 @@ def at_margins(
     A program takes a tile of rows under one model. `margins` gets the first model's.
     """
     program, lanes = tl.program_id(0).to(tl.int64), iota(0, LANES)[:, None]
-    model, places = program % models, iota(program // models * ROWS, ROWS)
-    rows, live = chosen_rows(chosen, places, count)
-    own, mask = (model * OUTPUTS + lanes) * count + places[None, :], (lanes < OUTPUTS) & live[None, :]
+    model, first = program % models, program // models * ROWS
+    rows, live = chosen_rows(chosen, first, count, ROWS)
+    own, mask = (model * OUTPUTS + lanes) * count + iota(first, ROWS)[None, :], (lanes < OUTPUTS) & live[None, :]
     z = with_offset(T, tl.load(products + own, mask, 0.0).to(tl.float64), lanes * height + rows[None, :], mask)
     value, slope, curvature = _counted_terms(T, counts, model, rows, live, z, LOSS_FUNCTION, OUTPUTS)
     tl.store(parts + program, tl.sum(value))

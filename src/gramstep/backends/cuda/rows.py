@@ -100,12 +100,13 @@ def _aligned(X: tl.tuple, count: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def chosen_rows(chosen: tl.tensor, places: tl.tensor, count: tl.tensor) -> tl.tuple:
-    """The rows at these places in a list of `count`, and which places it has. None lists all rows."""
-    live = places < count
+def chosen_rows(chosen: tl.tensor, first: tl.tensor, count: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    """The rows from place `first` on in a list of `count`, and which of those places it has. None lists all rows."""
+    rows = iota(first, ROWS)
+    live = tl.arange(0, ROWS) < tl.minimum(count - first, ROWS).to(tl.int32)  # in 32 bits, to save registers
     if chosen is not None:
-        places = tl.load(chosen + places, live, 0)
-    return places, live
+        rows = tl.load(chosen + rows, live, 0)
+    return rows, live
 
 
 @triton.jit

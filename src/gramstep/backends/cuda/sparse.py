@@ -69,8 +69,8 @@ def sparse_products(
 ) -> None:
     """(X table)', into `places` of lines of `size`. Without those it is margins, and the table ends with intercepts."""
     program, groups = tl.program_id(0).to(tl.int64), tl.cdiv(outputs, LANES)
-    own, lanes = iota(program // groups * ROWS, ROWS), iota(program % groups * LANES, LANES)
-    rows, live = chosen_rows(chosen, own, count)
+    start, lanes = program // groups * ROWS, iota(program % groups * LANES, LANES)
+    rows, live = chosen_rows(chosen, start, count, ROWS)
     first, length, longest = span(X, rows, live)
     sums = tl.zeros((ROWS, COLUMNS, LANES), tl.float64)
     for at in range(0, longest, COLUMNS):
@@ -78,7 +78,7 @@ def sparse_products(
         factors = table + columns.to(tl.int64)[:, :, None] * outputs + lanes[None, None, :]
         wanted = valid[:, :, None] & (lanes < outputs)[None, None, :]
         sums += widened(values, tl.float64)[:, :, None] * tl.load(factors, wanted, 0.0)
-    products = tl.sum(sums, 1)
+    products, own = tl.sum(sums, 1), iota(start, ROWS)
     if places is None:
         products += tl.load(table + tl.cast(X.width, tl.int64) * outputs + lanes, lanes < outputs, 0.0)[None, :]
     else:
@@ -99,10 +99,10 @@ def sparse_moments(
     COLUMNS: tl.constexpr,
 ) -> None:
     """Of pieces of columns, each about its own centre."""
-    own = iota(tl.program_id(0).to(tl.int64) * ROWS, ROWS)
-    rows, live = chosen_rows(order, own, X.height)
+    start = tl.program_id(0).to(tl.int64) * ROWS
+    rows, live = chosen_rows(order, start, X.height, ROWS)
     first, length, longest = span(X, rows, live)
-    shift = tl.load(centres + own, live, 0.0)[:, None]
+    shift = tl.load(centres + iota(start, ROWS), live, 0.0)[:, None]
     zeros = tl.zeros((ROWS, COLUMNS), tl.float64)
     sums, squares, fourths = zeros, zeros, zeros
     for at in range(0, longest, COLUMNS):
@@ -111,7 +111,7 @@ def sparse_moments(
         sums += weight * u
         squares += weight * u * u
         fourths += weight * u * u * u * u
-    cells = out + tl.load(places + own, live, 0)
+    cells = out + tl.load(places + iota(start, ROWS), live, 0)
     tl.store(cells, tl.sum(sums, 1), live)
     tl.store(cells + size, tl.sum(squares, 1), live)
     tl.store(cells + size + size, tl.sum(fourths, 1), live)

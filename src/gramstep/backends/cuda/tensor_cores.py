@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from gramstep.backends.cuda.rows import dense_tile, widened
+from gramstep.backends.cuda.rows import dense_tile
 
 SINGLE_RUN = 4096  # rows that are summed in float32 before the sum goes on in float64, which keeps the error near 1e-6
 MOST_REGISTERS = 255  # of a thread. Unless it is told, ptxas aims lower and spills
@@ -26,13 +26,16 @@ def add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor
 def centred_tile(
     X: tl.tuple, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, centre: tl.tensor, DTYPE: tl.constexpr
 ) -> tl.tensor:
-    """`dense_tile` less the centre, if there is one, and only then rounded."""
+    """`dense_tile` as a factor. With a centre it is of (X - centre, 1), and is rounded after the subtraction."""
     tile = dense_tile(X, rows, live, columns)
+    if tile.dtype.primitive_bitwidth == 16:
+        # A copy. Triton 3.6 lays out a factor for the type that it was loaded in, and then fails on float64.
+        tile = tl.sum(tile.to(tl.float32)[None, :, :], 0)
     if centre is not None:
-        shift = tl.load(centre + columns, columns < X.width, 0.0)
+        shift = tl.where(columns == X.width, -1.0, tl.load(centre + columns, columns < X.width, 0.0))
         if tl.float64 == DTYPE or tile.dtype == tl.float64:
-            tile = widened(tile, tl.float64) - shift
+            tile = tile.to(tl.float64) - shift
         else:  # conversions to float64 are slow, so the centre is taken off in two parts
             high = shift.to(DTYPE)
-            tile = widened(tile, DTYPE) - high - (shift - high).to(DTYPE)
-    return widened(tile, DTYPE)
+            tile = tile - high - (shift - high).to(DTYPE)
+    return tile.to(DTYPE)
