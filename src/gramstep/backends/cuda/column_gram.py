@@ -40,7 +40,8 @@ def dense_column_gram(
     i, j = top + side, edge + side
     sums = tl.zeros((COLUMNS, COLUMNS), roots.dtype.element_ty)
     # A tile's rows are known one stage after their numbers.
-    for first in tl.range(start + program * ROWS, stop, tl.num_programs(1) * ROWS, num_stages=2 * STAGES - 1):
+    for at in tl.range(tl.program_id(1), tl.cdiv(stop - start, ROWS), tl.num_programs(1), num_stages=2 * STAGES - 1):
+        first = start + tl.cast(at, tl.int64) * ROWS
         rows, live = chosen_rows(chosen, first, stop, ROWS)
         root = tl.load(roots + iota(first, ROWS), live, 0.0)
         right = centred_tile(X, rows[:, None], live[:, None], j[None, :], centre, sums.dtype) * root[:, None]
@@ -51,7 +52,8 @@ def dense_column_gram(
         sums = add_product(sums, left, right)
     size = X.width + 1
     corner = parts + (program * size + top) * size + edge
-    tl.store(corner + (side[:, None] * size + side[None, :]), sums, (i[:, None] < size) & (j[None, :] < size))
+    wanted = (side[:, None] < size - top) & (side[None, :] < size - edge)
+    tl.store(corner + (side[:, None] * size + side[None, :]), sums, wanted)
 
 
 @triton.jit

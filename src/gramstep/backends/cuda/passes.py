@@ -117,8 +117,8 @@ def many_models(
     used = (model < models) & (output < OUTPUTS)
     w = tl.load(coefs + (model * OUTPUTS + output) * (X.width + 1) + columns, used & (columns <= X.width), 0.0)
     values, sums = tl.zeros((LANES if OUTPUTS == 1 else 1, ROWS), tl.float64), tl.zeros((COLUMNS, LANES), tl.float64)
-    for first in tl.range(program * ROWS, count, tl.num_programs(1) * ROWS, num_stages=STAGES):
-        rows, live = chosen_rows(chosen, first, count, ROWS)
+    for at in tl.range(tl.program_id(1), tl.cdiv(count, ROWS), tl.num_programs(1), num_stages=STAGES):
+        rows, live = chosen_rows(chosen, tl.cast(at, tl.int64) * ROWS, count, ROWS)
         tile = centred_tile(X, rows[:, None], live[:, None], columns, None, tl.float64)
         tile = tl.where(columns == X.width, 1.0, tile)
         places, mask = output.to(tl.int64) * X.height + rows[None, :], used & live[None, :]
