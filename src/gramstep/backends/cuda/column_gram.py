@@ -25,31 +25,31 @@ def dense_column_gram(
     chosen: tl.tensor,
     start: tl.tensor,
     stop: tl.tensor,
-    roots: tl.tensor,
+    weights: tl.tensor,
     centre: tl.tensor,
     parts: tl.tensor,
     WHOLE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """In the type of the weights' `roots`. The grid is (tiles of the lower triangle, parts); WHOLE means one tile."""
+    """In the type of the weights. The grid is (tiles of the lower triangle, parts); WHOLE means one tile."""
     tile, program, side = tl.program_id(0), tl.program_id(1).to(tl.int64), tl.arange(0, COLUMNS)
     band = tl.sqrt(2.0 * tile.to(tl.float32)).to(tl.int32)  # of those with 1, 2, 3... tiles: the right one or the next
     band -= (band * (band + 1) // 2 > tile).to(tl.int32)
     top, edge = band * COLUMNS, (tile - band * (band + 1) // 2) * COLUMNS
     i, j = top + side, edge + side
-    sums = tl.zeros((COLUMNS, COLUMNS), roots.dtype.element_ty)
+    sums = tl.zeros((COLUMNS, COLUMNS), weights.dtype.element_ty)
     # A tile's rows are known one stage after their numbers.
     for at in tl.range(tl.program_id(1), tl.cdiv(stop - start, ROWS), tl.num_programs(1), num_stages=2 * STAGES - 1):
         first = start + tl.cast(at, tl.int64) * ROWS
         rows, live = chosen_rows(chosen, first, stop, ROWS)
-        root = tl.load(roots + iota(first, ROWS), live, 0.0)
-        right = centred_tile(X, rows[:, None], live[:, None], j[None, :], centre, sums.dtype) * root[:, None]
+        weight = tl.load(weights + iota(first, ROWS), live, 0.0)
+        right = centred_tile(X, rows[:, None], live[:, None], j[None, :], centre, sums.dtype)
         if WHOLE:
             left = tl.trans(right)
         else:
-            left = centred_tile(X, rows[None, :], live[None, :], i[:, None], centre, sums.dtype) * root[None, :]
-        sums = add_product(sums, left, right)
+            left = centred_tile(X, rows[None, :], live[None, :], i[:, None], centre, sums.dtype)
+        sums = add_product(sums, left * weight[None, :], right)
     size = X.width + 1
     corner = parts + (program * size + top) * size + edge
     wanted = (side[:, None] < size - top) & (side[None, :] < size - edge)
@@ -111,12 +111,12 @@ def dense_gram(
     bands, nbytes = cdiv(size, tile["COLUMNS"]), dtype.itemsize * size**2
     tiles = bands * (bands + 1) // 2
     count = min(splits(len(weights), tiles), max(1, _PARTS_BYTES // nbytes))
-    roots, run = weights.sqrt().to(dtype), count * SINGLE_RUN if is_single else max(len(weights), 1)
+    weights, run = weights.to(dtype), count * SINGLE_RUN if is_single else max(len(weights), 1)
     with device.allocating("the Gram matrix of the columns", (count + 2) * nbytes):
         parts, total = device.empty(count, size, size, dtype=dtype), device.zeros(size, size, dtype=dtype)
         for start in range(0, len(weights), run):
-            arguments = X, rows, start, min(start + run, len(weights)), roots, centre, parts
-            device.launch(dense_column_gram, (tiles, count), *arguments, **tile, maxnreg=MOST_REGISTERS)
+            arguments = X, rows, start, min(start + run, len(weights)), weights, centre, parts
+            device.launch(dense_column_gram, (tiles, count), *arguments, **tile)
             total += parts.sum(0) if count > 1 else parts[0]
     return total.tril_()
 
@@ -124,7 +124,7 @@ def dense_gram(
 def _dense_tile(size: int, is_single: bool) -> dict[str, int]:
     """The largest whose sums stay in registers. Where there are few, more of a large one would lie outside."""
     if size <= _TILE:
-        return {"WHOLE": True, "ROWS": 32, "COLUMNS": power_within(size, _TILE)}
+        return {"WHOLE": True, "ROWS": 32, "COLUMNS": power_within(size, _TILE), "maxnreg": MOST_REGISTERS}
     is_large = is_single and size > 8 * _TILE
     return {"WHOLE": False, "ROWS": 16, "COLUMNS": 2 * _TILE if is_large else _TILE, "num_warps": 8 if is_large else 4}
 
