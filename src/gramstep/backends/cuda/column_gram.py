@@ -39,7 +39,7 @@ def dense_column_gram(
     top, edge = band * COLUMNS, (tile - band * (band + 1) // 2) * COLUMNS
     i, j = top + side, edge + side
     sums = tl.zeros((COLUMNS, COLUMNS), weights.dtype.element_ty)
-    # A tile's rows are known one stage after their numbers.
+    # The rows' numbers are loaded ahead of the rows, which takes as many stages again.
     for at in tl.range(tl.program_id(1), tl.cdiv(stop - start, ROWS), tl.num_programs(1), num_stages=2 * STAGES - 1):
         first = start + tl.cast(at, tl.int64) * ROWS
         rows, live = chosen_rows(chosen, first, stop, ROWS)
@@ -122,7 +122,7 @@ def dense_gram(
 
 
 def _dense_tile(size: int, is_single: bool) -> dict[str, int]:
-    """The largest whose sums stay in registers. Where there are few, more of a large one would lie outside."""
+    """The largest whose sums stay in registers; but of a small matrix, too much would lie outside large ones."""
     if size <= _TILE:
         return {"WHOLE": True, "ROWS": 32, "COLUMNS": power_within(size, _TILE), "maxnreg": MOST_REGISTERS}
     is_large = is_single and size > 8 * _TILE

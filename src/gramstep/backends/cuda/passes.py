@@ -60,6 +60,7 @@ def one_model(
     chunks and over the other rows stay within a thread, and few threads have to exchange sums for a margin.
     """
     program, lines = tl.program_id(0).to(tl.int64), tl.arange(0, CHUNKS * ROWS)[:, None]
+    chunk, row = lines // ROWS, lines % ROWS  # loaded as a matrix, which every Triton spreads over threads alike
     columns = tl.arange(0, CHUNKS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     w, intercept = tl.load(coef + columns, columns < X.width, 0.0), tl.load(coef + X.width)
     values, slopes = tl.zeros((1, ROWS), tl.float64), tl.zeros((1, ROWS), tl.float64)
@@ -68,9 +69,7 @@ def one_model(
         first = tl.cast(at, tl.int64) * ROWS  # the rest is in 32 bits, to save registers
         rows, left = iota(first, ROWS), tl.minimum(X.height - first, ROWS).to(tl.int32)
         live = tl.arange(0, ROWS) < left
-        tile = dense_tile(
-            X, first + lines % ROWS, lines % ROWS < left, lines // ROWS * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-        )
+        tile = dense_tile(X, first + row, row < left, chunk * COLUMNS + tl.arange(0, COLUMNS)[None, :])
         tile = tl.reshape(widened(tile, tl.float64), (CHUNKS, ROWS, COLUMNS))
         z = tl.sum(tl.sum(tile * w[:, None, :], 0), 1)[None, :] + intercept
         z = with_offset(T, z, rows[None, :], live[None, :])

@@ -5,8 +5,8 @@ import triton.language as tl
 
 from gramstep.backends.cuda.rows import dense_tile
 
-SINGLE_RUN = 4096  # rows that are summed in float32 before the sum goes on in float64, which keeps the error near 1e-6
-MOST_REGISTERS = 255  # of a thread. Unless it is told, ptxas aims lower and spills
+SINGLE_RUN = 4096  # the most rows that a program sums in float32: its rounding grows with their number
+MOST_REGISTERS = 255  # of a thread. Unless it is told, ptxas may aim lower and spill
 _LEAST_SIDE = 16  # of a tile that Tensor Cores multiply
 
 
