@@ -45,6 +45,13 @@ def on_a_table(comm):
     return coefficients(model), model.result_.objective
 
 
+def summarised(case, comm):
+    rows = mine(case, comm)
+    data, how = (case.X[rows], case.y[rows], case.weight[rows]), {"offset": case.offset[rows], "comm": comm}
+    summary = case.fit(rows, comm).summary(*data, cov="cluster", clusters=np.arange(len(case.y))[rows] % 31, **how)
+    return np.nan_to_num([summary.coef, summary.std_error]), summary.deviance, summary.log_likelihood
+
+
 def jobs():
     def shifted(loss, *shape, **how):
         case = make_case(loss, *shape, **how)
@@ -82,6 +89,7 @@ def jobs():
         "sgd": partial(fitted, lasso, solver=gs.SGD(epochs=2, grid=(2, 1))),
         "ca-sgd": partial(fitted, logistic, solver=gs.SGD(epochs=2, s=4, grid=(1, 2))),
         "aliased": partial(fitted, replace(free, X=np.column_stack([free.X, free.X[:, :3].sum(axis=1)]))),
+        "summary": partial(summarised, replace(free, X=np.column_stack([free.X, free.X[:, :3].sum(axis=1)]))),
         "separated": partial(fitted, replace(free, X=rare)),
         "path": partial(path, lasso),
         "path, a penalty at a time": partial(path, logistic, solver="newton"),

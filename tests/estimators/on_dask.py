@@ -140,6 +140,8 @@ def a_formula_with_a_left_side():
     ours, theirs = (gs.GLMRegressor("poisson", formula=terms, reference="largest", tol=1e-14) for _ in range(2))
     same_model(ours.fit(dealt(frame)), theirs.fit(frame))
     assert ours.score(dealt(frame)) == pytest.approx(theirs.score(frame))
+    spread, whole = (ours.summary(rows, cov="cluster", clusters=np.arange(200) % 40) for rows in (dealt(frame), frame))
+    assert_allclose(spread.std_error, whole.std_error)
 
 
 def paths_and_folds():

@@ -358,6 +358,17 @@ def test_softmax_an_edge_and_too_many_columns_are_refused():
         holding(gs.GLMRegressor(), np.zeros(100_001)).summary(sp.eye_array(6, 100_000, format="csr"), Y)
 
 
+def test_a_term_with_more_coefficients_than_clusters_has_no_test():
+    frame, y, clusters = table()
+    summary = (
+        gs.GLMRegressor("poisson", formula="~ x + firm")
+        .fit(frame, y)
+        .summary(frame, y, cov="cluster", clusters=clusters % 9)
+    )
+    assert [np.isnan(test.p_value) for test in summary.terms.values()] == [False, True]
+    assert "fewer than 30 clusters" in str(summary)
+
+
 def test_bounds_that_do_not_bind_change_nothing():
     assert_same(*(gs.GLMRegressor(bounds=bounds).fit(X, Y).summary(X, Y) for bounds in (None, {0: (0, 9)})), 1e-6)
 

@@ -165,7 +165,8 @@ class Summary:
     def _test(self, term: Term) -> WaldTest:
         coef, covariance = term_estimates(self._estimates, term)
         kept = np.flatnonzero(~np.isnan(coef))
-        if covariance.ndim == 1 or not len(kept) or not (errors := np.sqrt(covariance.diagonal()[kept])).all():
+        testable = covariance.ndim == 2 and 0 < len(kept) < (self._estimates.clusters or np.inf)
+        if not testable or not (errors := np.sqrt(covariance.diagonal()[kept])).all():
             return WaldTest(len(kept), np.nan, np.nan)
         sizes, directions = np.linalg.eigh(covariance[np.ix_(kept, kept)] / errors / errors[:, None])
         used = sizes > _SINGULAR * sizes[-1]

@@ -178,7 +178,7 @@ class Family:
 
 
 def _poisson_constant(y: Array) -> Array:
-    return y * (np.log(np.where(y > 0, y, 1.0)) - 1)
+    return y * (np.log(np.maximum(y, np.finfo(float).tiny)) - 1)
 
 
 GAUSSIAN = Family("gaussian", IDENTITY, Loss(losses.gaussian))

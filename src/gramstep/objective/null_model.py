@@ -11,19 +11,28 @@ from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 Allgather: TypeAlias = Callable[[Any], list[Any]]
+_LEAST_PLAIN_SUM = 1e-100  # of exponentials: terms that underflow are nothing beside it
 
 
 def under_log_link(targets: Targets, power: float, allgather: Allgather) -> tuple[float, float]:
     """Where the variance is a power of the mean, the intercept is the first of these logarithms less the second."""
     assert targets.offset is not None
     weights, offset = targets.weights, targets.offset[0]
-    own = _log_sum(weights * targets.y, (1 - power) * offset), _log_sum(weights, (2 - power) * offset)
+    own = (
+        _log_sum(targets.y if targets.weight is None else weights * targets.y, 1 - power, offset),
+        _log_sum(weights, 2 - power, offset),
+    )
     observed, fitted = np.logaddexp.reduce(allgather(own))
     return observed, fitted
 
 
-def _log_sum(factors: Array, exponents: Array) -> float:
-    """log(sum(factors * exp(exponents))), which no offset overflows."""
+def _log_sum(factors: Array, slope: float, offset: Array) -> float:
+    """log(sum(factors * exp(slope * offset))), which no offset overflows."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        plain = float(factors @ np.exp(offset if slope == 1 else slope * offset) if slope else factors.sum())
+    if _LEAST_PLAIN_SUM < plain < np.inf:
+        return float(np.log(plain))
+    exponents = slope * offset
     top = float(np.where(factors > 0, exponents, -np.inf).max(initial=-np.inf))
     return top if top == -np.inf else top + float(np.log(factors @ np.exp(np.minimum(exponents - top, 0))))
 

@@ -150,3 +150,15 @@ def test_torch_is_left_alone_on_the_cpu_and_no_gpu_is_an_error():
     """
     done = run(sys.executable, "-c", script, env={"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""})
     assert 'InputError: device="cuda" needs an NVIDIA GPU' in done.stderr
+
+
+@pytest.mark.parametrize("form", ["dense", "csr", "frame"])
+def test_a_summary(form):
+    import pyarrow as pa
+
+    case, clusters = make_case("poisson", 90, 4, sparse=form == "csr"), np.arange(90) % 30
+    X = pa.table({"x": case.X[:, 0], "zone": (clusters % 3).astype(str)}) if form == "frame" else case.X
+    rows, how = (X, case.y, case.weight), {"offset": case.offset, "cov": "cluster", "clusters": clusters}
+    model = case.estimator().fit(*rows, offset=case.offset)
+    cpu, gpu = (model.set_params(device=name).summary(*rows, **how) for name in ("cpu", "cuda"))
+    assert_allclose([*gpu.std_error, gpu.aic, gpu.null_deviance], [*cpu.std_error, cpu.aic, cpu.null_deviance])

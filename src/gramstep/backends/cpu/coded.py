@@ -148,10 +148,14 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
         places = np.full(X.width, len(levels), np.uint32)
         places[levels] = np.arange(len(levels))
 
-        def add(start: int, stop: int, table: Array) -> None:
-            _count_pairs(X.codes, start, stop, weights, order, small, places, table)
+        def part(start: int, stop: int) -> Array:
+            _count_pairs(X.codes, start, stop, weights, order, small, places, own := np.zeros(shape))
+            return own
 
-        table = sp.coo_array(self._summed((X.width, len(levels) + 1), add)[:-1, :-1])
+        height, shape = self.shape[0], (X.width, len(levels) + 1)
+        threads = min(self.threads, _CELLS_A_ROW * height // (shape[0] * shape[1]))
+        first, *others = in_parallel(part, height, threads, SPARSE_WORK * height * small * len(order))
+        table = sp.coo_array(sum(others, first)[:-1, :-1])
         ends = table.row, levels[table.col]
         return sp.csr_array((table.data, (np.minimum(*ends), np.maximum(*ends))), (X.width, X.width))
 

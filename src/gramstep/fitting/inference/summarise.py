@@ -25,6 +25,7 @@ from gramstep.objective.families import GAUSSIAN
 _LEAST_GAP, _GAP_SLACK = 1e-8, 10  # a fit's own gap, at least that, may understate the true one by this factor
 _FAR = 0.5  # standard errors from the optimum, whatever the fit's tolerance was
 _PERFECT_FIT = 1e-6  # of the null deviance: the least that the gap is taken relative to, as in the fit
+_ROUNDING = 1e-15  # of the null deviance: a fit that leaves less is exact, and its likelihood has no bound
 _FEW_CLUSTERS = 30  # with fewer, clustered errors are known to be too small
 
 _UNCONVERGED = "The fit did not converge. If it warned of separation, those coefficients and errors mean nothing."
@@ -95,7 +96,8 @@ def _estimates(
 
     deviance = information.deviance
     scale = deviance / rows if family is GAUSSIAN else dispersion if has_dispersion(family) else 1.0
-    (best,) = summed(comm, saturated(family, information.targets.y, precisions, counts, scale) if scale else np.inf)
+    is_exact = has_dispersion(family) and not (scale and deviance > _ROUNDING * null_deviance)
+    (best,) = summed(comm, np.inf if is_exact else saturated(family, information.targets.y, precisions, counts, scale))
     return Estimates(
         family=family.name,
         link=family.link.name,
@@ -171,7 +173,7 @@ def _is_off_optimum(job: Job, model: Model, information: Information, null_devia
     deviance = max(information.deviance, _PERFECT_FIT * null_deviance)
     exact = result is not None and result.plan.grid is None and job.options.precision is None
     left = _GAP_SLACK * max(result.gap or job.options.tol, _LEAST_GAP) * deviance if exact else np.inf
-    matters = _FAR**2 * (deviance / problem.design.rows if has_dispersion(problem.family) else 1.0)
+    matters = _FAR**2 * max(deviance / problem.design.rows, not has_dispersion(problem.family))
     return bool(-problem.inner(information.gradient, information.newton_step()) > min(left, matters) > 0)
 
 
