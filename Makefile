@@ -70,6 +70,6 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
 	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas \
-		pyfixest skglm snapml statsmodels
+		"pyfixest>=0.60" skglm snapml statsmodels
 	$(BIN)/pip install -q --no-deps adelie  # it asks for NumPy 1, and runs with 2
 	touch $@

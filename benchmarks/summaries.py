@@ -3,8 +3,9 @@
     python benchmarks/summaries.py [claims] [levels] [panel]
 
 Each peer gets the input that it is quickest on, made before the clock starts: glum a frame of categories, statsmodels a
-dense array, pyfixest whole numbers. glum is timed at the loosest tolerance that arrives. Every peer's estimates and
-standard errors must be within a hundredth of a standard error of ours.
+dense array, pyfixest whole numbers. Under a formula, glum too starts from the raw frame. Every peer's estimates and
+standard errors must be within a hundredth of a standard error of ours. glum and pyfixest are timed at the loosest
+tolerance that does that, and gramstep at its default.
 """
 
 import sys
@@ -20,6 +21,7 @@ from workloads import wages
 import gramstep as gs
 
 AGREEMENT = 1e-2
+FORMULA = "Area + bs(DrivAge, df=6) + log(Density) + VehGas:VehPower"
 LEVELS, RIDGE = 5000, 1e-4
 
 
@@ -32,12 +34,6 @@ def printed(model, X, y, offset=None, **how):
 def distance(coef, std_error, summary, places=slice(None)):
     """The greatest, in standard errors."""
     return np.abs([summary.coef[places] - coef, summary.std_error[places] - std_error] / np.array(std_error)).max()
-
-
-def checked(*arguments):
-    if not (worst := distance(*arguments)) <= AGREEMENT:
-        raise RuntimeError(f"the peer's numbers are {worst:.1e} standard errors from ours")
-    return f"{worst:.0e}"
 
 
 def frequency():
@@ -57,10 +53,10 @@ def banded(X):
     return X.assign(**bands, Density=np.log1p(X.Density))
 
 
-def by_glum(X, y, offset, tol):
+def by_glum(X, y, offset, formula, tol):
     from glum import GeneralizedLinearRegressor
 
-    model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, gradient_tol=tol)
+    model = GeneralizedLinearRegressor(family="poisson", alpha=0, drop_first=True, formula=formula, gradient_tol=tol)
     how = {"robust": False, "expected_information": True, "dispersion": 1.0}
     table = model.fit(X, y, offset=offset).coef_table(X, y, offset=offset, **how)
     table.to_string()
@@ -75,21 +71,40 @@ def by_statsmodels(U, y, offset):
     return fitted.params, fitted.bse
 
 
+def loosest(peer, summary, places=slice(None)):
+    """The peer at the loosest tolerance that arrives, and how far from us it is."""
+    for tol in 10.0 ** -np.arange(1, 9):
+        if (apart := distance(*(run := partial(peer, tol))(), summary, places)) <= AGREEMENT:
+            return run, f"{apart:.0e}"
+    raise RuntimeError(f"the peer's numbers are {apart:.1e} standard errors from ours")
+
+
 def claims():
+    from formulaic import model_matrix
+
     name, given, y, offset = frequency()
     columns = "gramstep", "glum", "ratio", "apart", "statsmodels", "ratio", "apart"
     heading(f"Seconds from a frame to a printed summary: {name}", "columns", "coefficients", *columns)
-    for label, X in {"as they come": given, "in bands": banded(given)}.items():
-        summary = (ours := partial(printed, gs.GLMRegressor("poisson"), X, y, offset))()
-        for tol in 10.0 ** -np.arange(1, 9):
-            if distance(*(glums := (glum := partial(by_glum, X, y, offset, tol))()), summary) <= AGREEMENT:
-                break
-        seconds = best_seconds({"ours": ours, "glum": glum}, 5)
-        dummies = [pd.get_dummies(X[[column]], drop_first=True, dtype=float) for column in X]
-        slow, theirs = timed(partial(by_statsmodels, np.column_stack([np.ones(len(y)), *dummies]), y, offset))
-        peers = [(seconds["glum"], glums), (slow, theirs)]
-        cells = [(took, f"{took / seconds['ours']:.1f}x", checked(*numbers, summary)) for took, numbers in peers]
-        row(label, len(summary.coef), seconds["ours"], *cells[0], *cells[1])
+    cases = {"as they come": (given, None), "in bands": (banded(given), None), "four terms": (given, FORMULA)}
+    for label, (X, formula) in cases.items():
+        summary = (ours := partial(printed, gs.GLMRegressor("poisson", formula=formula), X, y, offset))()
+        glum, apart = loosest(partial(by_glum, X, y, offset, formula), summary)
+        mine, glums = best_seconds({"ours": ours, "glum": glum}, 5).values()
+        dense = np.ascontiguousarray(model_matrix(formula or " + ".join(X), X), float)
+        slow, theirs = timed(partial(by_statsmodels, dense, y, offset))
+        if not (off := distance(*theirs, summary)) <= AGREEMENT:
+            raise RuntimeError(f"statsmodels' numbers are {off:.1e} standard errors from ours")
+        row(
+            label,
+            len(summary.coef),
+            mine,
+            glums,
+            f"{glums / mine:.1f}x",
+            apart,
+            slow,
+            f"{slow / mine:.0f}x",
+            f"{off:.0e}",
+        )
 
 
 def levels():
@@ -107,13 +122,14 @@ def levels():
     row(*seconds.values(), f"{seconds['with'] / seconds['without']:.1f}x")
 
 
-def by_pyfixest(table, numbers):
-    """Its small-sample factor is set to count every level, as statsmodels' and ours do."""
+def by_pyfixest(table, numbers, tol):
+    """By LSMR: its default, alternating projections, takes minutes here. Its degrees of freedom count every level."""
     import pyfixest as pf
 
     correction, lean = pf.ssc(k_fixef="full"), {"copy_data": False, "store_data": False, "lean": True}
     terms = f"y ~ {' + '.join(numbers)} | worker + firm"
-    fitted = pf.feols(terms, table, vcov={"CRV1": "worker"}, ssc=correction, fixef_rm="none", **lean)
+    demeaner = pf.LsmrDemeaner(fixef_atol=tol, fixef_btol=tol)
+    fitted = pf.feols(terms, table, vcov={"CRV1": "worker"}, ssc=correction, fixef_rm="none", demeaner=demeaner, **lean)
     fitted.tidy().to_string()
     return fitted.coef(), fitted.se()
 
@@ -123,8 +139,8 @@ def panel():
     X, numbers = work.frame, list(work.frame.select_dtypes("number"))
     table = X.assign(worker=X.worker.cat.codes, firm=X.firm.cat.codes, y=work.y)
     ours = partial(printed, gs.GLMRegressor(), X, work.y, cov="cluster", clusters=X.worker)
-    theirs, summary = partial(by_pyfixest, table, numbers), ours()
-    apart = checked(*theirs(), summary, [summary.names.index(name) for name in numbers])
+    summary = ours()
+    theirs, apart = loosest(partial(by_pyfixest, table, numbers), summary, list(map(summary.names.index, numbers)))
     heading(
         "Errors clustered by worker, with effects for workers and firms",
         "rows",
