@@ -79,7 +79,8 @@ class Result:
     objective : float
         The weighted mean loss plus the penalty, whose strength is `alpha`, or 1 / (C times the total weight).
     gap : float or None
-        How far the objective is above its minimum, relative to that minimum. None from SGD, which has no measure of it.
+        How far the objective is above its minimum, relative to that minimum. None from SGD, which has no measure of it,
+        and where the loss is not convex, so that the minimum may be a local one.
     seconds : float
         The time spent planning and solving, and on any compiling on the way.
     collectives : int

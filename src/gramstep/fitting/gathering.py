@@ -60,6 +60,8 @@ class Gathering:
     @classmethod
     def if_worthwhile(cls, job: Job, outputs: int, has_l1: bool, path: bool = False) -> "Gathering | None":
         X, comm, hard = job.shard.X, job.comm, Hardness(has_l1, job.specification.family == "hinge", path)
+        if job.specification.bounds is not None and not isinstance(X, LevelMatrix):  # the same solver takes them
+            hard = hard._replace(has_l1=True)
         if job.options.solver != "auto" or not (limit := size_worth_gathering(X, outputs, comm.size, hard)):
             return None
         size, room = map(float, summed(comm, stored_bytes(X), 0.0 if comm.rank else available_memory()))

@@ -79,7 +79,7 @@ class Barrier(Solver[BarrierState]):
         distances = edge_distances(problem, point) / self._unit
         slack, held = summed(problem.comm, self._slack(barred, point), (distances < _HELD * state.distance).any())
         gap = problem.relative(float(slack) / problem.totals.weight, point.objective) + (inner.gap or 0.0)
-        gap, distance = max(gap, state.distance * bool(held)), state.distance * _SHRINK
+        gap, distance = min(max(gap, state.distance * bool(held)), 1.0), state.distance * _SHRINK
         return replace(
             state,
             objective=point.objective,
