@@ -18,14 +18,16 @@ class SGD:
     Parameters
     ----------
     batch_size : int or "auto", default="auto"
-        Rows per step over all teams, rounded up to a multiple of their number.
+        Rows per step over all teams, rounded up to a multiple of their number. "auto" is at most 16 a team, or 256 on
+        a GPU.
     learning_rate : float or "auto", default="auto"
         A number gives the textbook method: a constant step on the data as given, where divergence is an error. "auto"
         centres and scales the columns, estimates the step, decays it, and repeats a divergent epoch with a smaller one.
     epochs : int, default=10
         Passes over the rows.
     s : int or "auto", default="auto"
-        Steps per AllReduce inside a team. It changes only the rounding. At most `tau`, and 1 with an L1 penalty.
+        Steps per AllReduce inside a team, and on a GPU per three launches. It changes only the rounding. At most `tau`,
+        and 1 with an L1 penalty.
     tau : int or "auto", default="auto"
         Steps between averagings of the teams' models, which also happen at the end of each epoch.
     grid : (int, int) or "auto", default="auto"

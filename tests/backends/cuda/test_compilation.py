@@ -60,6 +60,13 @@ def test_dense_rows_are_loaded_in_vectors_and_ahead_of_their_use(builds):
     assert all(build["vector loads"] for build in among(dense, kernel=["dense_row_grams"]))
 
 
+def test_sgd_loads_its_rows_and_products_in_vectors(builds):
+    dense = among(builds, width=WIDTHS, data=["fp32", "bf16"], sparse=[False])
+    assert all(build["asynchronous loads"] for build in among(dense, kernel=["run_in_registers"]))
+    for kernel in ("margins", "recurrence_in_registers", "update"):
+        assert all(build["vector loads"] for build in among(dense, kernel=[kernel]))
+
+
 def test_no_sum_of_a_pass_depends_on_the_order_of_programs(builds):
     assert not any(build["atomics"] for build in among(builds, kernel=PASSES))
     assert all(
