@@ -19,6 +19,8 @@ from gramstep.fitting.sgd import grids
 from gramstep.fitting.sgd.costs import Shape
 from gramstep.fitting.sgd.machine import Machine
 from gramstep.fitting.sgd.on_cards import Cards
+from gramstep.fitting.sgd.setup import allowed_layouts
+from gramstep.solvers.sgd.step_size import Tuning
 
 H100 = Card("H100", 132, 1.98e9, 3.35e12, 75e9)
 NVLINK, ETHERNET = Machine(5e-6, 300e9, 1, 1), Machine(2e-4, 1e9, 1, 1)
@@ -27,11 +29,7 @@ EPSILON, HIGGS = (Shape.of(n, np.full(p, n), 1, False) for n, p in [(400_000, 20
 
 def planned(shape, precision="bf16", card=H100, ranks=1, link=NVLINK, **settings):
     cards, asked = Cards(card, link, True, PRESETS[precision]), gs.SGD(**settings)
-    layouts = [
-        each
-        for grid in grids.grids(None, asked, ranks)
-        for each in grids.layouts(None, asked, shape, grid, None, cards)
-    ]
+    layouts = allowed_layouts(None, asked, shape, ranks, lambda _: Tuning(np.ones(1), 1.0, True, None), cards)
     return grids.cheapest(layouts, lambda each: cards.seconds(shape, each, asked.epochs))
 
 
@@ -45,14 +43,11 @@ def test_a_card_that_is_slow_to_form_blocks_takes_shorter_ones():
     assert planned(EPSILON, "fp32", small, batch_size=32, epochs=1).s < planned(EPSILON, batch_size=32).s
 
 
-def test_batches_grow_while_an_epoch_keeps_its_steps():
-    assert [planned(replace(HIGGS, rows=rows)).batch for rows in (600, 20_000, 400_000, 11_000_000)] == [
-        1,
-        16,
-        128,
-        256,
-    ]
+def test_batches_grow_where_that_is_quicker_and_an_epoch_keeps_its_steps():
+    assert [planned(replace(HIGGS, rows=rows)).batch for rows in (600, 20_000, 130_000)] == [1, 16, 64]
+    assert planned(HIGGS).batch >= 128
     assert planned(HIGGS, batch_size=7).batch == 7
+    assert planned(EPSILON).s > 1
 
 
 def test_the_gram_budget_is_half_of_what_the_tile_leaves():

@@ -11,6 +11,8 @@ from gramstep.solvers.sgd.schedule import chunk_length
 
 _POWERS = [1 << power for power in range(13)]  # the candidates for s and tau, up to a block of single rows
 _TEAM_BATCH, _FEWEST_STEPS = 16, 500  # rows that hide a step's overhead; the steps that an epoch needs for progress
+_CARD_BATCHES = 32, 64, 128, 256  # of a team: they fill the kernels' tiles, and by the last a step's latency is hidden
+_FEWEST_CARD_STEPS = 2000  # in an epoch: with fewer, larger batches ended at higher losses
 _LEAST_GRAM_BYTES = 256 << 20  # small beside any machine's memory
 _FEWEST_AVERAGINGS = 8  # in an epoch, or the teams drift apart
 _LARGEST_BLOCK = 4096  # rows of a team: beyond it a Gram block costs more than any latency
@@ -49,11 +51,18 @@ def grids(name: str | None, settings: SGD, ranks: int) -> list[tuple[int, int]]:
     return every[1:-1] if name == "hybrid-sgd" and len(every) > 2 else every
 
 
-def batch_size(settings: SGD, rows: int, teams: int, cards: Cards | None = None) -> int:
+def batch_size(settings: SGD, rows: int, teams: int) -> int:
     if settings.batch_size == "auto":
-        least = cards.team_batch(rows // teams) if cards else 1
-        return teams * max(least, min(_TEAM_BATCH, rows // (_FEWEST_STEPS * teams)))
+        return teams * min(_TEAM_BATCH, max(1, rows // (_FEWEST_STEPS * teams)))
     return teams * -(-min(int(settings.batch_size), rows) // teams)
+
+
+def batch_sizes(settings: SGD, rows: int, teams: int, cards: Cards | None) -> list[int]:
+    """A GPU may be quicker with larger batches than a CPU's, or with more of them in a block."""
+    least = batch_size(settings, rows, teams)
+    if settings.batch_size != "auto" or cards is None:
+        return [least]
+    return [least, *(teams * each for each in _CARD_BATCHES if rows >= _FEWEST_CARD_STEPS * teams * each)]
 
 
 def gram_budget(settings: SGD, shape: Shape, ranks: int, cards: Cards | None = None) -> int:
@@ -76,7 +85,7 @@ def layouts(
     cards: Cards | None,
 ) -> Iterator[Layout]:
     teams, members = grid
-    batch, memory = batch_size(settings, shape.rows, teams, cards), gram_budget(settings, shape, teams * members, cards)
+    batch, memory = batch_size(settings, shape.rows, teams), gram_budget(settings, shape, teams * members, cards)
     blocks_save = members > 1 or cards is not None  # messages, or launches
     steps = -(-shape.rows // batch)
     longest = min(chunk_length(batch, shrink_every, None), steps)

@@ -1,4 +1,4 @@
-"""What changes in SGD's automatic settings on GPUs: the batch, the Gram budget, and the cost of a layout."""
+"""What changes in SGD's automatic settings on GPUs: the Gram budget and the cost of a layout."""
 
 from dataclasses import dataclass, replace
 
@@ -9,8 +9,6 @@ from gramstep.core.protocols import Communicator
 from gramstep.fitting.sgd.costs import Layout, Shape, sgd_cost
 from gramstep.fitting.sgd.machine import Machine, measure
 
-_LARGEST_BATCH = 256  # of a team: by then a step's latency is small beside its rows
-_FEWEST_STEPS = 2000  # in an epoch, that a batch larger than a CPU's must leave
 _GRAM_SHARE = 0.5  # of the memory that the tile leaves free: the rest is for bundles, NCCL and the user
 
 
@@ -35,10 +33,6 @@ class Cards:
             return cls(card, Machine(0.0, 1.0, 1.0, 1.0), True, precision)
         link = measure(comm, device.message, device.wait)
         return cls(card, link, getattr(getattr(comm, "unchecked", comm), "recordable", False), precision)
-
-    def team_batch(self, rows: int) -> int:
-        """A power of two, which fills the kernels' tiles. `rows` are a team's."""
-        return min(_LARGEST_BATCH, 1 << max(rows // _FEWEST_STEPS, 1).bit_length() - 1)
 
     def gram_budget(self, shape: Shape, ranks: int) -> int:
         tile = shape.rows * shape.entries * (FORMATS[self.precision.data].itemsize + 4 * shape.sparse) / ranks

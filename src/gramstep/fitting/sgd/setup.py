@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -121,8 +122,9 @@ def allowed_layouts(
 ) -> list[Layout]:
     layouts: list[Layout] = []
     for teams, members in grids.grids(name, settings, ranks):
-        tuning = tuning_for(grids.batch_size(settings, shape.rows, teams, cards) // teams)
-        layouts += grids.layouts(name, settings, shape, (teams, members), tuning.shrink_every, cards)
+        for batch in grids.batch_sizes(settings, shape.rows, teams, cards):
+            sized, tuning = replace(settings, batch_size=batch), tuning_for(batch // teams)
+            layouts += grids.layouts(name, sized, shape, (teams, members), tuning.shrink_every, cards)
     return layouts
 
 
