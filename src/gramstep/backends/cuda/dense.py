@@ -103,9 +103,11 @@ def many_transposed(
     tl.store(part, sums.to(tl.float64), (lanes < outputs) & (columns[:, None] < X.width))
 
 
-def _lanes(factor: torch.Tensor) -> dict[str, int]:
+def _step(factor: torch.Tensor, depth: str) -> dict[str, int]:
+    """Of a product that sums over the tile's side `depth`. With many lanes that is halved, or addresses would spill."""
     lanes = power_within(len(factor), _MOST_LANES[factor.dtype])
-    return {"LANES": lanes, "num_warps": 8 if lanes > _SIDE else 4, "maxnreg": MOST_REGISTERS}
+    tile = {"LANES": lanes, depth: _DEPTH if lanes < _SIDE else _DEPTH // 2}
+    return tile | {"num_warps": 8 if lanes > _SIDE else 4, "maxnreg": MOST_REGISTERS}
 
 
 class DenseProducts:
@@ -124,7 +126,7 @@ class DenseProducts:
             tile = _LONG_ROW_TILE if X.width > _LONG_ROW else tiling(X)
             device.launch(one_margin, (cdiv(count, tile["ROWS"]),), X, coef, out, **tile)
         else:
-            tile = {"ROWS": _SIDE, "COLUMNS": _DEPTH, **_lanes(coef)}
+            tile = {"ROWS": _SIDE, **_step(coef, "COLUMNS")}
             programs = cdiv(count, tile["ROWS"]) * cdiv(outputs, tile["LANES"])
             device.launch(many_margins, (programs,), X, chosen, count, centre, coef, outputs, out, **tile)
         return out
@@ -149,8 +151,7 @@ class DenseProducts:
 
     def _many_transposed(self, values: torch.Tensor) -> torch.Tensor:
         X, outputs = self._X, len(values)
-        tile = {"COLUMNS": power_within(X.width, _SIDE), **_lanes(values)}
-        tile["ROWS"] = _DEPTH if tile["LANES"] < _SIDE else _DEPTH // 2  # or the addresses of the values would spill
+        tile = {"COLUMNS": power_within(X.width, _SIDE), **_step(values, "ROWS")}
         programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
         runs = 1 if self._centre is None else cdiv(X.height, SINGLE_RUN)
         parts = device.empty(max(splits(X.height, programs, _WARPS // tile["num_warps"]), runs), outputs, X.width)

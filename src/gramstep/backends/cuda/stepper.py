@@ -19,7 +19,7 @@ from gramstep.core.tensors import TORCH_FORMATS, as_array
 from gramstep.objective.targets import Targets
 
 _SWEEP = 1024  # weights that a program decays or thresholds: several for each of its threads
-_ONE_PROGRAM = {"SWEEP": _SWEEP, "num_warps": 8}  # it does it all, so it gets more warps
+_ONE_PROGRAM = {"SWEEP": _SWEEP, "num_warps": 8, "maxnreg": 255}  # it does it all, so it gets all the registers
 
 
 @dataclass
