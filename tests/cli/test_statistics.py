@@ -138,6 +138,7 @@ def test_gini_and_actual_against_expected(run, table):
     sums = table[["years", "n"]].assign(expected=expected).mul(table.w, axis=0).groupby(table.zone).sum()
     groups = pd.DataFrame(ours["groups"]).set_index("level")
     assert_allclose(groups.loc[sums.index, ["exposure", "actual", "expected"]], sums)
+    assert "--weight nobody: the data has no such column" in run("evaluate m t.csv --weight nobody").err
     assert "<!-- $w$ -->" in Path("by.svg").read_text()
     assert [row["level"] for row in run("evaluate m t.csv --by id --json").json["groups"]] == list(map(str, range(50)))
     bands = run("evaluate m t.csv --by size --plot by.png").out.splitlines()[6:]
@@ -194,6 +195,7 @@ def test_compare_tests_the_likelihood_ratio(family, target, data, run, table):
     ("flags", "terms", "data", "status", "message"),
     [
         ("t.csv", "n ~ bs(age, df=4)", "t.csv", 0, ""),
+        ("t.csv --summary", "n ~ 1", "", 0, ""),
         ("t.csv --alpha 0.01", "n ~ age + zone", "t.csv", 0, "only approximate"),
         ("t.csv --summary --cov robust", "n ~ age + zone", "", 0, "unlike the summaries' robust"),
         ("t.csv --summary", "n ~ bs(age, df=4)", "", 1, "with DATA their columns are compared"),

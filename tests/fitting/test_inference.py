@@ -15,6 +15,7 @@ from scipy import stats
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
 from gramstep.fitting.inference import absorbed
+from gramstep.solvers.newton import banded
 
 ROWS = 300
 COVARIANCES = ["model", "quasi", "robust", "cluster"]
@@ -272,6 +273,16 @@ def test_absorbed_categories_give_the_dense_numbers(left, alpha, cov, absorbing)
     assert ("no standard errors" if left == 8 else "but no covariances") in " ".join(str(ours).split())
     if cov != "cluster" or exact:
         assert_allclose(ours.covariance, dense.covariance[np.ix_(ours.covered, ours.covered)], rtol=1e-6, atol=1e-12)
+
+
+def test_two_absorbed_categories_need_no_narrow_band(absorbing, monkeypatch):
+    frame, y, _ = table()
+    model = quietly(gs.GLMRegressor("poisson").fit, frame, y)
+    dense = model.summary(frame, y)
+    absorbing(8)
+    monkeypatch.setattr(banded, "_WIDEST", 1)
+    ours = model.summary(frame, y)
+    assert_allclose(ours.covariance, dense.covariance[np.ix_(ours.covered, ours.covered)], rtol=1e-7)
 
 
 @pytest.mark.parametrize("cov", COVARIANCES)

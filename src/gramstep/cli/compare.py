@@ -172,4 +172,5 @@ def _is_nested(smaller: _Fit, larger: _Fit) -> bool:
     if smaller.job and larger.job:
         return is_nested((smaller.job, smaller.model), (larger.job, larger.model))
     inner, outer = ({(term.name, term.levels) for term in terms_of(fit.model.schema)} for fit in (smaller, larger))
-    return bool(inner) and inner <= outer and smaller.estimates.has_intercept <= larger.estimates.has_intercept
+    is_named = bool(inner) or not smaller.model.width
+    return is_named and inner <= outer and smaller.estimates.has_intercept <= larger.estimates.has_intercept

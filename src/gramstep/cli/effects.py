@@ -72,6 +72,8 @@ class _Axis(NamedTuple):
 def draw_effects(path: Path, model: Model, estimates: Estimates | None) -> None:
     if len(model.coef) > 1:
         raise InputError(f"--plot is for a regression or two classes, and this model has {len(model.coef):,}")
+    if not model.width:
+        raise InputError("--plot draws the terms, and this model has only an intercept")
     if estimates is None:
         say("note: the model holds no summary, so the effects have no bands; train it with --summary")
     link, level = model.family.link.name, estimates.level if estimates else 0.95
@@ -150,7 +152,7 @@ def _draw_ranked(axis: _Axis, effect: _Effect, panel: Any) -> None:
     ranks = np.unique(np.linspace(0, len(order) - 1, _RANKED_POINTS).astype(int))
     effects, errors = effect.coef[order[ranks]], effect.errors[order[ranks]]
     estimate, lower, upper = axis.band(effects, errors)
-    panel.vlines(ranks + 1, lower, upper, color="C0", alpha=0.15, linewidth=0.6)
+    panel.vlines(ranks + 1, lower, upper, color="#c6dbef", linewidth=0.6, zorder=0.8)
     panel.plot(ranks + 1, estimate, color="C0")
     panel.set_xlabel(f"{len(effect.term.levels):,} levels, from the lowest effect")
     axis.finish(panel, effect.term.name, effects, errors)
@@ -169,7 +171,7 @@ def _draw_lines(
         others = {name: [value] * len(grid) for name, value in fixed.items()}
         columns = term_columns(schema, term, {column: grid} | others)
         if not fixed and not isinstance(grid, tuple):
-            base = _surest(effect, columns, grid) if term.kind == "spline" else grid[0]
+            base = _surest(effect, columns, grid) if term.kind == "spline" else np.clip(0.0, grid[0], grid[-1])
             columns, label = columns - term_columns(schema, term, {column: [base]}), f"{column}, relative to {base:.6g}"
         drawn.append(effect.at(columns))
         band, colour, is_stepped = axis.band(*drawn[-1]), f"C{at}", term.kind == "steps"
@@ -210,5 +212,6 @@ def _draw_list(axis: _Axis, title: str, effects: Sequence[_Effect], name: Callab
     panel.plot(estimate, heights, "o", color="C0", markersize=5)
     panel.axvline(float(axis.is_ratio), color="grey", linewidth=0.8, zorder=1)
     panel.set_yticks(heights, [shortened(name(at)) for at in positions[shown].tolist()], fontsize="small")
+    panel.locator_params(axis="x", nbins=5)
     some = f": the {len(shown)} largest of {len(coef):,}" * (len(shown) < len(coef))
     panel.set(title=shortened(title) + some, xlabel=axis.label, ylim=(len(shown) - 0.5, -0.5))

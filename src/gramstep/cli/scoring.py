@@ -31,10 +31,12 @@ def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> 
     asked, has_log_link = request.exposure, model.family.link is LOG
     if asked and not has_log_link:
         raise InputError(f"--exposure needs a model with a log link, which {model_path} is not")
+    named = {"--weight": request.weight, "--exposure": asked, "--offset": request.offset}
     request = request.for_model(model.schema or Schema(), classes=model.classes is not None)
     data = read_dataset(paths, request, Single(), width=model.width)
-    if asked and data.exposure is None:
-        raise InputError(f"--exposure {asked}: the data has no such column")
+    for (flag, column), found in zip(named.items(), (data.weight, data.exposure, data.shift), strict=True):
+        if column and found is None:
+            raise InputError(f"{flag} {column}: the data has no such column")
     if model.expects_offset and not (request.exposure or request.offset):
         remedy = "name its column with --offset" + ", or with --exposure if it was an exposure" * has_log_link
         say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")

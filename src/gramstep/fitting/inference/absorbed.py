@@ -16,13 +16,14 @@ from gramstep.backends.protocols import LevelMatrix, Matrix
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
 from gramstep.solvers.costs import LARGEST_GRAM
+from gramstep.solvers.newton.banded import banded_inverse
 
 _CHEAP_WIDTH = 1500  # a dense covariance of so many coefficients takes a few tenths of a second
 _LARGEST_REST, _MOST_CELLS = 2048, 1 << 25  # of the other columns, and of their table with the absorbed levels
 _FEWEST_LEVELS = 64  # of a category that is worth absorbing
 _CELLS_LIMIT = 1 << 28  # of that table: two gigabytes
 _UNPAIRED = 1e-11  # of a level's diagonal entry: less is the rounding of the sum of its pairs
-_RESIDUAL, _ITERATIONS_A_LEVEL, _SPARE_ITERATIONS = 1e-10, 4, 100  # a chain of levels takes about one for each
+_RESIDUAL, _ITERATIONS_A_LEVEL, _SPARE_ITERATIONS = 1e-12, 4, 100  # a chain of levels takes about one for each
 
 
 def categories_to_absorb(X: Matrix) -> list[range]:
@@ -84,7 +85,7 @@ class LevelBlock:
             return alone
         own, scale = targets[len(alone) :], np.sqrt(self.inverse_diagonal[len(alone) :])
         # The size of the terms, and not of their difference, which may be nothing but rounding.
-        enough = _RESIDUAL**2 * (self.inverse_diagonal @ targets**2) * np.finfo(float).eps ** 0.25
+        enough = _RESIDUAL**2 * (self.inverse_diagonal @ targets**2)
         others = _conjugate_gradients(self._schur, own - self._cross @ alone, scale, enough)
         return np.vstack([alone - self._inverse * (self._cross.T @ others), others])
 
@@ -95,17 +96,18 @@ def _conjugate_gradients(matrix: Any, targets: Array, scale: Array, enough: Arra
     scale = np.where(diagonal * scale**2 > _UNPAIRED, 1 / np.sqrt(np.abs(diagonal) + np.finfo(float).tiny), 0.0)
     matrix = (sp.diags_array(scale) @ matrix @ sp.diags_array(scale)).tocsr()
     residual = np.ascontiguousarray((scale[:, None] * targets).T)
-    solution, direction, size = np.zeros_like(residual), residual.copy(), np.vecdot(residual, residual)
+    solution, precondition = np.zeros_like(residual), banded_inverse(matrix)
+    size = np.vecdot(residual, direction := precondition(residual))
     for _ in range(_ITERATIONS_A_LEVEL * len(scale) + _SPARE_ITERATIONS):
-        if not (active := size > enough).any():
+        if not (active := np.vecdot(residual, residual) > enough).any():
             return scale[:, None] * solution.T
         product = np.ascontiguousarray((matrix @ direction.T).T)
         length = np.divide(size, np.vecdot(direction, product), out=np.zeros_like(size), where=active)[:, None]
         solution += length * direction
         residual -= length * product
-        size, before = np.vecdot(residual, residual), size
+        size, before = np.vecdot(residual, scaled := precondition(residual)), size
         direction *= np.divide(size, before, out=np.zeros_like(size), where=active)[:, None]
-        direction += residual
+        direction += scaled
     raise InputError(
         "the levels of the largest categories are too weakly connected for standard errors; add a penalty, or drop one"
     )

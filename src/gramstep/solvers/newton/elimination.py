@@ -8,6 +8,7 @@ Sources: Abowd, Creecy and Kramarz, LEHD TP-2002-06; Bergé, CREA DP 2018-13 (fi
 Cost: a cross-tabulation of each two categories, which the ranks exchange, and the product C' D^-1 C.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -17,10 +18,12 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from gramstep.backends.protocols import CrossTables, LevelMatrix
 from gramstep.core.arrays import Array
+from gramstep.core.caching import cached
 from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
+from gramstep.solvers.newton.banded import banded_inverse
 from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, reciprocal
 
 _WELL_FILLED = 4  # a category's part of C is kept dense if it has at most so many cells for each row of X
@@ -103,13 +106,20 @@ class Elimination:
         step[0, levels] = alone - self.inverse * (self.dense @ dense + self.sparse @ sparse)
         return step
 
+    @cached
+    def _banded(self) -> Callable[[Array], Array]:
+        """For the sparse block of S."""
+        block = self.schur[self.dense.shape[1] :, self.dense.shape[1] :]
+        scale = sp.diags_array(np.sqrt(reciprocal(block.diagonal())))
+        return banded_inverse((scale @ block @ scale).tocsr())
+
     def _iterate(self, target: Array) -> Array:
         """Scaled to a unit diagonal, so that the residual weighs every column alike."""
         scale, leading = np.sqrt(reciprocal(self.schur.diagonal())), self.dense.shape[1]
         lengths = reciprocal(scale[:leading])
 
         def precondition(v: Array) -> Array:
-            return np.append(lengths * self.factor.solve(lengths * v[:leading]), v[leading:])
+            return np.append(lengths * self.factor.solve(lengths * v[:leading]), self._banded(v[leading:]))
 
         product = LinearOperator(self.schur.shape, lambda v: scale * (self.schur @ (scale * v)), dtype=float)
         blocks = LinearOperator(self.schur.shape, precondition, dtype=float)
