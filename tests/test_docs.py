@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from string import Template
 
 import numpy as np
 import pandas as pd
@@ -41,10 +42,28 @@ def users_folder(tmp_path, monkeypatch):
     for name in ("policies.csv", "holdout.csv"):
         table.to_csv(name, index=False)
     gs.LogisticRegression().fit(case.X, case.y).save("model.safetensors")
+    write_motor_tables()
 
 
-def run_command(words):
-    if words[0] == "gramstep":
+def write_motor_tables(rows=3000):
+    """Generated, with the columns of freMTPL2 that the pricing tutorial reads."""
+    rng = np.random.default_rng(0)
+    ranges = {"DrivAge": (18, 30), "VehAge": (0, 20), "BonusMalus": (50, 120), "Density": (1, 9000)}
+    levels = {"Area": list("ABC"), "VehGas": ["Diesel", "Regular"], "Region": [f"R{code}" for code in range(20)]}
+    table = pd.DataFrame({name: rng.integers(*ends, rows) for name, ends in ranges.items()})
+    table = table.assign(**{name: rng.choice(each, rows) for name, each in levels.items()}, IDpol=range(rows))
+    table["Exposure"], risk = rng.uniform(0.1, 1, rows), np.exp(table.Region.str[1:].astype(int) % 3 / 6)
+    table["ClaimNb"] = rng.poisson(table.Exposure * risk * table.BonusMalus / 100)
+    table.to_parquet("freMTPL2freq.parquet")
+    claims = table[["IDpol"]].iloc[np.repeat(range(rows), table.ClaimNb)]
+    claims.assign(ClaimAmount=rng.gamma(2, 900, len(claims))).to_parquet("freMTPL2sev.parquet")
+
+
+def run_command(words, variables):
+    words = [Template(word).safe_substitute(variables) for word in words]
+    if not words or "=" in words[0]:
+        variables.update(word.split("=", 1) for word in words)
+    elif words[0] == "gramstep":
         with pytest.raises(SystemExit, match=r"^0$"):
             main(words[1:])
     else:
@@ -54,17 +73,17 @@ def run_command(words):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
 def test_the_examples_run(page, users_folder):
-    program = ""
-    for language, text in BLOCK.findall(page.read_text()):
-        if language == "python":
-            program += text
-        else:
+    blocks, names, variables = BLOCK.findall(page.read_text()), {}, {}
+    program = "".join(text for language, text in blocks if language == "python")
+    apart = "mpi4py" in program or "cuda" in program  # MPI starts, and Triton picks its mode, once in a process
+    for language, text in blocks:
+        if language == "sh":
             for line in text.replace("\\\n", " ").splitlines():
-                run_command(shlex.split(line, comments=True))
-    if "mpi4py" in program or "cuda" in program:  # MPI starts, and Triton picks its mode, once in a process
+                run_command(shlex.split(line, comments=True), variables)
+        elif not apart:
+            exec(compile(text, page.name, "exec"), names)
+    if apart:
         subprocess.run([sys.executable, "-c", program], check=True, timeout=120, env=os.environ | INTERPRETED)
-    else:
-        exec(compile(program, page.name, "exec"), {})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
