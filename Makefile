@@ -22,7 +22,8 @@ test-cluster: .venv/.dev
 compile-check: export GRAMSTEP_COMPILE = all
 compile-check: .venv/.dev .venv/oldest-triton
 	$(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
-	PYTHONPATH=$(CURDIR)/.venv/oldest-triton $(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
+	PYTHONPATH=$(CURDIR)/.venv/oldest-triton$(addprefix :,$(PYTHONPATH)) \
+		$(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
 
 # With whatever Python is at hand, so that nothing is installed.
 gpu-check:
