@@ -202,7 +202,7 @@ def every_form():
         block(X, loss, 3, SINGLE)
         statistics(X)
         sgd(stepper(X, loss, precision))
-    for width, classes in [(63, 16), (8192, 100)]:  # these take the most shared memory
+    for width, classes in [(63, 16), (4096, 100)]:  # these take the most shared memory
         X = matrix(width, "fp64")
         gradient(X, LOGISTIC)
         gradient(X, Loss(None, outputs=classes))

@@ -125,7 +125,7 @@ def test_float32_products_lose_nothing_to_a_far_centre(storage, monkeypatch):
 @pytest.mark.parametrize(
     ("width", "loss", "models", "reads"),
     [
-        (5000, LOGISTIC, 0, 1),
+        (4000, LOGISTIC, 0, 1),
         (28, Loss(None, outputs=10), 0, 1),
         (28, LOGISTIC, 8, 1),
         (96, Loss(None, outputs=100), 0, 2),

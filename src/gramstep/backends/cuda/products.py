@@ -24,6 +24,7 @@ from gramstep.objective.losses import Loss
 _WARP, _REGISTERS = 32, 1 << 16  # threads, and the registers of a multiprocessor
 
 ONE_MODEL_COLUMNS = 8192  # beyond them, the weights and the sums outgrow the registers
+_ROW_BYTES = 1 << 15  # two rows must fit the shared memory of any card
 _THREAD_ENTRIES = 32  # of a tile, which a thread holds in float64 while the loss is evaluated
 _THREAD_BYTES = 128  # of a tile, so that two tiles for each thread fit the shared memory of any card
 _THREAD_COLUMNS = 8  # more would cost registers, and fewer would cost exchanges between threads
@@ -60,7 +61,7 @@ class Products:
     def gradient(self, loss: Loss, targets: DeviceTargets, coef: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The sums and the margins."""
         X = self._X
-        if not self._is_dense or len(coef) > 1 or X.width > ONE_MODEL_COLUMNS:
+        if not self._is_dense or len(coef) > 1 or X.width > min(ONE_MODEL_COLUMNS, _ROW_BYTES // X.data.itemsize):
             sums, margins = self.gradients(loss, targets, coef[None])
             return sums[0], margins
         (programs, tile), function = self._one_model_launch, losses.constants_of(loss, X.width)["LOSS_FUNCTION"]
