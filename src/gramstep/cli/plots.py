@@ -98,7 +98,7 @@ def _draw_rates(panel: Any, places: Array, groups: Groups, dispersion: float) ->
         panel.hlines(expected, places - 0.25, places + 0.25, color="C0", linewidth=2, label="expected")
         panel.bar(places, upper - lower, 0.5, lower, **band)
     shown = np.concatenate([each[groups.volume >= _LEAST_SHARE * groups.volume.mean()] for each in (actual, expected)])
-    margin = 0.15 * (np.ptp(shown) or abs(shown[0]) or 1.0)
+    margin = max(0.15 * np.ptp(shown), 1.1 * reach.min()) or 1.0
     low, high = shown.min() - margin, shown.max() + margin
     floor = low - (high - low) * _BARS_SHARE / (1 - _BARS_SHARE)
     for beyond, edge, marker in ((actual > high, high, "^"), (actual < floor, floor, "v")):
