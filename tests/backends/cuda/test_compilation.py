@@ -61,7 +61,9 @@ def test_dense_rows_are_loaded_in_vectors_and_ahead_of_their_use(builds):
 
 
 def test_sgd_loads_its_rows_and_products_in_vectors(builds):
+    """But for 28 columns of bf16: a batch of those has fewer than 16 bytes for each thread."""
     dense = among(builds, width=WIDTHS, data=["fp32", "bf16"], sparse=[False])
+    dense = [build for build in dense if (build["width"], build["data"]) != (28, "bf16")]
     assert all(build["asynchronous loads"] for build in among(dense, kernel=["run_in_registers"]))
     for kernel in ("margins", "recurrence_in_registers", "update"):
         assert all(build["vector loads"] for build in among(dense, kernel=[kernel]))
