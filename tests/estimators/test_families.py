@@ -223,6 +223,12 @@ def test_a_start_is_found_where_the_null_model_has_no_mean():
         model.fit(X, y)
 
 
+def test_a_gaussian_fit_does_not_start_among_the_poles_of_the_inverse_link():
+    X, y, _, offset = counts_or_amounts("gaussian", "inverse")
+    model = gs.GLMRegressor(link="inverse", fit_intercept=False).fit(with_ones(X), y, offset=offset)
+    assert_allclose(model.coef_, weights_of(gs.GLMRegressor(link="inverse").fit(X, y, offset=offset)), 1e-6)
+
+
 @pytest.mark.filterwarnings("ignore:the optimum is on the edge", "ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("parameters", [{"family": "negative-binomial"}, {"family": "poisson", "link": "identity"}])
 def test_a_stopped_fit_resumes_to_the_same_bits(parameters, tmp_path, monkeypatch, capsys):

@@ -141,12 +141,17 @@ def feasible_start(problem: Objective, start: Array | None, smooth_solver: Smoot
 
     They minimise the squared distances of the margins from a little inside their range.
     """
-    candidates = [problem.null_model()] if start is None else [problem.penalty.projected(start), problem.null_model()]
-    if any(problem.evaluate(coef, lean=True).finite for coef in candidates):
-        return start
     family, targets, zeros = problem.family, problem.targets, np.zeros(problem.width + 1)
-    (margin,) = problem.agreed(family.margin_of(problem.totals.mean))
-    low, high = family.margins_about(margin)
+    if start is not None and problem.evaluate(problem.penalty.projected(start), lean=True).finite:
+        return start
+    (margin,), null = problem.agreed(family.margin_of(problem.totals.mean)), problem.evaluate(problem.null_model())
+    (low, high), (margins,) = family.margins_about(margin), problem.margins(null)
+    # Across the inverse link's pole the Gaussian loss is finite too, but its local minima there are poor.
+    if (
+        null.finite
+        and not summed(problem.comm, (((margins <= low) | (margins >= high)) & (targets.weights > 0)).any())[0]
+    ):
+        return start
     sign, clearance = 1.0 if low > -np.inf else -1.0, min(margin - low, high - margin)
     for share in _CLEARANCES:
         end = (low if sign > 0 else high) + sign * share * clearance
@@ -157,6 +162,8 @@ def feasible_start(problem: Objective, start: Array | None, smooth_solver: Smoot
         coef, _ = solve(smooth_solver(distances, 0.0), None, Stopping(_INNER_TOL, _START_STEPS, verified=False))
         if problem.evaluate(coef, lean=True).finite:
             return coef
+    if null.finite:
+        return start
     raise InputError(
         f"under the {family.link.name} link no coefficients give every row a mean that the {family.name} family "
         "allows. Fit an intercept, widen the bounds, check the offset, or use the family's usual link"
