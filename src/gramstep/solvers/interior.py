@@ -62,6 +62,9 @@ class Barrier(Solver[BarrierState]):
         problem, (low, high) = self.problem, self.problem.family.means
         point, mean, y = problem.first_point(start), problem.totals.mean[0], problem.targets.y
         share = _FIRST_IF_WARM if isinstance(earlier, BarrierState) else _FIRST
+        if start is not None:  # it may be on the edge, which Newton's method would leave only by doubling the distance
+            inside = problem.evaluate(problem.penalty.moved(point.coef, share * (problem.null_model() - point.coef)))
+            point = inside if inside.finite else point
         shifts = np.zeros_like(y)
         for target in problem.family.edge_targets:
             shifts += (
