@@ -218,3 +218,34 @@ def test_compare_knows_where_its_test_holds(flags, terms, data, status, message,
     compared = run(f"compare small other {data}")
     assert (compared.status, bool(compared.err)) == (status, bool(message))
     assert message in compared.err
+
+
+def test_an_exposure_is_not_counted_twice_in_silence(run, table):
+    terms = "n ~ zone + offset(log(years))"
+    gs.GLMRegressor("poisson", formula=terms).fit(table).save("p")
+    for twice in (run(f"{POISSON} m --exposure years --formula", terms), run("predict p t.csv --exposure years")):
+        assert twice.status == 1
+        assert "would count twice" in twice.err
+    assert "--offset is added" in run("evaluate p t.csv --offset shift").err
+    run(f"{POISSON} m --offset shift --formula n~zone")
+    assert "--exposure is added" in run("predict m t.csv --exposure years").err
+    assert not run("predict m t.csv --offset years").err
+    with pytest.warns(UserWarning, match="counts twice"):
+        gs.GLMRegressor("poisson", formula=terms).fit(table, offset=table["shift"])
+
+
+def test_a_weighted_fit_from_python_is_not_measured_without_weights_in_silence(run, table):
+    gs.GLMRegressor("poisson", formula="I(n / years) ~ zone").fit(table, sample_weight=table.years).save("p")
+    assert "name their column with --weight" in run("evaluate p t.csv").err
+    assert not run("evaluate p t.csv --weight years").err
+    assert not run("predict p t.csv").err
+
+
+def test_a_column_cannot_be_both_dropped_and_a_term(run, table):
+    assert "--drop names 'age'" in run(f"{POISSON} m --drop age --formula n~zone+log(age)").err
+
+
+def test_the_left_side_names_the_target_in_pictures(run, table):
+    gs.GLMRegressor("poisson", formula="n ~ zone").fit(table).save("p")
+    run("show p --plot effects.svg")
+    assert "Effects on n" in Path("effects.svg").read_text()

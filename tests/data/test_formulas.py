@@ -307,3 +307,15 @@ def test_terms():
 def test_errors(formula, message):
     with pytest.raises(InputError, match=message):
         learn(formula)
+
+
+def test_a_power_outside_i_is_the_variable_itself_as_in_r_and_warns():
+    with pytest.warns(UserWarning, match=r"I\(log\(z\)\^2\)"):
+        assert_array_equal(matrix("y ~ x + log(z)^2"), matrix("y ~ x + log(z)"))
+
+
+def test_a_reference_may_name_the_column_of_a_computed_category():
+    assert_array_equal(
+        matrix("y ~ C(clip(age, 20, 23)) + I(age > 40)", reference={"age": 22}),
+        matrix("y ~ C(clip(age, 20, 23), base=22) + I(age > 40)"),
+    )

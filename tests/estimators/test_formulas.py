@@ -68,14 +68,14 @@ def test_a_formula_with_no_term_has_only_a_plain_fit():
 
 
 def test_y_and_the_offset_may_be_given(model):
-    half, features = np.log(FRAME.years) / 2, FRAME.drop(columns="claims")
-    given = clone(model).set_params(formula=f"claims ~ {TERMS} + offset(log(years) / 2)")
-    given.fit(features, FRAME.claims, offset=half)
-    assert_allclose(given.predict(features, offset=half), model.predict(features), rtol=1e-6)
+    rest, features = np.log(FRAME.years) * 0.75, FRAME.drop(columns="claims")
+    given = clone(model).set_params(formula=f"claims ~ {TERMS} + offset(log(years) / 4)")
+    given.fit(features, FRAME.claims, offset=rest)
+    assert_allclose(given.predict(features, offset=rest), model.predict(features), rtol=1e-6)
     with pytest.warns(UserWarning, match="used here without one"):
         given.predict(features)
     with pytest.warns(UserWarning, match="taken from X already"):
-        model.predict(features, offset=half)
+        model.predict(features, offset=rest)
     with pytest.raises(InputError, match="requires y"):
         gs.GLMRegressor(formula="age").fit(FRAME)
     with pytest.raises(InputError, match="no column 'years'"):

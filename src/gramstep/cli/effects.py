@@ -95,7 +95,7 @@ def draw_effects(path: Path, model: Model, estimates: Estimates | None) -> None:
     drawers += [partial(_draw_list, axis, "For one unit more", listed, name)] * bool(listed)
     if len(drawers) > _MOST_PANELS:
         say(f"note: only the first {_MOST_PANELS} of {len(drawers):,} terms are drawn")
-    subject = f" on {schema.target}" if schema.target else ""
+    subject = f" on {schema.target_name}" if schema.target_name else ""
     title = f"Effects{subject}" + f", with {100 * level:g}% confidence" * bool(estimates)
     count = min(len(drawers), _MOST_PANELS)
     with panels_of(path, count, title, across=2 if count == 4 else _ACROSS) as panels:

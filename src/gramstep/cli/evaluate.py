@@ -92,7 +92,7 @@ def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> di
 
 def _subject(model: "Model", data: "Dataset") -> tuple[str, str]:
     """What the rates are, and what they are averaged by."""
-    target = data.schema.target or "target"
+    target = data.schema.target_name or "target"
     if data.offset is not None and model.family.link.name == "log":
         return f"{target} per unit of exposure", "exposure"
     subject = target if model.classes is None else f"share of class {model.classes[1]}"

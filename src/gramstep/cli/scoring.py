@@ -37,10 +37,23 @@ def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> 
     for (flag, column), found in zip(named.items(), (data.weight, data.exposure, data.shift), strict=True):
         if column and found is None:
             raise InputError(f"{flag} {column}: the data has no such column")
-    if model.expects_offset and not (request.exposure or request.offset):
-        remedy = "name its column with --offset" + ", or with --exposure if it was an exposure" * has_log_link
-        say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")
+    _warn_of_other_roles(model, request)
     return model, data
+
+
+def _warn_of_other_roles(model: Model, request: Request) -> None:
+    """Where the rows lack an offset or weights that the fit had, or have one offset more."""
+    schema = model.schema or Schema()
+    if model.expects_offset and not (request.exposure or request.offset):
+        remedy = "name its column with --offset"
+        remedy += ", or with --exposure if it was an exposure" * (model.family.link is LOG)
+        say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")
+    if schema.exposure or schema.offset or (model.had_offset and not model.expects_offset):
+        for role in ("exposure", "offset"):
+            if getattr(request, role) and not getattr(schema, role):
+                say(f"warning: --{role} is added to the model's own offset, which is taken from the data already")
+    if request.labelled and not request.weight and schema.formula and schema.formula.weighted:
+        say("warning: the model was fitted with weights, and these results have none; name their column with --weight")
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:

@@ -135,7 +135,9 @@ def train(
             if checkpoint is None:
                 raise InputError("--checkpoint-every needs --checkpoint DIR")
         if exposure and not flags.has_log_link:
-            raise InputError(f"--exposure needs --family {', '.join(LOG_LINKS)}, or --link log; otherwise use --weight")
+            raise InputError(
+                f"--exposure needs the log link, the default of --family {', '.join(LOG_LINKS)}; otherwise use --weight"
+            )
         categories, dropped = options.columns(categorical), options.columns(drop)
         if cluster and not formula and cluster not in (*categories, *dropped, target, weight, exposure, offset):
             dropped += (cluster,)

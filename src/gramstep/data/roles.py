@@ -15,6 +15,7 @@ from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.tables import features_of, learn_features
 from gramstep.data.formulas.encoding import offset_of, target_of, values_for
+from gramstep.data.formulas.expressions import columns_of
 from gramstep.data.formulas.values import Values
 from gramstep.data.levels import MISSING, listing
 from gramstep.data.readers.binary import features_in_place
@@ -46,6 +47,7 @@ def read_tables(
         request = _with_checked_columns(request, name, header)
     else:
         request = _with_present_columns(request, headers, width)
+    _check_offsets(request)
 
     if request.labelled and request.exposure:
         tables = _without_unexposed(tables, request, comm)
@@ -124,7 +126,19 @@ def _with_checked_columns(request: Request, source: str, header: tuple[str, ...]
             raise InputError(
                 f"column {name!r} is given to two of --target, --weight, --exposure, --offset, --group and --drop"
             )
+    for name in columns_of(*(each.tree for each in request.parsed.variables)) if request.parsed else ():
+        if name in request.drop:
+            raise InputError(f"--drop names {name!r}, which a term of --formula reads; take it out of one of them")
     return request
+
+
+def _check_offsets(request: Request) -> None:
+    formula = request.model.formula if request.model else request.parsed
+    for flag, name in (("--exposure", request.exposure), ("--offset", request.offset)):
+        if formula and name in columns_of(*formula.offsets):
+            raise InputError(
+                f"the formula's offset() reads {name!r} already, so it would count twice; leave out {flag}"
+            )
 
 
 def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, ...]]], width: int | None) -> Request:

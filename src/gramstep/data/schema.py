@@ -61,6 +61,13 @@ class Schema:
     formula: Formula | None = None
 
     @property
+    def target_name(self) -> str | None:
+        """Of its column, or else the left side of the formula."""
+        if self.target or not (self.formula and self.formula.response):
+            return self.target
+        return self.formula.text.partition("~")[0].strip().replace("`", "")
+
+    @property
     def buckets(self) -> int:
         return 1 << self.hash_bits if self.hash_bits else 0
 

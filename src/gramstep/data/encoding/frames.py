@@ -9,7 +9,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import refuse_differences, same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
 from gramstep.data.formulas.expressions import columns_of
@@ -55,9 +55,18 @@ def learn_rows(
     encoded, schema = learn_features([table], headers[0], request, weight, comm, penalised=penalised, threads=threads)
     if not schema.formula:
         return (encoded, y, weight, offset), schema
-    schema = replace(schema, formula=replace(schema.formula, more_offset=any(comm.allgather(offset is not None))))
+    more_offset, weighted = map(any, zip(*comm.allgather((offset is not None, rows[2] is not None)), strict=True))
+    schema = replace(schema, formula=replace(schema.formula, more_offset=more_offset, weighted=weighted))
     with same_error_everywhere(comm):
-        return (encoded, target_in(X, y, schema, request.classes), weight, with_offsets(X, offset, schema)), schema
+        y, total = target_in(X, y, schema, request.classes), with_offsets(X, offset, schema)
+        if offset is not None and total is not offset and _is_doubled(total, offset):
+            warn("offset= equals the offset() of the formula and is added to it, so it counts twice; leave one out")
+    return (encoded, y, weight, total), schema
+
+
+def _is_doubled(total: Array, offset: Any) -> bool:
+    given: Any = arrays.as_offset(arrays.on_host(offset), len(total))
+    return bool(given.any()) and np.allclose(total.T, 2 * given)
 
 
 def apply_columns(X: Any, schema: Schema | None, threads: int = 1) -> Any:

@@ -11,7 +11,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.errors import InputError, suggestion
 from gramstep.core.protocols import Communicator
-from gramstep.data.formulas.expressions import is_condition
+from gramstep.data.formulas.expressions import columns_of, is_condition
 from gramstep.data.formulas.formula import Factor
 from gramstep.data.formulas.values import Values
 from gramstep.data.levels import label_of, level_of, listing, same_name
@@ -23,18 +23,26 @@ _TIE = 1e-9  # totals this close are equal, since their rounding depends on how 
 
 
 class References:
-    """`given` is None, a rule for every category, or a dict from a column to a level or a rule."""
+    """`given` is None, a rule for every category, or a dict from a column to a level or a rule.
 
-    def __init__(self, given: Any, values: Values, weight: Array | None, comm: Communicator) -> None:
+    A column also stands for a category that is computed from it, unless it is among `stems`, the categories' own names.
+    """
+
+    def __init__(
+        self, given: Any, values: Values, weight: Array | None, comm: Communicator, stems: Collection[str] = ()
+    ) -> None:
         if not (given is None or isinstance(given, Mapping) or (isinstance(given, str) and given in _RULES)):
             raise InputError(f'reference={given!r} must be a dict from column to level, "largest" or "declared"')
         self._rule = given if isinstance(given, str) else None
         self._named = {str(name): level for name, level in given.items()} if isinstance(given, Mapping) else {}
         self._unused, self._values, self._weight, self._comm = dict(self._named), values, weight, comm
+        self._stems = stems
 
     def applied(self, factor: Factor, base: Any = None) -> tuple[Factor, bool] | None:
         """Collective. The factor with its reference, and whether its levels are now in their declared order."""
         keys = [key for key in self._named if same_name(key, factor.stem) or same_name(key, factor.name)]
+        if not keys and base is None and not is_condition(factor.tree):
+            keys = [key for key in self._named if columns_of(factor.tree) == (key,) and key not in self._stems]
         if keys and base is not None:
             raise InputError(f"both base= and reference= choose the reference level of {factor.name}; keep one")
         for key in keys:

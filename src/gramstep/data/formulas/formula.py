@@ -121,7 +121,7 @@ class Formula:
     """missing: the columns that `isna` tests. Where one is missing, the terms that compute with it are zero.
 
     spans: each numeric column's name and its least and greatest value in training, for plots.
-    more_offset: whether `fit` was given an offset beside `offsets`.
+    more_offset: whether `fit` was given an offset beside `offsets`. weighted: whether it was given weights.
     """
 
     text: str
@@ -132,6 +132,7 @@ class Formula:
     missing: tuple[str, ...] = ()
     spans: tuple[tuple[str, float, float], ...] = ()
     more_offset: bool = False
+    weighted: bool = False
 
     @cached
     def layouts(self) -> list[list[Layout]]:
@@ -169,7 +170,7 @@ class Formula:
 
 _CODEC = Codec(
     [
-        Record("Formula", Formula, "text factors terms response offsets missing spans more_offset"),
+        Record("Formula", Formula, "text factors terms response offsets missing spans more_offset weighted"),
         Record("Factor", Factor, "name stem tree basis bands levels reference"),
         Record("Term", FormulaTerm, "text factors blocks"),
         Record("Block", Block, "factors reduced cells"),

@@ -44,6 +44,8 @@ def learn_formula(
     """Collective. `others` are the columns that "." may stand for. The values hold what has been computed so far."""
     assert request.formula is not None
     parsed = parse(request.formula, others)
+    for text in parsed.raised:
+        warn(f"formula: ^ crosses terms, so it leaves {text} as it is. For a power, write I({text}^2) or use poly()")
     with same_error_everywhere(comm):
         for table in tables:
             table.require(parsed.named)
@@ -60,7 +62,8 @@ def learn_formula(
     lows, highs = np.reshape(comm.allgather(ends), (comm.size, len(numeric), 2)).T
     spans = tuple(zip(numeric, lows.min(axis=1).tolist(), highs.max(axis=1).tolist(), strict=True))
 
-    references = References(request.reference, values, weight, comm)
+    stems = [each.stem for each in variables if each.function in ("C", "cut")]
+    references = References(request.reference, values, weight, comm, stems)
     learned = [_factor(each, values, references, comm) for each in variables]
     factors, chosen = _told_apart([factor for factor, _ in learned], variables), [chosen for _, chosen in learned]
     references.refuse_unused([factor.stem for factor in factors if factor.levels is not None])

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from gramstep.core.errors import InputError
 from gramstep.data.formulas.calls import Variable, parse_variable
@@ -31,6 +32,8 @@ class Parsed:
     """The columns that the right side names, if only to take them away."""
     categorical: tuple[str, ...]
     """Those that it reads as text."""
+    raised: tuple[str, ...]
+    """The variables that stand alone before a ^, which crosses terms and so leaves them as they are."""
 
     @property
     def variables(self) -> list[Variable]:
@@ -84,6 +87,7 @@ def _parse(text: str, header: tuple[str, ...]) -> Parsed:
         "." in words,
         columns_of(*(each.tree for each in right)),
         (*as_text, *columns_of(*(each.tree for each in left + right), read_by=("is one of",))),
+        tuple(word.text for word, after in pairwise(words) if isinstance(word, Variable) and after in ("^", "**")),
     )
 
 
