@@ -319,3 +319,19 @@ def test_a_reference_may_name_the_column_of_a_computed_category():
         matrix("y ~ C(clip(age, 20, 23)) + I(age > 40)", reference={"age": 22}),
         matrix("y ~ C(clip(age, 20, 23), base=22) + I(age > 40)"),
     )
+
+
+def test_a_product_that_r_and_python_group_differently_needs_brackets():
+    with pytest.raises(InputError, match="add brackets"):
+        learn("y ~ C(10 * age %/% 10)")
+    ours = matrix("y ~ I(10 * (age %/% 10)) + I((2 * age) %% 7) + I(age %/% 10 * 2) + I(3 * age // 2)")
+    age = FRAME.age
+    assert_array_equal(ours.T, [10 * (age // 10), 2 * age % 7, age // 10 * 2, 3 * age // 2])
+
+
+@pytest.mark.parametrize("spelling", [str, lambda flag: str(flag).upper()])
+def test_a_category_of_booleans_is_the_same_however_a_file_spells_them(spelling):
+    spelt = FRAME.assign(flag=FRAME.flag.map(spelling))
+    for training, new in ((FRAME, spelt), (spelt, FRAME)):
+        X, schema = learn("y ~ C(flag)", training)
+        assert_array_equal(as_dense(apply_columns(new, schema)), as_dense(X))

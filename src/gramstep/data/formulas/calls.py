@@ -166,6 +166,10 @@ class _Call:
                 return "-" if isinstance(node.op, ast.USub) else "+", ("number", 0.0), self._tree(node.operand)
             case ast.UnaryOp(op=ast.Not()):
                 return "not", self._tree(node.operand)
+            case ast.BinOp(op=ast.Mod() | ast.FloorDiv(), left=ast.BinOp(op=ast.Mult() | ast.Div()) as product) if (
+                product.col_offset == node.col_offset and re.search("%/?%", self._text)  # with no bracket before it
+            ):
+                raise self._error("R takes %% and %/% before * and /, and Python does not; add brackets")
             case ast.BinOp() if type(node.op) in _OPERATORS:
                 return _OPERATORS[type(node.op)], self._tree(node.left), self._tree(node.right)
             case ast.BoolOp():

@@ -15,6 +15,8 @@ from gramstep.data.formulas.bases import Bands, Basis, BSpline, NaturalSpline, P
 from gramstep.data.formulas.expressions import Tree, columns_of
 from gramstep.data.levels import label_of
 
+_BOOLEAN_SPELLINGS = (("false", "False", "FALSE"), ("true", "True", "TRUE"))
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -40,8 +42,15 @@ class Factor:
         """Among its own levels, or -1."""
         if tuple(levels) == self.levels:
             return np.arange(len(levels))
+        return np.fromiter(map(self.known_levels().get, levels, repeat(-1)), np.int64)
+
+    def known_levels(self) -> dict[str | None, int]:
+        """With their positions. pandas, R and Arrow each spell a boolean in their own way, and all of them count."""
         known: dict[str | None, int] = dict(zip(self.levels or (), count()))
-        return np.fromiter(map(known.get, levels, repeat(-1)), np.int64)
+        for spellings in _BOOLEAN_SPELLINGS:
+            if found := [known[each] for each in spellings if each in known]:
+                known = {**dict.fromkeys(spellings, found[0]), **known}
+        return known
 
     def column_names(self) -> list[str]:
         if self.levels is not None:
