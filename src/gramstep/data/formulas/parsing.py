@@ -39,10 +39,6 @@ class Parsed:
     def variables(self) -> list[Variable]:
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 
-    @property
-    def response_columns(self) -> tuple[str, ...]:
-        return columns_of(self.response) if self.response else ()
-
 
 def parse(text: str, header: Sequence[str] = ()) -> Parsed:
     """`header` has the columns that "." may stand for."""
