@@ -1,5 +1,7 @@
 """Separation, aliasing, missing-value codes and a failed SGD are each named, and only when they are there."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +100,15 @@ def test_a_missing_value_code_is_named_by_row_and_column(form, code):
     with pytest.warns(UserWarning, match=r"X, row 17, column 4: the extreme value .* 1 more row.*missing-value code"):
         gs.GLMRegressor(alpha=1).fit(form(case.X), case.y)
     gs.GLMRegressor(alpha=1).fit(form(case.X), case.y, ~np.isin(np.arange(200), [17, 90]))
+
+
+@pytest.mark.parametrize("claims_at", [None, 0.0, 1.0])
+def test_much_data_is_separated_only_if_a_level_or_its_complement_has_no_claim(claims_at):
+    rng = np.random.default_rng(0)
+    X, y = np.column_stack([rng.random(20_000), rng.random(20_000) < 0.3]), rng.poisson(0.2, 20_000)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = gs.GLMRegressor("poisson").fit(X, y if claims_at is None else y * (X[:, 1] == claims_at))
+    assert model.result_.converged == (claims_at is None) == (not any("separat" in str(w.message) for w in caught))
 
 
 def test_a_code_that_spoils_a_quick_fit_of_much_data_is_found():

@@ -9,10 +9,11 @@ from itertools import combinations
 
 import numpy as np
 import scipy.sparse as sp
-from numba import uint64
+from numba import int64, uint64
 
 from gramstep.backends.cpu.blas import syrk
 from gramstep.backends.cpu.copies import SPARSE_WORK
+from gramstep.backends.cpu.intrinsics import LANES, add_to, fma, load, splat, times
 from gramstep.backends.cpu.jit import kernel
 from gramstep.backends.cpu.losses import KernelLoss
 from gramstep.backends.cpu.matrix import CpuMatrix
@@ -28,13 +29,14 @@ from gramstep.backends.protocols import (
     Stepper,
     StepRule,
 )
-from gramstep.core.arrays import Array, Csr, DType, Rows
+from gramstep.core.arrays import Array, Csr, DType, Rows, aligned_zeros
 from gramstep.core.coded import Coded
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 _BLOCK_ROWS, _BLOCK_ENTRIES = 512, 1 << 16  # of numbers, at least both, so that a call outweighs its overhead
+_RUN, _FEW_LANES = 128, 48  # rows that stay in the first-level cache; columns from which the BLAS is quicker
 _CELLS_A_ROW = 8  # of a dense table of pairs: clearing and scanning more takes longer than sorting the rows
 
 
@@ -44,24 +46,44 @@ def _tabulate(
 ) -> None:
     """With u = (numbers - centre, 1): `block` gets root(weight) * u, and each of a row's levels weight * u.
 
-    `pairs`, unless it is empty, gets the weight for each two of its levels.
+    Their rows are padded to whole vectors. `pairs`, unless it is empty, gets the weight for each two of a row's levels.
     """
-    for j in range(len(X.numbers)):
-        line, middle = X.numbers[j], centre[X.number_columns[j]]
-        for i in range(len(rows)):
-            block[i, j] = line[uint64(rows[i])] - middle
-    for i in range(len(rows)):
-        row, weight, u = uint64(rows[i]), weights[i], block[i]
-        u[len(X.numbers)] = 1.0
-        for a in range(len(X.codes)):
-            level = X.codes[a, row]
-            for j in range(len(u)):
-                by_level[level, j] += weight * u[j]
-            for b in range(a if len(pairs) else 0):
-                pairs[level, X.codes[b, row]] += weight
-        root = np.sqrt(weight)
-        for j in range(len(u)):
-            u[j] *= root
+    codes, numbers, number_columns, _ = X
+    lanes, last = block.shape[1], len(numbers)
+    for first in range(0, len(rows), _RUN):
+        some, own = rows[first : first + _RUN], block[first:]
+        for i in range(len(some)):
+            own[i, last] = np.sqrt(weights[first + i])
+        for j in range(last):
+            line, middle = numbers[j], centre[number_columns[j]]
+            for i in range(len(some)):
+                own[i, j] = own[i, last] * (line[uint64(some[i])] - middle)
+        for lane in range(0, lanes, LANES):
+            for i in range(len(some)):
+                row, terms = uint64(some[i]), times(load(own, i * lanes + lane, own), splat(own[i, last], own))
+                for a in range(len(codes)):
+                    add_to(by_level, int64(codes[a, row]) * lanes + lane, terms)
+        for a in range(len(codes) if len(pairs) else 0):
+            for b in range(a):
+                these, those, own_weights = codes[a], codes[b], weights[first:]
+                for i in range(len(some)):
+                    pairs[these[uint64(some[i])], those[uint64(some[i])]] += own_weights[i]
+
+
+@kernel
+def _add_products(block: Array, out: Array) -> None:
+    """The lower triangle of block' block, four rows of it at a time. On so few columns the BLAS is slow."""
+    height, lanes = block.shape
+    for first in range(0, height, _RUN):
+        for j in range(0, lanes, 4):
+            for lane in range(0, j + 1, LANES):
+                a = b = c = d = splat(0.0, out)
+                for i in range(first, min(first + _RUN, height)):
+                    u, line = load(block, i * lanes + lane, out), block[i, j:]
+                    a, b = fma(splat(line[0], out), u, a), fma(splat(line[1], out), u, b)
+                    c, d = fma(splat(line[2], out), u, c), fma(splat(line[3], out), u, d)
+                for k, sums in enumerate((a, b, c, d)):
+                    add_to(out, (j + k) * lanes + lane, sums)
 
 
 @kernel
@@ -106,16 +128,20 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
     def _tables(self, rows: Array, weights: Array, centre: Array, size: int) -> tuple[Array, Array]:
         """`CrossTables.with_numbers`, and the pairs of levels in a square of this size."""
         X, columns = self.kernel_rows, np.append(self.number_columns, self.shape[1])
-        height = max(_BLOCK_ROWS, _BLOCK_ENTRIES // len(columns))
+        lanes = len(columns) + -len(columns) % LANES
+        height = max(_BLOCK_ROWS, _BLOCK_ENTRIES // lanes)
 
         def part(start: int, stop: int) -> tuple[Array, Array, Array]:
-            by_level, among = np.zeros((X.width, len(columns))), np.zeros((len(columns), len(columns)))
-            pairs, buffer = np.zeros((size, size)), np.empty((min(height, stop - start), len(columns)))
+            by_level, among = aligned_zeros((X.width, lanes)), aligned_zeros((lanes, lanes))
+            pairs, buffer = np.zeros((size, size)), aligned_zeros((min(height, stop - start), lanes))
             for some in pieces(start, stop, height):
                 block = buffer[: some.stop - some.start]
                 _tabulate(X, rows[some], weights[some], centre, block, by_level, pairs)
-                syrk(block, among, of_rows=False, keep=1.0)
-            return by_level, among, pairs
+                if lanes <= _FEW_LANES:
+                    _add_products(block, among)
+                else:
+                    syrk(block, among, of_rows=False, keep=1.0)
+            return by_level[:, : len(columns)], np.tril(among[: len(columns), : len(columns)]), pairs
 
         work = len(rows) * SPARSE_WORK * (len(X.codes) + len(columns)) ** 2
         parts = in_parallel(part, len(rows), min(self.threads, work // (SPARSE_WORK * size**2 + 1)), work)

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.core.buffers import contiguous
 from gramstep.core.collective import summed
 from gramstep.core.result import Result
 from gramstep.fitting.diagnosis.aliasing import dependences, shortest
 from gramstep.fitting.diagnosis.edges import rows_on_edge
 from gramstep.fitting.diagnosis.separation import separating_columns
 from gramstep.fitting.solve import Solution, without_shared_part
+from gramstep.objective.families import LOGISTIC
 from gramstep.objective.penalties import Penalty
-from gramstep.problem.design import SUBSAMPLE
+from gramstep.problem.design import SUBSAMPLE, Design
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
 from gramstep.solvers.driver import Stopping, solve
@@ -82,11 +84,28 @@ def _unbounded(problem: Objective, coef: Array, columns: Array) -> Objective:
 def _sample_is_regular(view: Objective, coef: Array, free: Array) -> bool:
     if view.design.rows <= SUBSAMPLE * _ROWS_AN_UNKNOWN * len(coef) * (len(free) + 1):
         return False
+    if (inner := _inner_rows(view)) is not None and _has_full_rank(_unbounded(inner, coef, free)):
+        return True
     if not (some := view.on(*view.design.subsample(SUBSAMPLE))).totals.weight:
         return False
     some, own = _unbounded(some, coef, free), _own(view, coef, free)
-    filled = some.hessian_border(some.targets.weights[None])[0][:, :-1].all()
-    return bool(filled) and not dependences(some)[1] and not separating_columns(some, _polished(some, own, _FREE_STEPS))
+    return _has_full_rank(some) and not separating_columns(some, _polished(some, own, _FREE_STEPS))
+
+
+def _inner_rows(view: Objective) -> Objective | None:
+    """Some rows whose targets a finite margin fits, such as counts above 0. A separating direction moves none."""
+    ends, targets = view.family.unattained_targets, view.targets
+    if not ends or view.family is LOGISTIC or view.loss.outputs > 1:
+        return None
+    rows = np.flatnonzero((targets.y > 0) & (targets.y < (1 if 1 in ends else np.inf)))
+    rows = contiguous(rows[:: 1 + len(rows) * SUBSAMPLE // max(len(targets.y), 1)])
+    inner = view.on(Design.of(view.X.select(rows), view.comm), rows)
+    return inner if inner.totals.weight else None
+
+
+def _has_full_rank(problem: Objective) -> bool:
+    filled = problem.hessian_border(problem.targets.weights[None])[0][:, :-1].all()
+    return bool(filled) and not dependences(problem)[1]
 
 
 def _own(view: Objective, coef: Array, columns: Array) -> Array:
