@@ -125,7 +125,8 @@ def gradient_pass(bench, name):
     with mock.patch.object(device, "launch", wraps=device.launch) as launch:
         call()
     launches = [partial(device.launch, *each.args, **each.kwargs) for each in launch.call_args_list]
-    copy = 2 * X.nbytes / bench.replayed(partial(spare.copy_, X))
+    copying = partial(spare.copy_, X)  # a graph's copy may go by another route, and a slow one would flatter the pass
+    copy = 2 * X.nbytes / min(bench.replayed(copying), bench.timed(copying, calls=20)[0])
     yield f"{size(X)}: a copy moves {copy / 1e9:,.0f} GB/s"
     alone = bench.replayed(lambda: [each() for each in launches])
     for what, seconds in {"its kernels alone": alone, "the whole call": bench.timed(call, calls=20)[0]}.items():

@@ -22,7 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDED = ["ml_dtypes", "numba", "numpy", "pytest", "scipy", "sklearn", "threadpoolctl", "torch", "triton"]
-NEEDED += ["filelock", "narwhals", "platformdirs", "psutil", "safetensors"]
+NEEDED += ["filelock", "narwhals", "pandas", "platformdirs", "psutil", "pyarrow", "safetensors"]
 SECONDS, TESTS_SECONDS = 560, 270
 TEST_SECONDS = 150  # of one test, which may wait while another worker compiles the CPU's kernels
 PART_SECONDS = {"fits": 130, "pass": 50, "sgd": 90, "nccl": 40, "others": SECONDS}  # in order of importance

@@ -99,6 +99,11 @@ def test_a_factor_reads_only_the_lower_triangle():
     assert not on_device(square - 5 * np.eye(3)).factor()
 
 
+def test_a_factor_with_a_nan_has_failed_whatever_cusolver_reports(monkeypatch):
+    monkeypatch.setattr("torch.linalg.cholesky_ex", lambda square: (square.sqrt(), square.new_zeros(()).int()))
+    assert [on_device(np.diag([1.0, last])).factor() for last in (4.0, np.nan)] == [True, False]
+
+
 def test_backends_draw_the_same_rows_and_no_period_shows():
     draws = uniforms(np.arange(200_000), seed=12)
     assert_array_equal(on_host(uniforms(on_device(np.arange(200_000)), seed=12)), draws)

@@ -36,7 +36,7 @@ class DeviceArray(NDArrayOperatorsMixin, OffHost):
     def factor(self) -> bool:
         factor, failed = torch.linalg.cholesky_ex(self.tensor)
         self.tensor.copy_(factor)
-        return not as_array(failed)
+        return not as_array((failed != 0) | ~factor.diagonal().isfinite().all())  # cuSOLVER takes a NaN for a pivot
 
     def triangular_inverse(self) -> "DeviceArray":
         unit = torch.eye(self.shape[-1], dtype=self.tensor.dtype, device=self.tensor.device)
