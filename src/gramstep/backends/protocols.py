@@ -34,6 +34,8 @@ class Prices(NamedTuple):
     """These four make a pass."""
     further_output: float = 1
     """What each output after the first adds to a dense pass, as a share of it."""
+    coefficient: float = 0
+    """What each coefficient adds to a pass, where it must cross a bus and be worked on by a slower host."""
     gather_row: float = 40
     gather_entry: float = 3
     sparse_pair: float = 2
@@ -43,6 +45,8 @@ class Prices(NamedTuple):
     factor_entry: float = 30
     factor_column: float = 0
     """These three make a Cholesky factor, with the scaling and copies around it."""
+    eigenvectors: float = 50
+    """In such factors."""
     host: float = 1
     """The price here of work that the host does, for each unit that it would cost a CPU's backend."""
 

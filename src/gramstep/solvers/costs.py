@@ -22,6 +22,7 @@ class Costs:
         self.entry = prices.sparse_entry if self.sparse else prices.dense_entry
         reads = outputs if self.sparse else 1 + (outputs - 1) * prices.further_output
         self.one_pass = design.rows * (reads * self._entries * self.entry + outputs * prices.row_loss) + prices.call
+        self.one_pass += outputs * problem.width * prices.coefficient
 
     def gram_row(self, size: int, itemsize: int) -> float:
         prices = self._prices
@@ -53,7 +54,13 @@ class Costs:
         """Every rank factors the same matrix, so this part does not shrink with their number."""
         return min(self._ranks * self._prices.factor(size, itemsize), self.host_factor(size, itemsize))
 
+    def eigenvectors(self, size: int) -> float:
+        return self._prices.eigenvectors * self.factor(size, 8)
+
     # What the host does, whatever the backend
+
+    def host_eigenvectors(self, size: int) -> float:
+        return _HOST.eigenvectors * self.host_factor(size)
 
     def host_factor(self, size: int, itemsize: int = 8) -> float:
         return self._ranks * self._prices.host * _HOST.factor(size, itemsize)

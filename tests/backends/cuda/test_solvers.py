@@ -165,3 +165,13 @@ def test_the_card_affords_a_gram_matrix_where_a_cpu_takes_a_sample():
 
     assert passes("cuda") < 30 < 100 < passes("cpu")
     assert isinstance(as_matrix(np.eye(2), "cuda", 1).for_factoring(np.eye(2)), DeviceArray)
+
+
+def test_many_classes_start_from_the_kronecker_product(monkeypatch):
+    """As `probe` of the benchmarks, where the diagonal gains little and takes a launch for each class."""
+    X, family = as_matrix(np.zeros((4, 384), np.float32), "cuda", 1), family_named("softmax", classes=100)
+    design, specification = Design.of(X, Single()), Specification("softmax", False, None, 1e-3)
+    problem = objective_of(specification, design, family, Targets(np.arange(4.0)))
+    design = replace(problem.design, rows_by_rank=np.array([50_000]), stored=50_000 * 384)
+    monkeypatch.setattr(Selector, "_from_kronecker", lambda *_: "Kronecker")
+    assert Selector(replace(problem, design=design)).build(None, work=0.0, careful=False) == "Kronecker"

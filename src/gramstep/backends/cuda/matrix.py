@@ -30,6 +30,7 @@ _PRICES = Prices(
     row_loss=0.5,
     call=5e6,
     further_output=0.05,
+    coefficient=800,
     gather_row=5,
     gather_entry=0.12,
     sparse_pair=0.7,
@@ -37,6 +38,7 @@ _PRICES = Prices(
     factor_byte=2e-4,
     factor_entry=2,
     factor_column=5e4,
+    eigenvectors=10,
     host=3,
 )
 

@@ -26,7 +26,7 @@ _FIRST_GRAM_PASSES = 12  # that a first Gram matrix may cost, since the diagonal
 _EXACT_PASSES = 60  # that the kernel or an elimination may cost: on such data, the diagonal needs about as many
 _ROWS_A_COLUMN = 200  # a sample of m rows leaves about columns / m of the gap after a step, so more gain little
 _SINGLE_FROM, _SINGLE_ERROR = 256, 1e-5  # the columns from which float32 pays, and its error in a long sum
-_EIGENVECTORS, _CLASS_SUMS = 50, 2  # what the Kronecker product costs besides its rows, in factors and in passes
+_CLASS_SUMS = 2  # passes that the Kronecker product costs, besides its rows and its eigenvectors
 _AMPLE_ROWS = 16  # times the fewest: a row informs few classes, so softmax's whole Hessian is poor with less
 _KRONECKER_ROWS = 8  # times the fewest: the error of the product itself then outweighs that of the sample
 _CERTAIN = 1e-15  # of a row's weight: the trace of a row that is sure of its class is lost in rounding below it
@@ -105,9 +105,7 @@ class Selector:
 
     def _kronecker_costs(self) -> _Gram:
         size, costs = self._size, self.costs
-        fixed = (
-            _EIGENVECTORS * (costs.factor(size, 8) + costs.host_factor(self._outputs)) + _CLASS_SUMS * costs.one_pass
-        )
+        fixed = costs.eigenvectors(size) + costs.host_eigenvectors(self._outputs) + _CLASS_SUMS * costs.one_pass
         fewest = min(self._problem.design.rows, 2 * (size + self._outputs))
         return _Gram(fixed if size <= LARGEST_GRAM // 2 else np.inf, costs.gram_row(size, 8), fewest)
 
