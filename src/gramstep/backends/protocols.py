@@ -122,6 +122,10 @@ class Matrix(Protocol):
     def moments(self, weights: Buffer, centre: Array) -> Array:
         """By column: the weighted sums of x - centre to the powers 1, 2 and 4."""
 
+    def two_moments(self, weights: Buffer, centre: Array) -> Array:
+        """The first two `moments` under each line of `weights`. Shape (2, lines, columns)."""
+        return np.stack([self.moments(line, centre)[:2] for line in weights], axis=1)
+
     def squared_norms(self) -> Buffer:
         """Of each row."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, DType, inner
+from gramstep.core.buffers import on_host
 from gramstep.core.caching import cached
 from gramstep.core.collective import agreed, sum_in_place, summed
 from gramstep.core.errors import DivergenceError
@@ -350,9 +351,8 @@ class Objective:
     def hessian_border(self, curvature: Buffer) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
         diagonal, border = np.empty((2, len(curvature), self.width + 1))
-        for k, weights in enumerate(own_curvature(curvature)):
-            border[k, :-1], diagonal[k, :-1] = self.X.moments(weights, self.centre)[:2]
-            border[k, -1] = diagonal[k, -1] = weights.sum()
+        border[:, :-1], diagonal[:, :-1] = self.X.two_moments(weights := own_curvature(curvature), self.centre)
+        border[:, -1] = diagonal[:, -1] = on_host(weights.sum(axis=1))
         diagonal, border = summed(self.comm, diagonal, border)
         return diagonal / self.totals.weight, border * (self.fit_intercept / self.totals.weight)
 

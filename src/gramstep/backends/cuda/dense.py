@@ -86,11 +86,12 @@ def many_transposed(
     v: tl.tensor,
     outputs: tl.tensor,
     parts: tl.tensor,
+    SQUARED: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """(X - centre)' v, in the type of v. Programs that share rows run together."""
+    """(X - centre)' v, or the same of its squares, in the type of v. Programs that share rows run together."""
     program, groups, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(outputs, LANES), tl.cdiv(X.width, COLUMNS)
     lanes, columns = iota(program % groups * LANES, LANES)[None, :], iota(program // groups % tiles * COLUMNS, COLUMNS)
     split, sums = program // groups // tiles, tl.zeros((COLUMNS, LANES), v.dtype.element_ty)
@@ -98,7 +99,7 @@ def many_transposed(
         rows, live = chosen_rows(None, first, X.height, ROWS)
         u = centred_tile(X, rows[None, :], live[None, :], columns[:, None], centre, sums.dtype)
         factors = tl.load(v + lanes * X.height + rows[:, None], (lanes < outputs) & live[:, None], 0.0)
-        sums = add_product(sums, u, factors)
+        sums = add_product(sums, u * u if SQUARED else u, factors)
     part = parts + (split * outputs + lanes) * X.width + columns[:, None]
     tl.store(part, sums.to(tl.float64), (lanes < outputs) & (columns[:, None] < X.width))
 
@@ -133,11 +134,14 @@ class DenseProducts:
 
     def transposed(self, values: torch.Tensor) -> torch.Tensor:
         is_plain, totals = len(values) == 1 and self._centre is None, values.sum(1).double()
-        sums = self._column_sums(values, None) if is_plain else self._many_transposed(values)
+        sums = self._column_sums(values, None) if is_plain else self._many_transposed(values, self._centre)
         return torch.column_stack([sums if self._centre is None else sums.addr_(totals, self._centre), totals])
 
     def moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
         return self._column_sums(weights, centre)
+
+    def two_moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
+        return torch.stack([self._many_transposed(weights, centre, squared) for squared in (False, True)])
 
     def gram(self, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         return dense_gram(self._X, rows, weights, centre, dtype)
@@ -149,11 +153,13 @@ class DenseProducts:
         device.launch(column_sums, (tiles, len(parts)), X, values, centre, parts, **tile)
         return parts.sum(0)
 
-    def _many_transposed(self, values: torch.Tensor) -> torch.Tensor:
+    def _many_transposed(
+        self, values: torch.Tensor, centre: torch.Tensor | None, squared: bool = False
+    ) -> torch.Tensor:
         X, outputs = self._X, len(values)
         tile = {"COLUMNS": power_within(X.width, _SIDE), **_step(values, "ROWS")}
         programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
-        runs = 1 if self._centre is None else cdiv(X.height, SINGLE_RUN)
+        runs = cdiv(X.height, SINGLE_RUN) if values.dtype == torch.float32 else 1
         parts = device.empty(max(splits(X.height, programs, _WARPS // tile["num_warps"]), runs), outputs, X.width)
-        device.launch(many_transposed, (len(parts) * programs,), X, self._centre, values, outputs, parts, **tile)
+        device.launch(many_transposed, (len(parts) * programs,), X, centre, values, outputs, parts, squared, **tile)
         return parts.sum(0)

@@ -8,6 +8,7 @@ import torch
 from gramstep.backends.cpu.active_set import minimise
 from gramstep.backends.cuda import cells, copies, device, losses
 from gramstep.backends.cuda.arrays import DeviceArray, on_device, tensor_of
+from gramstep.backends.cuda.dense import DenseProducts
 from gramstep.backends.cuda.passes import Counts
 from gramstep.backends.cuda.products import Products
 from gramstep.backends.cuda.rows import DeviceRows
@@ -109,6 +110,11 @@ class CudaMatrix(Matrix):
 
     def moments(self, weights: Buffer, centre: Array) -> Array:
         return as_array(self._products.moments(_doubles(weights), _doubles(centre)))
+
+    def two_moments(self, weights: Buffer, centre: Array) -> Array:
+        if self.sparse or len(weights) == 1:
+            return super().two_moments(weights, centre)
+        return as_array(DenseProducts(self._X).two_moments(_doubles(weights), _doubles(centre)))
 
     def squared_norms(self) -> Buffer:
         return DeviceArray(self._products.squared_norms())
