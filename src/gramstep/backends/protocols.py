@@ -122,9 +122,10 @@ class Matrix(Protocol):
     def moments(self, weights: Buffer, centre: Array) -> Array:
         """By column: the weighted sums of x - centre to the powers 1, 2 and 4."""
 
-    def two_moments(self, weights: Buffer, centre: Array) -> Array:
-        """The first two `moments` under each line of `weights`. Shape (2, lines, columns)."""
-        return np.stack([self.moments(line, centre)[:2] for line in weights], axis=1)
+    def many_moments(self, weights: Buffer, centre: Array, powers: tuple[int, ...]) -> Array:
+        """Those `moments` under each line of `weights`. Shape (powers, lines, columns)."""
+        wanted = [(1, 2, 4).index(power) for power in powers]
+        return np.stack([self.moments(line, centre)[wanted] for line in weights], axis=1)
 
     def squared_norms(self) -> Buffer:
         """Of each row."""

@@ -351,7 +351,8 @@ class Objective:
     def hessian_border(self, curvature: Buffer) -> tuple[Array, Array]:
         """For each output, the diagonal of the loss's Hessian, and its row for the intercept."""
         diagonal, border = np.empty((2, len(curvature), self.width + 1))
-        border[:, :-1], diagonal[:, :-1] = self.X.two_moments(weights := own_curvature(curvature), self.centre)
+        weights = own_curvature(curvature)
+        border[:, :-1], diagonal[:, :-1] = self.X.many_moments(weights, self.centre, (1, 2))
         border[:, -1] = diagonal[:, -1] = on_host(weights.sum(axis=1))
         diagonal, border = summed(self.comm, diagonal, border)
         return diagonal / self.totals.weight, border * (self.fit_intercept / self.totals.weight)

@@ -160,9 +160,8 @@ def _sampled_gains(problem: Objective, point: Point) -> Iterator[float]:
 
 def _sampled_step(sample: Objective, point: Point, curvature: Buffer) -> tuple[Array, float]:
     diagonal, border = sample.hessian_border(curvature)
-    shares = own_curvature(curvature) / sample.totals.weight
-    (squares,) = summed(
-        sample.comm, [np.append(sample.X.moments(share**2, sample.centre)[2], share @ share) for share in shares]
-    )
+    weights = np.square(own_curvature(curvature) / sample.totals.weight)
+    (fourths,) = sample.X.many_moments(weights, sample.centre, (4,))
+    squares = np.column_stack(summed(sample.comm, fourths, weights.sum(axis=1)))
     supported = diagonal**2 >= _FEWEST_ROWS * squares
     return _by_coordinates(sample, point, diagonal * supported, border, unknown=np.inf)

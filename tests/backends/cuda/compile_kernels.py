@@ -187,7 +187,7 @@ def every_form():
         for loss in (LOGISTIC, Loss(None, outputs=16 if width == 28 else 100)):
             X.derivatives(loss, targets(X, loss, False), gradient(X, loss))
         block(X, LOGISTIC, 100, SINGLE)
-        X.two_moments(np.ones((100, HEIGHT)), np.zeros(width))
+        X.many_moments(np.ones((100, HEIGHT)), np.zeros(width), (4,))
     for width, precision in product([28, 1000, 2000], ["fp32", "bf16"]):
         sgd(stepper(matrix(width, precision), LOGISTIC, precision, plain=True))
     for width in (28, 1000):

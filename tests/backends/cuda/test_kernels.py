@@ -156,7 +156,7 @@ def assert_same_statistics(matrices, outputs):
     def results(X):
         gram = X.gram(chosen, weights[chosen], centre, DOUBLE)
         statistics = X.moments(weights, centre), X.squared_norms(), X.column_counts(), X.always_stored()
-        return X.margins(coef), X.transposed(values), X.two_moments(values, centre), gram, *statistics
+        return X.margins(coef), X.transposed(values), X.many_moments(values, centre, (1, 2, 4)), gram, *statistics
 
     assert_agree(*map(results, matrices))
 

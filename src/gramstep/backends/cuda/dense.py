@@ -86,12 +86,12 @@ def many_transposed(
     v: tl.tensor,
     outputs: tl.tensor,
     parts: tl.tensor,
-    SQUARED: tl.constexpr,
+    POWER: tl.constexpr,
     LANES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """(X - centre)' v, or the same of its squares, in the type of v. Programs that share rows run together."""
+    """((X - centre) ** POWER)' v, for 1, 2 or 4, in the type of v. Programs that share rows run together."""
     program, groups, tiles = tl.program_id(0).to(tl.int64), tl.cdiv(outputs, LANES), tl.cdiv(X.width, COLUMNS)
     lanes, columns = iota(program % groups * LANES, LANES)[None, :], iota(program // groups % tiles * COLUMNS, COLUMNS)
     split, sums = program // groups // tiles, tl.zeros((COLUMNS, LANES), v.dtype.element_ty)
@@ -99,7 +99,9 @@ def many_transposed(
         rows, live = chosen_rows(None, first, X.height, ROWS)
         u = centred_tile(X, rows[None, :], live[None, :], columns[:, None], centre, sums.dtype)
         factors = tl.load(v + lanes * X.height + rows[:, None], (lanes < outputs) & live[:, None], 0.0)
-        sums = add_product(sums, u * u if SQUARED else u, factors)
+        for _ in tl.static_range(POWER // 2):
+            u *= u
+        sums = add_product(sums, u, factors)
     part = parts + (split * outputs + lanes) * X.width + columns[:, None]
     tl.store(part, sums.to(tl.float64), (lanes < outputs) & (columns[:, None] < X.width))
 
@@ -140,8 +142,8 @@ class DenseProducts:
     def moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
         return self._column_sums(weights, centre)
 
-    def two_moments(self, weights: torch.Tensor, centre: torch.Tensor) -> torch.Tensor:
-        return torch.stack([self._many_transposed(weights, centre, squared) for squared in (False, True)])
+    def many_moments(self, weights: torch.Tensor, centre: torch.Tensor, powers: tuple[int, ...]) -> torch.Tensor:
+        return torch.stack([self._many_transposed(weights, centre, power) for power in powers])
 
     def gram(self, rows: torch.Tensor, weights: torch.Tensor, centre: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         return dense_gram(self._X, rows, weights, centre, dtype)
@@ -153,13 +155,11 @@ class DenseProducts:
         device.launch(column_sums, (tiles, len(parts)), X, values, centre, parts, **tile)
         return parts.sum(0)
 
-    def _many_transposed(
-        self, values: torch.Tensor, centre: torch.Tensor | None, squared: bool = False
-    ) -> torch.Tensor:
+    def _many_transposed(self, values: torch.Tensor, centre: torch.Tensor | None, power: int = 1) -> torch.Tensor:
         X, outputs = self._X, len(values)
         tile = {"COLUMNS": power_within(X.width, _SIDE), **_step(values, "ROWS")}
         programs = cdiv(X.width, tile["COLUMNS"]) * cdiv(outputs, tile["LANES"])
         runs = cdiv(X.height, SINGLE_RUN) if values.dtype == torch.float32 else 1
         parts = device.empty(max(splits(X.height, programs, _WARPS // tile["num_warps"]), runs), outputs, X.width)
-        device.launch(many_transposed, (len(parts) * programs,), X, centre, values, outputs, parts, squared, **tile)
+        device.launch(many_transposed, (len(parts) * programs,), X, centre, values, outputs, parts, power, **tile)
         return parts.sum(0)

@@ -111,10 +111,10 @@ class CudaMatrix(Matrix):
     def moments(self, weights: Buffer, centre: Array) -> Array:
         return as_array(self._products.moments(_doubles(weights), _doubles(centre)))
 
-    def two_moments(self, weights: Buffer, centre: Array) -> Array:
+    def many_moments(self, weights: Buffer, centre: Array, powers: tuple[int, ...]) -> Array:
         if self.sparse or len(weights) == 1:
-            return super().two_moments(weights, centre)
-        return as_array(DenseProducts(self._X).two_moments(_doubles(weights), _doubles(centre)))
+            return super().many_moments(weights, centre, powers)
+        return as_array(DenseProducts(self._X).many_moments(_doubles(weights), _doubles(centre), powers))
 
     def squared_norms(self) -> Buffer:
         return DeviceArray(self._products.squared_norms())
