@@ -8,7 +8,7 @@ LARGEST_GRAM = 8192  # rows and columns: half a gigabyte
 
 _HOST = Prices()
 _SPARSE_PRODUCT = 40  # of a pair of entries in SciPy's product of sparse matrices
-_TABLE_ROW = 2.5  # a row in a cross-tabulation, over one that is gathered for a Gram matrix
+_TABLE_ROW = 2.5  # a row in a sorted cross-tabulation, over one that is gathered for a Gram matrix
 
 
 class Costs:
@@ -40,8 +40,10 @@ class Costs:
         fixed, each_row = self.hessian(size)
         return fixed + self._design.rows * each_row
 
-    def cross_tables(self, count: float) -> float:
-        return count * self._design.rows * _TABLE_ROW * self._prices.gather_row
+    def cross_tables(self, large: int) -> float:
+        """Pairs of `large` categories are sorted. The others are counted, as for a Gram matrix."""
+        sorting = large * (large - 1) / 2 * _TABLE_ROW * self._prices.gather_row
+        return self._design.rows * (self.gram_row(LARGEST_GRAM, 8) + sorting)
 
     def kernel(self) -> float:
         """Of X X'. Sparse rows cost by the pairs of entries in a column, which frequent columns hold most of."""

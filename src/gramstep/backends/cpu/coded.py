@@ -271,9 +271,11 @@ def _with_columns(rows: Coded, columns: Array) -> Coded:
     places[columns] = np.arange(len(columns))
     levels, numbered = np.searchsorted(columns, rows.levels), places[rows.number_columns].astype(np.int64)
     categories, numbers = levels[:, 0] < levels[:, 1], numbered < len(columns)
-    return Coded(
-        places[rows.codes[categories]], levels[categories], rows.numbers[numbers], numbered[numbers], len(columns)
-    )
+    codes = np.empty((np.count_nonzero(categories), rows.shape[0]), np.uint32)
+    for line, at in zip(codes, np.flatnonzero(categories), strict=True):
+        places.take(rows.codes[at], out=line, mode="clip")
+    values = rows.numbers if numbers.all() else rows.numbers[numbers]
+    return Coded(codes, levels[categories], values, numbered[numbers], len(columns))
 
 
 def _cross_table(first: Array, second: Array, weights: Array, size: int) -> sp.csr_array:

@@ -129,7 +129,8 @@ def as_numbers(values: Any, name: str) -> Array:
     try:
         numbers = values.astype(float) if isinstance(values, OffHost) else np.asarray(on_host(values), np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must hold numbers: {error}") from None
+        advice = f"; for a column, pass X[{values!r}]" if isinstance(values, str) else ""
+        raise InputError(f"{name} must hold numbers: {error}{advice}") from None
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.isfinite(numbers.sum()):
             refuse(~np.isfinite(numbers), numbers, name, _NOT_FINITE)

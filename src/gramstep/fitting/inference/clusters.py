@@ -59,6 +59,8 @@ def _coded(labels: Any, rows: int) -> tuple[Array, Array]:
     """Labels, among which are all that occur, and each row's position among them."""
     categorical = getattr(labels, "cat", None) if hasattr(labels, "iloc") else None
     values = np.asarray(on_host(labels) if categorical is None else categorical.codes)
+    if isinstance(labels, str):
+        raise InputError(f"clusters takes a label for each row, not a column's name; pass X[{labels!r}]")
     if values.shape != (rows,):
         raise InputError(f"clusters has shape {values.shape}, and X has {rows} rows; give one label for each")
     if categorical is not None:

@@ -38,7 +38,6 @@ class Partition(NamedTuple):
     levels: slice
     dense: Array
     sparse: Array
-    categories: int
     sparse_categories: int
 
     @classmethod
@@ -49,13 +48,13 @@ class Partition(NamedTuple):
         for first, last in X.levels[sparse]:
             kinds[first:last] = 1
         kinds[levels := slice(*X.levels[most].tolist())] = 2
-        return cls(levels, np.flatnonzero(kinds == 0), np.flatnonzero(kinds == 1), len(sizes), int(sparse.sum()))
+        return cls(levels, np.flatnonzero(kinds == 0), np.flatnonzero(kinds == 1), int(sparse.sum()))
 
     def cost(self, problem: Objective, costs: Costs) -> float:
         """Of an `Elimination`."""
         counts, dense = problem.design.counts[self.levels], len(self.dense)
         lengths = np.minimum(counts * self.sparse_categories, len(self.sparse))  # of the rows of C, at most
-        tables = costs.cross_tables(self.categories * (self.categories + 1) / 2)
+        tables = costs.cross_tables(self.sparse_categories + 1)
         products = costs.dense_product((len(counts) * dense + lengths.sum()) * dense)
         factor = costs.host_factor(max(dense, min(dense + len(self.sparse), _LARGEST_FACTOR)))
         return float(tables + products + costs.sparse_product(lengths @ lengths) + factor)
@@ -129,7 +128,7 @@ class Elimination:
 def dense_blocks(problem: Objective, curvature: Buffer) -> tuple[slice, Array, Array, Array]:
     """The levels' columns and the others; and C and B, both dense. B lacks its diagonal."""
     assert isinstance(problem.X, LevelMatrix)
-    (levels, *others, _, _), tables = Partition.of(problem.X, problem.design.rows), summed_tables(problem, curvature)
+    (levels, *others, _), tables = Partition.of(problem.X, problem.design.rows), summed_tables(problem, curvature)
     numbers, rest = np.append(problem.X.number_columns, problem.width), np.union1d(*others)
     across, among = (_rows(tables, numbers, rows, rest, rest[:0])[0] for rows in (levels, rest))
     return levels, rest, across, np.where(among == 0, among.T, among)

@@ -27,11 +27,11 @@ def levels_cost(problem: Objective, costs: Costs, columns: Array) -> float:
     if not isinstance(problem.X, LevelMatrix) or problem.loss.outputs > 1:
         return np.inf
     sizes = np.diff(np.searchsorted(columns, problem.X.levels)).ravel()
-    levels, categories = int(sizes.max(initial=0)), np.count_nonzero(sizes)
+    levels = int(sizes.max(initial=0))
     if (rest := len(columns) - levels) > levels or levels * rest > _MOST_CELLS:
         return np.inf
     iteration = costs.dense_product(levels * rest**2) + costs.host_factor(rest)
-    return costs.cross_tables(categories * (categories + 1) / 2) + _USUAL_ITERATIONS * iteration
+    return costs.cross_tables(large=1) + _USUAL_ITERATIONS * iteration
 
 
 def by_levels(problem: Objective, model: Quadratic, curvature: Buffer) -> tuple[Array, float]:
