@@ -36,6 +36,7 @@ EXPRESSIONS = {
     "Python's floats are not float32": lambda x, codes: 0.1 * (x > 1) + np.where(codes > 1, 0.1, 1e-300),
     "float32 stays so": lambda x, codes: x.astype(np.float32) * 0.5,
     "integers divide in float64": lambda x, codes: codes / 3,
+    "an upload": lambda x, codes: np.asarray(X, like=x) * x,
     "a host operand": lambda x, codes: X[:, :1] - x,
     "small integers are no mask": lambda x, codes: x[:, codes],
     "a mask": lambda x, codes: x[0][codes > 1],
