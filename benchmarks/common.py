@@ -13,6 +13,7 @@ import numpy as np
 
 BIN = Path(sys.executable).parent
 OVER_TCP = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+REST = 0.2  # seconds, for the last contender's OpenMP and BLAS threads to stop spinning
 
 
 def timed(run):
@@ -26,6 +27,7 @@ def best_seconds(contenders, repeats=5):
     seconds = dict.fromkeys(contenders, np.inf)
     for _ in range(repeats):
         for name, run in contenders.items():
+            time.sleep(REST)
             seconds[name] = min(seconds[name], timed(run)[0])
     return seconds
 
