@@ -1,13 +1,17 @@
 """From files of any format to what `fit` and `predict` take. Arrow is imported only for tables."""
 
-from dataclasses import replace
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
 
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.classes import agree_on_labels
 from gramstep.data.readers.formats import TABLE, Format, detect_format
-from gramstep.data.readers.sources import Paths, Source, partition_files
+from gramstep.data.readers.pieces import CHUNK_ROWS, next_run, pieces_of
+from gramstep.data.readers.sources import Paths, Source, find_sources, partition_files, share_of
 from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 
@@ -18,6 +22,45 @@ def read_dataset(
     """Rows for training, or for the model that the request names, which has `width` coefficients."""
     sources = partition_files(paths, comm)
     unpack_once(sources, comm)
+    return _read(sources, request, comm, width, reference_levels)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """This rank's share of a run of rows, not yet parsed. `number` counts the chunks from 0."""
+
+    sources: list[Source]
+    comm: Communicator
+    number: int
+
+    def dataset(self, request: Request, *, width: int | None = None, reference_levels: bool = False) -> Dataset:
+        """Collective. What `read_dataset` gives for whole files. A chunk after the first may hold no rows."""
+        request = replace(request, may_be_empty=self.number > 0 and request.model is not None)
+        return _read(self.sources, request, self.comm, width, reference_levels)
+
+
+def read_chunks(paths: Paths, request: Request, comm: Communicator, *, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
+    """Collective. The files as runs of about so many rows, each shared among the ranks in their order.
+
+    There is always a first chunk. Later requests may want no column that `request` does not.
+    """
+    sources, _ = find_sources(paths, comm)
+    has_pipe = not all(os.path.isfile(source.path) for source in sources)  # which only rank 0 can read
+    pieces = (piece for source in sources for piece in pieces_of(source, request, rows))
+    for number in count():
+        with same_error_everywhere(comm):
+            run = [] if has_pipe and comm.rank else next_run(pieces, rows)
+        if not any(comm.allgather(bool(run))):
+            if number:
+                return
+            raise InputError("the data has no rows")
+        sizes = [0 if has_pipe else piece.size for piece in run]
+        yield Chunk(share_of([piece.source for piece in run], sizes, comm), comm, number)
+
+
+def _read(
+    sources: list[Source], request: Request, comm: Communicator, width: int | None, reference_levels: bool
+) -> Dataset:
     found, name = _common_format(sources, request, comm)
     if found.kind == TABLE:
         from gramstep.data.roles import read_tables

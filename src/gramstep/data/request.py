@@ -24,6 +24,7 @@ class Request:
     signed: whether it may be negative.
     reference: a dict from column to level, or a rule. unpenalised: the names whose penalty factor is 0.
     extra: columns to hand back as they are, whatever other role they have.
+    may_be_empty: whether to accept no rows, as from a chunk that follows others.
     """
 
     target: str | None = None
@@ -46,6 +47,7 @@ class Request:
     unpenalised: tuple[str, ...] = ()
     intercept: bool = True
     extra: tuple[str, ...] = ()
+    may_be_empty: bool = False
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:

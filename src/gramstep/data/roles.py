@@ -51,7 +51,7 @@ def read_tables(
 
     if request.labelled and request.exposure:
         tables = _without_unexposed(tables, request, comm)
-    if not sum(comm.allgather(sum(map(len, tables)))):
+    if not sum(comm.allgather(sum(map(len, tables)))) and not request.may_be_empty:
         raise InputError(f"{name} has no rows of data")
 
     def joined(column: str | None, read: Callable[[Table, str], Array]) -> Array | None:

@@ -2,6 +2,7 @@
 
 The reader of a TABLE takes `(source, request)` and returns a `Table`, whose columns are then given roles and encoded.
 Any other takes `(sources, request, comm, width)` and returns the finished `Dataset`.
+The splitter of a binary table takes `(source, request, rows)` and yields its rows as `Table`s of at most so many.
 """
 
 import re
@@ -20,9 +21,13 @@ class Format(NamedTuple):
 
     kind: str
     reader: str
+    splitter: str | None = None
 
     def read(self, *arguments: Any) -> Any:
         return resolve_name(f"{__package__}.{self.reader}")(*arguments)
+
+    def split(self, *arguments: Any) -> Any:
+        return resolve_name(f"{__package__}.{self.splitter}")(*arguments)
 
 
 TABLE = "a table"
@@ -43,6 +48,8 @@ _FILLED_LINE = re.compile(rb"\S[^\r\n]*")
 
 def detect_format(source: Source, request: Request) -> Format | None:
     """None for an empty file, which goes with any."""
+    if source.format:
+        return source.format
     head = bytes(source.content[source.text_start : _HEAD_BYTES])
     for magic, found in _MAGIC.items():
         if head.startswith(magic):

@@ -91,6 +91,10 @@ def find_layout(source: Source, request: Request) -> Layout:
     return Layout(delimiter, names, first.stop if has_header else first.start, sample)
 
 
+def delimiter_of(source: Source) -> str:
+    return _split(source)[0]
+
+
 def _split(source: Source) -> tuple[str, int, list[Record]]:
     """The delimiter under which most of the first rows have one width, that width, and those rows."""
     best, errors = None, []

@@ -130,7 +130,7 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
         labels, lengths, indices, values = _joined(parts)
     extents = comm.allgather((len(labels), int(indices.min(initial=1)), int(indices.max(initial=0))))
     rows, lowest, highest = zip(*extents, strict=True)
-    if not sum(rows):
+    if not sum(rows) and not request.may_be_empty:
         raise InputError("the data has no rows")
     if is_inferred := zero_based is None:
         zero_based = min(lowest) == 0

@@ -12,13 +12,14 @@ import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Self, TypeAlias
 
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, suggestion
@@ -38,7 +39,30 @@ _WIDE_ENCODINGS = {
     rb"(\0[\t-~]){2}": "utf-16-be",
 }
 _DAMAGE = OSError, EOFError, ValueError, KeyError, tokenize.TokenError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
+_MAGIC_BYTES = 16
 _READ_BYTES = 1 << 22  # of a stream at a time, so that one that is too large is refused before memory runs out
+
+
+class Stream(io.RawIOBase):
+    """A file or a pipe that can be looked into before it is read."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._ahead = file, b""
+
+    def peek(self, count: int) -> bytes:
+        self._ahead += self._file.read(max(count - len(self._ahead), 0))
+        return self._ahead[:count]
+
+    def read(self, count: int = -1) -> bytes:
+        taken = self.peek(count)
+        self._ahead = self._ahead[count:]
+        return taken
+
+    def unread(self, taken: bytes) -> None:
+        self._ahead = taken + self._ahead
+
+    def readable(self) -> bool:
+        return True
 
 
 @dataclass
@@ -52,6 +76,10 @@ class Source:
     """Its place among all the files."""
     readers: int = 1
     """The ranks whose shares of the memory its content may take."""
+    format: Any = None
+    """Set on a piece of a file, which is read as the whole file would be."""
+    decided: dict[str, Any] = field(default_factory=dict)
+    """What a reader has settled from rows that it saw. All pieces of a file share it."""
     _memory: IO[bytes] | None = None
 
     @property
@@ -60,6 +88,23 @@ class Source:
 
     def share(self, count: int) -> tuple[int, int]:
         return int(count * self.start), int(count * self.stop)
+
+    def narrowed(self, start: Fraction, stop: Fraction) -> Self:
+        """A part of this part."""
+        part, length = copy(self), self.stop - self.start
+        part.start, part.stop = self.start + start * length, self.start + stop * length
+        return part
+
+    @contextmanager
+    def opened(self) -> Iterator[Stream]:
+        """The unpacked bytes from the start, for a reader that holds few at a time."""
+        with ExitStack() as stack, self.refusing_damage():
+            stream = Stream(sys.stdin.buffer if self.path == "-" else stack.enter_context(open(self.path, "rb")))
+            for magic, unpack in _OPENERS.items():
+                if re.match(magic, stream.peek(_MAGIC_BYTES)):
+                    stream = Stream(stack.enter_context(unpack(stream)))
+                    break
+            yield stream
 
     @cached_property
     def content(self) -> Bytes:
@@ -161,7 +206,12 @@ def next_line(content: Bytes, position: int) -> int:
 
 
 def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
-    """This rank's equal share of the files laid end to end, so that rank order is file order. Rank 0 gets pipes."""
+    """Collective. This rank's share of the files."""
+    return share_of(*find_sources(paths, comm), comm)
+
+
+def find_sources(paths: Paths, comm: Communicator) -> tuple[list[Source], list[int]]:
+    """Collective. All the files, and their sizes, which are 0 for pipes."""
     with same_error_everywhere(comm):
         files = _files([paths] if isinstance(paths, str | os.PathLike) else paths)
         sizes = [_size(file) for file in files]
@@ -170,16 +220,21 @@ def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
     for rank, view in enumerate(views):
         if view != views[0]:
             raise InputError(f"rank {rank}: its files differ in name or size from rank 0's; give every rank the same")
+    return [Source(file, number=number) for number, file in enumerate(files)], sizes
+
+
+def share_of(sources: Sequence[Source], sizes: Sequence[int], comm: Communicator) -> list[Source]:
+    """An equal share of the sources laid end to end, so that rank order is file order. Rank 0 gets those of size 0."""
     low, high = (Fraction(sum(sizes) * rank, comm.size) for rank in (comm.rank, comm.rank + 1))
-    sources, before = [], 0
-    for number, (file, size) in enumerate(zip(files, sizes, strict=True)):
+    own, before = [], 0
+    for source, size in zip(sources, sizes, strict=True):
         if size == 0 and comm.rank == 0:
-            sources.append(Source(file, number=number))
+            own.append(source)
         elif size and low < before + size and before < high:
             start, stop = (low - before) / size, (high - before) / size
-            sources.append(Source(file, max(start, Fraction(0)), min(stop, Fraction(1)), number))
+            own.append(source.narrowed(max(start, Fraction(0)), min(stop, Fraction(1))))
         before += size
-    return sources
+    return own
 
 
 def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
