@@ -149,7 +149,7 @@ def test_limits(write, monkeypatch):
     with pytest.raises(InputError, match="line 2"):
         read(write("y,x\n1," + "7" * limits.LINE_BYTES + "\n"))
     monkeypatch.setattr(limits, "LEVELS", 2)
-    with pytest.raises(InputError, match=r"over 2 levels.*--hash-bits"):
+    with pytest.raises(InputError, match=r"over 2 levels.*hash_bits="):
         read(write(CLEAN))
     monkeypatch.setattr(limits, "COLUMNS", 2)
     with pytest.raises(InputError, match="3 columns, over the limit"):

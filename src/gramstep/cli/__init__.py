@@ -12,7 +12,7 @@ import typer
 from gramstep import __version__
 from gramstep.cli import compare, demo, doctor, evaluate, plan, predict, show, simulate, train
 from gramstep.cli.terminal import plain_warnings, say
-from gramstep.core.errors import GramstepError
+from gramstep.core.errors import GramstepError, wording_for_command_line
 
 _GC_THRESHOLD = 1_000_000  # imports make many lasting objects, which the collector would keep scanning
 
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         gc.set_threshold(_GC_THRESHOLD)
         atexit.register(_skip_last_collection)
     try:
-        with plain_warnings():
+        with plain_warnings(), wording_for_command_line():
             app(argv, prog_name="gramstep")
     except GramstepError as error:
         _fail(str(error))

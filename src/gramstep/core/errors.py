@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 _deferred: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("deferred warnings", default=None)
+_on_command_line = False  # no ContextVar, since a command's threads word messages too
 
 
 class GramstepError(Exception):
@@ -71,6 +72,31 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("gramstep."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def wording_for_command_line() -> Iterator[None]:
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
+
+
+def worded(python: str, command_line: str) -> str:
+    """Advice that the user can follow, in the interface that is in use."""
+    return command_line if _on_command_line else python
+
+
+def option(name: str, value: str | float | None = None) -> str:
+    """A parameter as the user would give it: solver="auto" or --solver auto, impute=True or --impute."""
+    flag = "-" * min(len(name), 2) + name.replace("_", "-")
+    if value is None or value is True:
+        return worded(f"{name}={value or ''}", flag)
+    if isinstance(value, str):
+        return worded(f'{name}="{value}"', f"{flag} {value}")
+    return worded(f"{name}={value:g}", f"{flag} {value:g}")
 
 
 def suggestion(word: object, choices: Collection[str]) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gramstep.core.errors import InputError, check_count, check_number
+from gramstep.core.errors import InputError, check_count, check_number, option
 
 Auto = Literal["auto"]
 
@@ -76,7 +76,8 @@ class SGD:
                 check_count("a side of grid", side)
             object.__setattr__(self, "grid", tuple(self.grid))
         if self.s != "auto" and self.tau != "auto" and self.s > self.tau:
-            raise InputError(f"s={self.s} exceeds tau={self.tau}, but a block ends at each averaging; use s <= tau")
+            s, tau = option("s", self.s), option("tau", self.tau)
+            raise InputError(f"{s} exceeds {tau}, but a block ends at each averaging; use s <= tau")
 
 
 @dataclass(frozen=True)

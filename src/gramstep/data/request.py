@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option, worded
 from gramstep.data.formulas.expressions import Tree, columns_of
 from gramstep.data.formulas.parsing import Parsed, parse
 from gramstep.data.limits import INDEX_BITS
@@ -51,11 +51,13 @@ class Request:
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:
-            raise InputError(f"--hash-bits must be from 1 to {INDEX_BITS}, not {self.hash_bits}")
+            raise InputError(
+                f"{worded('hash_bits', '--hash-bits')} must be from 1 to {INDEX_BITS}, not {self.hash_bits}"
+            )
         if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}")
+            raise InputError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}")
         if self.formula is not None and self.hash_bits:
-            raise InputError("--formula cannot be combined with --hash-bits; leave one out")
+            raise InputError(f"{option('formula')} cannot be combined with {option('hash_bits')}; leave one out")
 
     def for_model(self, schema: Schema, *, classes: bool) -> Self:
         """The columns in the roles that they had in training."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError, deferring_warnings, suggestion
+from gramstep.core.errors import InputError, deferring_warnings, option, suggestion
 from gramstep.data.formulas.bases import Steps
 from gramstep.data.formulas.formula import Formula, FormulaTerm, Layout
 from gramstep.data.levels import in_display_order, label_of, level_of, listing, same_name
@@ -93,7 +93,9 @@ def positions_named(schema: Schema | None, name: str, terms: list[Term] | None =
     if name in names:
         return [names.index(name)]
     if any(name == f"{term.name}={term.reference}" for term in terms if term.reference):
-        raise InputError(f"{name!r} is a reference level, and has no coefficient; choose another with reference=")
+        raise InputError(
+            f"{name!r} is a reference level, and has no coefficient; choose another with {option('reference')}"
+        )
     hint = suggestion(name, [*(column.name for column in schema.columns), *names])
     known = listing([term.name for term in terms])
     raise InputError(f"the model has no column, term or coefficient {name!r}.{hint} Its terms are {known}")

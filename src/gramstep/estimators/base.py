@@ -17,7 +17,7 @@ from gramstep.comm.launch import ending_job_on_failure
 from gramstep.comm.lockstep import Lockstep
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option
 from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
@@ -279,7 +279,7 @@ def _check_null_model(specification: Specification, options: Options, grid: "Gri
     if grid:
         raise InputError("the formula has no term, so there is no penalty to choose; add one")
     if options.solver != "auto" or options.precision:
-        raise InputError('a formula with no term needs solver="auto" and precision="auto"')
+        raise InputError(f"a formula with no term needs {option('solver', 'auto')} and {option('precision', 'auto')}")
 
 
 def fit_model(

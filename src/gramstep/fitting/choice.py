@@ -7,7 +7,7 @@ from typing import Any
 from gramstep.backends.protocols import CoordinateMatrix
 from gramstep.comm.single import Single
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option, worded
 from gramstep.core.settings import ADMM, SGD
 from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.setup import sgd_solver
@@ -115,7 +115,7 @@ def _dual_obstacle(problem: Objective) -> str | None:
     if not isinstance(problem.X, CoordinateMatrix):
         return "runs on CPUs only"
     if problem.penalty.has_l1 or not problem.penalty.l2[:-1].all():
-        return "needs an L2 penalty and no L1" + ", and no penalty_factor of 0" * bool(
+        return "needs an L2 penalty and no L1" + f", and no {worded('penalty_factor', '--penalty-factor')} of 0" * bool(
             problem.penalty.free[:-1].any() and problem.penalty.has_l2
         )
     family = problem.family
@@ -154,7 +154,7 @@ def check_solver(problem: Objective, options: Options) -> None:
             "admm": _link_obstacle(problem) or (theta if by_sgd else None),
         }.get(str(name))
     if obstacle:
-        raise InputError(f'the solver {name} {obstacle}; use solver="auto"')
+        raise InputError(f"the solver {name} {obstacle}; use {option('solver', 'auto')}")
 
 
 def first_coefficients(problem: Objective, start: Array | None) -> Array | None:

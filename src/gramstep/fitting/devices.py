@@ -14,7 +14,7 @@ from gramstep.backends.cpu.rows import Sparse, kernel_rows
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, Csr, DType, Rows
 from gramstep.core.coded import Coded
-from gramstep.core.errors import GramstepError, MissingExtraError
+from gramstep.core.errors import GramstepError, MissingExtraError, option
 from gramstep.core.pool import in_parallel
 from gramstep.core.precision import format_of
 from gramstep.core.protocols import Communicator
@@ -116,7 +116,7 @@ def card_fingerprint(device: str) -> bytes:
 
 def _select_gpu() -> None:
     if not (find_spec("torch") and find_spec("triton")):
-        raise MissingExtraError('device="cuda"', "cuda")
+        raise MissingExtraError(option("device", "cuda"), "cuda")
     from gramstep.backends.cuda.device import select_gpu
 
     select_gpu()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from gramstep.core.arrays import Array
 from gramstep.core.caching import cached
-from gramstep.core.errors import warn
+from gramstep.core.errors import option, warn, worded
 from gramstep.core.result import Result
 from gramstep.data.schema import Schema
 from gramstep.data.terms import terms_of
@@ -51,7 +51,8 @@ class Messages:
         if columns:
             lost = f"rounding to {storage} destroys {self._listed(list(map(self._name, columns)))}"
             warn(
-                f'{lost}: the spread is too small beside the mean. Subtract the mean first, or use precision="auto"',
+                f"{lost}: the spread is too small beside the mean. Subtract the mean first, or use "
+                f"{option('precision', 'auto')}"
             )
 
     def of_missing_codes(self, suspects: list["Suspect"], ranks: int) -> None:
@@ -72,8 +73,8 @@ class Messages:
             from sklearn.exceptions import ConvergenceWarning
 
             message = (
-                f"{len(gaps):,} of {count:,} fits stopped with a relative gap above tol={tol:g}, at worst "
-                f"{max(gaps):.1e}. Raise max_iter or tol, or leave out the weakest penalties"
+                f"{len(gaps):,} of {count:,} fits stopped with a relative gap above {option('tol', tol)}, at worst "
+                f"{max(gaps):.1e}. Raise {worded('max_iter or tol', '--tol')}, or leave out the weakest penalties"
             )
             warn(message, ConvergenceWarning)
 
@@ -99,7 +100,7 @@ class Messages:
         if not findings.overdispersed:
             warn(
                 "no overdispersion: the counts vary no more than Poisson's do, so theta is infinite and this is the "
-                'Poisson fit. Use family="poisson"'
+                f"Poisson fit. Use {option('family', 'poisson')}"
             )
         if findings.separating == [len(self._columns) - 1]:
             message = "separation: every target is 0, or every one is 1, so the intercept grows without bound. Check y"
@@ -107,12 +108,12 @@ class Messages:
             message = (
                 f"separation: {self._listed(self._separating(findings.separating))} can fit some rows perfectly, "
                 "so with no penalty those coefficients grow without bound and their size means nothing. "
-                "Add a penalty (a finite C, or alpha > 0), or merge the rare levels"
+                f"Add a penalty ({worded('a finite C, or alpha > 0', '-C or --alpha')}), or merge the rare levels"
             )
         elif fell_back:
             message = (
                 f"{solver} did not converge: it ended worse than the null model, so its coefficients were shrunk until "
-                'they were not. Use solver="auto", or transform the columns that have long tails'
+                f"they were not. Use {option('solver', 'auto')}, or transform the columns that have long tails"
             )
         elif result.converged:
             return
@@ -121,7 +122,7 @@ class Messages:
         else:
             message = (
                 f"{solver} stopped after {len(result.history)} steps with a relative gap of {result.gap:.1e}, "
-                f"above tol={tol:g}. Raise max_iter or tol, or strengthen the penalty"
+                f"above {option('tol', tol)}. Raise {worded('max_iter or tol', '--tol')}, or strengthen the penalty"
             )
         from sklearn.exceptions import ConvergenceWarning
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import check_same
-from gramstep.core.errors import DivergenceError
+from gramstep.core.errors import DivergenceError, option
 from gramstep.core.precision import PRESETS
 from gramstep.core.protocols import Traffic
 from gramstep.core.result import Plan, Result
@@ -146,7 +146,7 @@ def _concluded(solver: Solver[Any], state: State, plan: Plan, options: Options, 
     if not (exact or as_given or objective <= view.null_objective):
         fell_back, (coef, objective) = not objective <= _NOISE * view.null_objective, _shrunk(view, coef)
     if not (np.isfinite(objective) and np.isfinite(coef).all()):
-        advice = 'lower the learning rate, or use "auto"' if as_given else 'use solver="auto"'
+        advice = 'lower the learning rate, or use "auto"' if as_given else f"use {option('solver', 'auto')}"
         raise DivergenceError(f"{plan.solver} diverged in its last step; {advice}")
     check_same(view.comm, coef)
     coef, totals = view.agreed(view.raw(coef)), history.totals()

@@ -8,7 +8,7 @@ from scipy import special
 
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, worded
 from gramstep.objective import losses, null_model
 from gramstep.objective.links import (
     CLOGLOG,
@@ -239,7 +239,7 @@ def family_named(
     others = _under_other_links(family)
     if link not in (names := [family.link.name, *(other.link.name for other in others)]):
         problem = f"does not suit the {name} family" if link in list(LINKS) else "is unknown"
-        raise InputError(f"link={link!r} {problem}; use one of {', '.join(map(repr, names))}")
+        raise InputError(f"{worded('link=', '--link ')}{link!r} {problem}; use one of {', '.join(map(repr, names))}")
     return others[names.index(link) - 1]
 
 

@@ -14,7 +14,7 @@ import triton
 from gramstep.backends.cuda.cards import Card
 from gramstep.backends.cuda.toolchain import triton_lacks
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option
 from gramstep.core.tensors import as_tensor
 
 INTERPRETED = bool(triton.knobs.runtime.interpret)
@@ -27,16 +27,17 @@ def select_gpu() -> None:
     """Make sure of a GPU. A launched rank takes its local rank's, unless the program has already chosen."""
     if INTERPRETED:
         return
+    wanted, instead = option("device", "cuda"), option("device", "cpu")
     if not torch.cuda.is_available() or torch.version.cuda is None:
         why = "finds no GPU" if torch.version.cuda else "was built without CUDA"
-        raise InputError(f'device="cuda" needs an NVIDIA GPU, but torch {torch.__version__} {why}; use device="cpu"')
+        raise InputError(f"{wanted} needs an NVIDIA GPU, but torch {torch.__version__} {why}; use {instead}")
     local_rank = next((os.environ[name] for name in _LOCAL_RANKS if name in os.environ), "")
     if local_rank.isdigit() and not torch.cuda.is_initialized():
         torch.cuda.set_device(int(local_rank) % torch.cuda.device_count())
     if torch.cuda.get_device_capability() < (8, 0):
-        raise InputError(f'{torch.cuda.get_device_name()} is older than compute capability 8.0; use device="cpu"')
+        raise InputError(f"{torch.cuda.get_device_name()} is older than compute capability 8.0; use {instead}")
     if lack := triton_lacks():
-        raise InputError(f'device="cuda" needs {lack}')
+        raise InputError(f"{wanted} needs {lack}")
 
 
 def card() -> Card:
@@ -76,7 +77,7 @@ def allocating(what: str, needed: int) -> Iterator[None]:
     except torch.OutOfMemoryError:
         raise MemoryError(
             f"{what} needs {needed:,} bytes on the GPU and {free_bytes():,} are free; "
-            'pass X in a narrower type, split its rows over more GPUs, or use device="cpu"'
+            f"pass X in a narrower type, split its rows over more GPUs, or use {option('device', 'cpu')}"
         ) from None
 
 

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from gramstep.backends.cuda import device
 from gramstep.backends.cuda.arrays import tensor_of
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option
 from gramstep.objective.losses import Loss, LossFunction, translated
 from gramstep.objective.targets import Targets
 
@@ -40,7 +40,9 @@ def _scalar(value: float, where: torch.device) -> torch.Tensor:
 def constants_of(loss: Loss, width: int) -> dict[str, Any]:
     """What a kernel that evaluates the loss is compiled for. Softmax has no function."""
     if loss.outputs * (width + 1) >= 1 << 31:  # kernels find a class's weights in 32 bits
-        raise InputError(f'{loss.outputs:,} classes of {width:,} columns are too many for a GPU; use device="cpu"')
+        raise InputError(
+            f"{loss.outputs:,} classes of {width:,} columns are too many for a GPU; use {option('device', 'cpu')}"
+        )
     loss_function = None if loss.function is None else _compiled(loss.function)
     return {"LOSS_FUNCTION": loss_function, "OUTPUTS": loss.outputs, "LANES": triton.next_power_of_2(loss.outputs)}
 

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from gramstep.core.arrays import Array, starts_of
 from gramstep.core.coded import Coded, row_major
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option, worded
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
@@ -19,8 +19,6 @@ from gramstep.data.levels import count_unseen, in_natural_order, warn_of_unseen
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table
-
-_FILL_IT = "fill it in, or let `gramstep train --impute` use the column's mean"
 
 
 def learn_encoding(tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator) -> Schema:
@@ -57,7 +55,7 @@ def agreed_kinds(
         if len(kinds[name]) > 1:
             raise InputError(
                 f"column {name!r} holds numbers in one part of the data and text in another; "
-                "give it one type, or mark it with --categorical"
+                f"give it one type{worded('', ', or mark it with --categorical')}"
             )
     return {name: True in kinds[name] for name in names}
 
@@ -88,7 +86,9 @@ def distinct_levels(name: str, parts: Iterable[list[str]]) -> list[str]:
     """In the order given, since that is often sorted already."""
     levels = list(dict.fromkeys(chain.from_iterable(parts)))
     if len(levels) > limits.LEVELS:
-        raise InputError(f"column {name!r} has over {limits.LEVELS:,} levels; drop it, or hash it with --hash-bits")
+        raise InputError(
+            f"column {name!r} has over {limits.LEVELS:,} levels; drop it, or hash it with {option('hash_bits')}"
+        )
     return levels
 
 
@@ -138,7 +138,8 @@ def _coded(parts: list[tuple[Table, slice]], height: int, schema: Schema, thread
 
 
 def _numbers(table: Table, column: Column) -> Array:
-    return table.finite_numbers(column.name, _FILL_IT, column.fill)
+    advice = f"fill it in, or train with {option('impute', True)} to use the column's mean"
+    return table.finite_numbers(column.name, advice, column.fill)
 
 
 def _places(table: Table, column: Column, buckets: int, unseen: Counter[str]) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.core.errors import InputError, suggestion
+from gramstep.core.errors import InputError, option, suggestion, worded
 from gramstep.core.protocols import Communicator
 from gramstep.data.formulas.expressions import columns_of, is_condition
 from gramstep.data.formulas.formula import Factor
@@ -44,7 +44,9 @@ class References:
         if not keys and base is None and not is_condition(factor.tree):
             keys = [key for key in self._named if columns_of(factor.tree) == (key,) and key not in self._stems]
         if keys and base is not None:
-            raise InputError(f"both base= and reference= choose the reference level of {factor.name}; keep one")
+            raise InputError(
+                f"both base= and {option('reference')} choose the reference level of {factor.name}; keep one"
+            )
         for key in keys:
             self._unused.pop(key, None)
         if (wanted := self._named[keys[0]] if keys else base) is None:
@@ -81,7 +83,7 @@ class References:
             known = f" The categories are {listing(categories)}." if categories else ""
             raise InputError(
                 f"reference names {name!r}, which is not a category with levels.{suggestion(name, categories)}{known} "
-                "A column of numbers becomes one by its type, by C() in a formula, or by --categorical"
+                f"A column of numbers becomes one by {worded('its type', '--categorical')}, or by C() in a formula"
             )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, worded
 from gramstep.data.formulas.calls import Variable, parse_variable
 from gramstep.data.formulas.expressions import Tree, columns_of
 
@@ -43,7 +43,7 @@ class Parsed:
 def parse(text: str, header: Sequence[str] = ()) -> Parsed:
     """`header` has the columns that "." may stand for."""
     if not isinstance(text, str) or not text.strip():
-        raise InputError(f'formula={text!r} must be text, such as "y ~ x + C(zone)"')
+        raise InputError(f"{worded('formula=', '--formula ')}{text!r} must be text, such as 'y ~ x + C(zone)'")
     return _parse(text, tuple(header))
 
 

@@ -15,7 +15,7 @@ from gramstep.comm import as_communicator
 from gramstep.comm.launch import ending_job_on_failure
 from gramstep.core.arrays import Array, starts_of
 from gramstep.core.collective import refuse_differences, same_error_everywhere
-from gramstep.core.errors import InputError, check_count
+from gramstep.core.errors import InputError, check_count, worded
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import allocate, available_cores
@@ -32,7 +32,7 @@ _REASONS = {
     kernels.BAD_LABEL: "is not a label; a line starts with one finite number, then index:value pairs",
     kernels.BAD_PAIR: "is not an index:value pair with a whole index of 0 or more",
     kernels.BAD_VALUE: "has a value that is not a finite number",
-    kernels.HUGE_INDEX: f"has an index above 2^{INDEX_BITS}; --hash-bits folds indices of up to 64 bits into fewer",
+    kernels.HUGE_INDEX: f"has an index above 2^{INDEX_BITS}; {{remedy}}",
 }
 
 
@@ -172,7 +172,8 @@ def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> 
         into = _window(arrays, rows[at], rows[at + 1], entries[at], entries[at + 1])
         status, position, row_count, entry_count = kernels.parse_rows(chunks[at], hash_bits, needs_labels, *into)
         if status != kernels.OK:
-            raise _bad_token(source, edges[at] + position, _REASONS[status])
+            remedy = worded("number the features anew", "--hash-bits folds indices of up to 64 bits into fewer")
+            raise _bad_token(source, edges[at] + position, _REASONS[status].format(remedy=remedy))
         filled = _window(into, 0, row_count, 0, entry_count)
         _convert_deferred(filled.labels, source, edges[at])
         _convert_deferred(filled.values, source, edges[at])

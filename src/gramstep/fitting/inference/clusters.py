@@ -9,7 +9,7 @@ from gramstep.backends.cpu.coded import CodedMatrix
 from gramstep.backends.protocols import Matrix
 from gramstep.core.arrays import Array, Csr
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option
 from gramstep.core.pool import pieces
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import on_host
@@ -38,7 +38,7 @@ class Clusters:
             self._places, self.count = places[first : first + self.count], len(whole)
             self._shared = np.bincount(places)[self._places] > 1
         if self.count < 2:
-            raise InputError('cov="cluster" needs at least 2 clusters, and there is one')
+            raise InputError(f"{option('cov', 'cluster')} needs at least 2 clusters, and there is one")
 
     def scores(self, X: Matrix, slopes: Array) -> list[Any]:
         """Collective. Blocks with a row sum(slope * (x, 1)) for each cluster, which no other rank has."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import refuse_differences, summed
-from gramstep.core.errors import InputError, check_choice, check_number, warn
+from gramstep.core.errors import InputError, check_choice, check_number, option, warn
 from gramstep.fitting.inference.clusters import Clusters
 from gramstep.fitting.inference.covariance import Meat, covariance_of, meat_of_clusters, meat_of_rows
 from gramstep.fitting.inference.information import Information
@@ -137,7 +137,7 @@ def _check_freedom(rows: float, parameters: float, needed: bool, weights_are: st
     if weights_are == "counts" and rows < parameters:
         raise InputError(
             f"there are fewer counts than coefficients: the weights sum to {rows:g}, for {parameters:,.6g}. "
-            'If the weights are not numbers of rows, use weights_are="precisions"'
+            f"If the weights are not numbers of rows, use {option('weights_are', 'precisions')}"
         )
     if needed and rows <= parameters:
         raise InputError(

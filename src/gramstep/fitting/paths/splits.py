@@ -9,7 +9,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError, check_count
+from gramstep.core.errors import InputError, check_count, worded
 from gramstep.core.placement import in_row_order, row_numbers
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import on_host
@@ -76,8 +76,10 @@ class Splitting:
         members = None if groups is None else _codes(groups)
         units, kind = (len(y), "rows") if members is None else (members.max() + 1, "groups")
         if count > units:
-            which = f"n_samples={units}" if members is None else f"{units:,} groups"
-            raise InputError(f"{self.name}={count} asks for more folds than there are {kind} ({which}); use fewer")
+            which = worded(f"n_samples={units}", f"{units:,} rows") if members is None else f"{units:,} groups"
+            raise InputError(
+                f"{self.name}{worded('=', ' ')}{count} asks for more folds than there are {kind} ({which}); use fewer"
+            )
         order, folds = (
             np.random.RandomState(seed % 2**32).permutation(units),
             np.empty(units, np.min_scalar_type(count)),

@@ -16,7 +16,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.core.errors import DivergenceError
+from gramstep.core.errors import DivergenceError, option
 from gramstep.core.settings import ADMM
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective
@@ -91,7 +91,9 @@ class Admm(Solver[AdmmState]):
             [loss_at_z, below, np.sum(self._metric * (w - z) ** 2)],
         )
         if not np.isfinite(total).all():
-            raise DivergenceError(f'a local fit diverged in round {state.steps + 1} of ADMM; use solver="auto"')
+            raise DivergenceError(
+                f"a local fit diverged in round {state.steps + 1} of ADMM; use {option('solver', 'auto')}"
+            )
         state.objective = problem.objective(loss_at_z * problem.totals.weight, z)
         state.gap = problem.relative(max(below, 0.0) + self._slack(z, slope), state.objective) if self._exact else None
         state.local, state.consensus = w, problem.penalty.prox(total / ranks, ranks * strength)

@@ -17,7 +17,7 @@ import numpy as np
 from gramstep.backends.protocols import Stepper, gram_words
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.core.errors import DivergenceError
+from gramstep.core.errors import DivergenceError, option
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
@@ -137,7 +137,7 @@ class Sgd(Solver[SgdState]):
         if self._adaptive and np.isfinite(self.problem.null_objective):  # the epoch is lost, but the fit is not
             state.weights, state.finished = start, state.steps + 1 == self._schedule.epochs
             return state
-        advice = 'try solver="auto"' if self._adaptive else 'lower it, or use learning_rate="auto"'
+        advice = f"try {option('solver', 'auto')}" if self._adaptive else 'lower it, or use learning_rate="auto"'
         raise DivergenceError(
             f"SGD diverged in epoch {state.steps + 1} with a learning rate of {state.rate:.3g}; {advice}"
         )
