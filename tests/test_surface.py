@@ -20,7 +20,7 @@ from gramstep.core.settings import SOLVER_NAMES
 
 LINK = "link=None theta=None"
 COMMON = (
-    "formula=None reference=None penalty_factor=None bounds=None "
+    "formula=None reference=None penalty_factor=None bounds=None hash_bits=None impute=False "
     "fit_intercept=True solver='auto' precision='auto' device='cpu' tol=1e-08 max_iter=None warm_start=False "
     "n_jobs=None random_state=0 verbose=0"
 )

@@ -188,7 +188,7 @@ def train(
             rows = cached_dataset(cache, data, (request, flags.is_unpenalised), comm, read) if cache else read()
             count, total = summed(comm, len(rows.y), len(rows.y) if rows.weight is None else rows.weight.sum())
             settings = {"solver": method, "precision": precision, "device": device, "tol": tol}
-            estimator = flags.estimator(float(total), **settings, **asdict(terms))
+            estimator = flags.estimator(float(total), **settings, **asdict(terms), hash_bits=hash_bits, impute=impute)
             if flags.classifies and comm.rank == 0:
                 _note_many_classes(rows)
             others = read_held_out(valid, request, rows, comm) if valid else None

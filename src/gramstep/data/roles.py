@@ -163,6 +163,8 @@ def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, 
     columns = tuple(Column(name) for name in header if name and name != request.target)
     if len(columns) != width:
         raise InputError(f"{source} has {len(columns)} columns beside the target, but the model needs {width}")
+    if request.model and (fills := request.model.fills):
+        columns = tuple(replace(column, fill=fill) for column, fill in zip(columns, fills, strict=True))
     return replace(request, model=Schema(columns))
 
 

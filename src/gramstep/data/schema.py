@@ -47,7 +47,7 @@ class Schema:
     reads, and one that it reads as text has no levels here.
 
     header: every column of the training file, which names those of a later file that has no header.
-    zero_based: the index base of LIBSVM text.
+    zero_based: the index base of LIBSVM text. fills: what replaces a missing number in each column of a matrix.
     """
 
     columns: tuple[Column, ...] = ()
@@ -59,6 +59,7 @@ class Schema:
     exposure: str | None = None
     offset: str | None = None
     formula: Formula | None = None
+    fills: tuple[float, ...] = ()
 
     @property
     def target_name(self) -> str | None:
@@ -89,13 +90,13 @@ class Schema:
     @property
     def is_plain(self) -> bool:
         """Whether it does without the fields that the first model files lacked."""
-        return not (self.formula or self.offset or any(column.declared for column in self.columns))
+        return not (self.formula or self.offset or self.fills or any(column.declared for column in self.columns))
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(replace(self, formula=None))
         fields["formula"] = self.formula and self.formula.to_json()
         if self.is_plain:
-            del fields["formula"], fields["offset"]
+            del fields["formula"], fields["offset"], fields["fills"]
             for column in fields["columns"]:
                 del column["declared"]
         return fields
@@ -108,7 +109,8 @@ class Schema:
             for column in fields["columns"]
         )
         formula = fields.get("formula") and Formula.from_json(fields["formula"])
-        return cls(**{**fields, "columns": columns, "formula": formula, "header": tuple(fields["header"])})
+        lists = {name: tuple(fields.get(name, ())) for name in ("header", "fills")}
+        return cls(**{**fields, **lists, "columns": columns, "formula": formula})
 
 
 def feature_names(schema: Schema | None) -> Callable[[int], str]:

@@ -39,12 +39,16 @@ if TYPE_CHECKING:
     from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.solve import Observer
 
+_TERMS = ("formula", "reference", "penalty_factor", "bounds", "hash_bits", "impute")
+
 
 class LinearModel(ABC):
     formula: str | None
     reference: Any
     penalty_factor: Any
     bounds: Any
+    hash_bits: int | None
+    impute: bool
     fit_intercept: bool
     solver: Any
     device: str
@@ -68,7 +72,8 @@ class LinearModel(ABC):
 
     def _specifying(self, family: str, classifies: bool, **own: Any) -> Specification:
         """With the parameters that all the estimators share."""
-        shared = {name: getattr(self, name) for name in ("formula", "reference", "penalty_factor", "bounds")}
+        parameters.check_encoding(self.hash_bits, self.impute)
+        shared = {name: getattr(self, name) for name in _TERMS}
         intercept = self.fit_intercept and (self.formula is None or parse(self.formula).intercept)
         return Specification(family, classifies, fit_intercept=intercept, **shared, **own)
 

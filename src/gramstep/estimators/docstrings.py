@@ -38,6 +38,10 @@ penalty_factor : array-like of shape (n_coefficients,) or dict, default=None
 bounds : array-like of shape (n_coefficients, 2) or dict, default=None
     ``(low, high)`` for each coefficient, or one pair for all, with None for an open end. A dict goes by name, as for
     `penalty_factor`.
+hash_bits : int, default=None
+    Hash the levels of a frame's categories into ``2 ** hash_bits`` shared coefficients, and keep no list of them.
+impute : bool, default=False
+    Fill each missing number with its column's mean in training, when predicting too.
 
 $running
 n_jobs : int, default=None

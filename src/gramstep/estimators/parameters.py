@@ -15,6 +15,7 @@ import numpy as np
 from gramstep.core.errors import InputError, check_choice, check_count, check_flag, check_number
 from gramstep.core.precision import PRESETS, Precision
 from gramstep.core.settings import ADMM, DEVICES, SGD, SGD_NAMES, SOLVER_NAMES
+from gramstep.data.limits import INDEX_BITS
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.options import Options
 from gramstep.fitting.paths.grid import Grid
@@ -46,6 +47,13 @@ def options_of(estimator: Any, solver_name: str | None) -> Options:
     scaling = float(getattr(estimator, "intercept_scaling", 1.0))
     seed, tol = _seed(estimator.random_state), float(estimator.tol)
     return Options(name, settings, precision, tol, estimator.max_iter, seed, scaling, device=estimator.device)
+
+
+def check_encoding(hash_bits: Any, impute: Any) -> None:
+    check_flag("impute", impute)
+    if hash_bits is not None:
+        check_count("hash_bits", hash_bits)
+        check_number("hash_bits", hash_bits, f"[1, {INDEX_BITS}]")
 
 
 def _seed(random_state: Any) -> int:

@@ -14,7 +14,7 @@ from gramstep.model.model import Model
 class _Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, getattr(self, "impute", False) is True
         tags.target_tags.positive_only = getattr(self, "family", "gaussian") != "gaussian"
         return tags
 

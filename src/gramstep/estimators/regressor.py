@@ -82,6 +82,8 @@ class GLMRegressor(LikelihoodModel):
         reference: Any = None,
         penalty_factor: Any = None,
         bounds: Any = None,
+        hash_bits: int | None = None,
+        impute: bool = False,
         fit_intercept: bool = True,
         solver: str | SGD | ADMM = "auto",
         precision: str | Precision = "auto",

@@ -32,6 +32,8 @@ class Specification:
     """These two are as the user gave them; `fitting/coefficients.py` reads them."""
     formula: str | None = None
     reference: Any = None
+    hash_bits: int | None = None
+    impute: bool = False
 
     def family_of(self, classes: int = 2) -> Family:
         return family_named(self.family, link=self.link, theta=self.theta, power=self.power, classes=classes)

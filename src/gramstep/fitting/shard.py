@@ -68,6 +68,8 @@ def _request(specification: Specification) -> Request:
         classes=specification.classifies,
         formula=specification.formula,
         reference=specification.reference,
+        hash_bits=specification.hash_bits and int(specification.hash_bits),
+        impute=bool(specification.impute),
         unpenalised=tuple(str(name) for name, factor in factors.items() if np.array_equal(factor, 0)),
         intercept=specification.fit_intercept,
     )

@@ -29,6 +29,12 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
     return fitted | {"classes_": model.classes} | model.tuning
 
 
+def encoding_parameters(schema: Schema | None) -> dict[str, Any]:
+    """Those that a schema implies, so that a file need not hold them."""
+    fills = schema and (schema.fills or any(column.fill is not None for column in schema.columns))
+    return {"hash_bits": schema and schema.hash_bits, "impute": bool(fills)}
+
+
 def from_attributes(
     estimator: str, parameters: dict[str, Any], fitted: Mapping[str, Any], schema: Schema | None, had_offset: bool
 ) -> Model:

@@ -17,13 +17,13 @@ from gramstep.core.result import Result
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.schema import Schema
 from gramstep.display.paths import Curve
-from gramstep.model.attributes import fitted_attributes, from_attributes
+from gramstep.model.attributes import encoding_parameters, fitted_attributes, from_attributes
 from gramstep.model.model import Model
 from gramstep.model.path import ModelPath
 
 VERSION = 2
 _PLAIN_VERSION = 1  # enough for a model with none of the later fields, which earlier releases can then read
-_LATER_PARAMETERS = ("link", "theta", "formula", "reference", "penalty_factor", "bounds")
+_LATER_PARAMETERS = ("link", "theta", "formula", "reference", "penalty_factor", "bounds", "hash_bits", "impute")
 _FITTED = ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_", "theta_")
 _RECORDS = (
     Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
@@ -44,7 +44,8 @@ _CODEC = Codec(_RECORDS)
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     fitted, given = fitted_attributes(model), sorted(model.parameters.items())
-    parameters = {key: value for key, value in given if value is not None or key not in _LATER_PARAMETERS}
+    implied = dict.fromkeys(_LATER_PARAMETERS) | encoding_parameters(model.schema)
+    parameters = {key: value for key, value in given if not (key in implied and _is_same(value, implied[key]))}
     document = {
         "estimator": model.estimator,
         "written_by": __version__,
@@ -61,6 +62,10 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & _LATER_PARAMETERS)
     is_plain &= model.schema is None or model.schema.is_plain
     write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
+
+
+def _is_same(value: Any, implied: Any) -> bool:
+    return type(value) is type(implied) and value == implied
 
 
 def _plain(value: Any) -> Any:
@@ -81,6 +86,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         )
         fitted |= {"coef_": arrays["coef"], "intercept_": arrays["intercept"]}
         schema = document["schema"] and Schema.from_dict(document["schema"])
+        parameters = encoding_parameters(schema) | parameters
         model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
         outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
         width = schema.width if schema and (schema.width or schema.formula) else fitted["n_features_in_"]

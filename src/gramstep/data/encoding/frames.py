@@ -11,7 +11,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError, warn
 from gramstep.core.protocols import Communicator
-from gramstep.data.encoding import arrays
+from gramstep.data.encoding import arrays, imputing
 from gramstep.data.formulas.expressions import columns_of
 from gramstep.data.request import Request
 from gramstep.data.schema import Schema
@@ -38,6 +38,8 @@ def learn_rows(
         for name in ("formula", "reference"):
             if getattr(request, name) is not None and not is_table:
                 raise InputError(f"{name}= needs named columns; give X as a pandas, Polars or Arrow frame")
+        if request.hash_bits and not is_table and np.shape(X)[1:] != (1 << request.hash_bits,):  # or hashed already
+            raise InputError("hash_bits= hashes categories; give X as a pandas, Polars or Arrow frame that has some")
         parsed = request.parsed
         table = _as_table(X, set(parsed.named) if parsed and not parsed.has_dot else None) if is_table else None
         if table is not None and (parsed or request.reference is not None):
@@ -48,11 +50,14 @@ def learn_rows(
         if set(header or ()) != set(headers[0] or ()):
             raise InputError(f"rank {rank}: X has the columns {header}, but on rank 0 it has {headers[0]}")
     if table is None:
-        return rows, None
+        X, fills = imputing.learn_fills(X, comm) if request.impute else (X, None)
+        return (X, y, weight, offset), fills
 
     from gramstep.data.encoding.tables import learn_features
 
     encoded, schema = learn_features([table], headers[0], request, weight, comm, penalised=penalised, threads=threads)
+    if request.hash_bits and not schema.hash_bits:
+        raise InputError("hash_bits= hashes categories, but every column holds numbers; make some text or categories")
     if not schema.formula:
         return (encoded, y, weight, offset), schema
     more_offset, weighted = map(any, zip(*comm.allgather((offset is not None, rows[2] is not None)), strict=True))
@@ -72,7 +77,7 @@ def _is_doubled(total: Array, offset: Any) -> bool:
 def apply_columns(X: Any, schema: Schema | None, threads: int = 1) -> Any:
     """A frame encoded as in training, its columns matched by name."""
     if schema is None or not (schema.formula or (schema.columns and _is_frame(X))):
-        return X
+        return imputing.filled(X, schema.fills) if schema and schema.fills else X
 
     from gramstep.data.encoding.tables import features_of
 
