@@ -56,8 +56,6 @@ class Request:
             )
         if self.decimal not in (None, ".", ","):
             raise InputError(f"{option('decimal')} must be '.' or ',', not {self.decimal!r}")
-        if self.formula is not None and self.hash_bits:
-            raise InputError(f"{option('formula')} cannot be combined with {option('hash_bits')}; leave one out")
 
     def for_model(self, schema: Schema, *, classes: bool) -> Self:
         """The columns in the roles that they had in training."""

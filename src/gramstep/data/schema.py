@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from gramstep.data.formulas.expressions import columns_of
 from gramstep.data.formulas.formula import Formula
 from gramstep.data.levels import label_of
 
@@ -73,6 +74,12 @@ class Schema:
         return 1 << self.hash_bits if self.hash_bits else 0
 
     @property
+    def hashed_columns(self) -> tuple[str, ...]:
+        if self.formula:
+            return columns_of(*(factor.tree for factor in self.formula.factors if factor.hashed))
+        return tuple(column.name for column in self.columns if column.hashed)
+
+    @property
     def width(self) -> int:
         """The number of encoded columns, or 0 where the schema does not fix it."""
         if self.formula:
@@ -80,11 +87,10 @@ class Schema:
         return sum(column.width for column in self.columns) + self.buckets
 
     def coefficient_names(self) -> list[str] | None:
-        if self.formula:
-            return self.formula.coefficient_names()
-        if not self.columns:
+        if not (self.formula or self.columns):
             return None
-        names = [name for column in self.columns for name in column.coefficient_names()]
+        parts = [self.formula] if self.formula else self.columns
+        names = [name for part in parts for name in part.coefficient_names()]
         return names + [f"hash {bucket}" for bucket in range(self.buckets)]
 
     @property

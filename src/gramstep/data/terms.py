@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -42,14 +43,12 @@ def terms_of(schema: Schema | None) -> list[Term]:
     if schema is None:
         return []
     if formula := schema.formula:
-        return [_formula_term(formula, *each) for each in zip(formula.terms, formula.layouts, strict=True) if each[1]]
-    terms, first = [], 0
-    for column in schema.columns:
-        if not column.hashed:
-            terms.append(_term(column, first))
-            first += column.width
-    if hashed := tuple(column.name for column in schema.columns if column.hashed):
-        terms.append(Term("hashed", "hashed", range(first, schema.width), hashed))
+        terms = [_formula_term(formula, *each) for each in zip(formula.terms, formula.layouts, strict=True) if each[1]]
+    else:
+        own = [column for column in schema.columns if not column.hashed]
+        terms = list(map(_term, own, accumulate((column.width for column in own), initial=0)))
+    if hashed := schema.hashed_columns:
+        terms.append(Term("hashed", "hashed", range(schema.width - schema.buckets, schema.width), hashed))
     return terms
 
 
@@ -127,7 +126,8 @@ def term_columns(schema: Schema, term: Term, values: Mapping[str, Any]) -> Array
     table = Table("values", pa.table({name: cells(name) for name in term.columns}), "row {}".format, term.columns)
     formula = schema.formula
     if formula:
-        formula = replace(formula, terms=tuple(own for own in formula.terms if formula.name_of(own) == term.name))
+        terms = tuple(own for own in formula.terms if formula.name_of(own) == term.name)
+        formula = replace(formula, terms=terms, hashed=(), buckets=0)
     columns = tuple(column for column in schema.columns if column.name in term.columns)
     alone = Schema(columns, schema.hash_bits if term.kind == "hashed" else None, formula=formula)
     with deferring_warnings():  # a grid has combinations that training lacked

@@ -15,6 +15,7 @@ from gramstep.core.errors import InputError, option, worded
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
+from gramstep.data.hashing import level_hashes
 from gramstep.data.levels import count_unseen, in_natural_order, warn_of_unseen
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
@@ -146,10 +147,7 @@ def _places(table: Table, column: Column, buckets: int, unseen: Counter[str]) ->
     """For each of the table's levels, the position of its coefficient or a negative one; and each row's level."""
     levels, codes = table.levels(column.name)
     if column.levels is None:
-        from sklearn.utils import murmurhash3_32
-
-        keys = (f"{column.name}={level}" for level in levels)
-        return np.array([murmurhash3_32(key, positive=True) % buckets for key in keys], np.int64), codes
+        return np.array(level_hashes(column.name, levels), np.int64) % buckets, codes
     if tuple(levels) == column.levels:
         return np.arange(len(levels)) - column.reference, codes
     known = dict(zip(column.levels, count(-column.reference)))

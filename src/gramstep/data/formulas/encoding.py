@@ -1,6 +1,7 @@
 """Rows to a formula's matrix. Categories and their interactions are codes, and numbers and bases are columns.
 
-A category times a number has one entry in a row, whatever its levels. So a formula that has one makes CSR.
+A category times a number has one entry in a row, whatever its levels. So a formula that has one makes CSR, and so
+does one that is hashed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,8 +16,9 @@ from gramstep.core.errors import warn
 from gramstep.core.pool import pieces
 from gramstep.data.formulas.bases import BSpline, number_text
 from gramstep.data.formulas.expressions import Tree, is_condition
-from gramstep.data.formulas.formula import Factor, Formula, Layout
+from gramstep.data.formulas.formula import Factor, Formula, FormulaTerm, Layout
 from gramstep.data.formulas.values import Values, factorized
+from gramstep.data.hashing import bucket_of, text_hashes
 from gramstep.data.levels import count_unseen, warn_of_unseen
 from gramstep.data.schema import Schema
 from gramstep.data.table import Table
@@ -43,14 +45,19 @@ def target_of(response: Tree, values: Values, classes: bool) -> Array:
 
 def encode_formula(formula: Formula, values: Values) -> Array | Coded | sp.csr_array:
     layouts = [layout for layouts in formula.layouts for layout in layouts if layout.width]
-    for at in dict.fromkeys(at for term in formula.terms for at in term.factors):
+    for at in dict.fromkeys(at for term in (*formula.terms, *formula.hashed) for at in term.factors):
         _warn_of_new_values(formula.factors[at], values)
     categories = [layout for layout in layouts if not layout.numbers]
     dense = [layout for layout in layouts if layout.numbers and len(layout.cells) <= _FEW_CELLS]
     sparse = [layout for layout in layouts if layout.numbers and len(layout.cells) > _FEW_CELLS]
 
-    codes = np.empty((len(categories), values.height), np.uint32)
-    for layout, line in zip(categories, codes, strict=True):
+    hashed = [entry for term in formula.hashed for entry in _hashed_entries(formula, term, values)]
+    indicators = [columns for columns, numbers in hashed if numbers is None]
+
+    codes = np.empty((len(categories) + len(indicators), values.height), np.uint32)
+    for line, columns in zip(codes[len(categories) :], indicators, strict=True):
+        line[:] = columns
+    for layout, line in zip(categories, codes, strict=False):
         places, rows = _places(layout, values)
         values.look_up(
             np.where(places < 0, formula.width, layout.first + places).astype(np.uint32)[None], rows, line[None]
@@ -59,11 +66,42 @@ def encode_formula(formula: Formula, values: Values) -> Array | Coded | sp.csr_a
     numbers = np.empty((len(columns), values.height))
     for layout in dense:
         _fill_dense(layout, values, numbers[np.searchsorted(columns, layout.first) :][: layout.width])
-    if dense and not categories and not sparse:
+    if dense and not categories and not sparse and not hashed:
         return row_major(list(numbers), values.height, np.float64)
-    levels = np.array([(layout.first, layout.first + layout.width) for layout in categories], np.int64).reshape(-1, 2)
-    coded = Coded(codes, levels, numbers, columns, formula.width)
-    return sum((_slopes(layout, values, formula.width) for layout in sparse), coded.tocsr()) if sparse else coded
+    levels = [(layout.first, layout.first + layout.width) for layout in categories]
+    levels += [(formula.width - formula.buckets, formula.width)] * len(indicators)
+    coded = Coded(codes, np.array(levels, np.int64).reshape(-1, 2), numbers, columns, formula.width)
+    if not (sparse or hashed):
+        return coded
+    parts = [coded.tocsr(), *(_slopes(layout, values, formula.width) for layout in sparse)]
+    if slopes := [(columns, numbers) for columns, numbers in hashed if numbers is not None]:
+        parts.append(_hashed_slopes(slopes, values.height, formula.width))
+    for part in parts if hashed else ():
+        part.sum_duplicates()
+    return sum(parts[1:], parts[0])
+
+
+def _hashed_entries(formula: Formula, term: FormulaTerm, values: Values) -> Iterator[tuple[Array, Array | None]]:
+    """For each entry that the term gives a row: its columns, the width where it has none, and its values unless 1."""
+    factors = [formula.factors[at] for at in term.factors]
+    hashes, lacking = [], np.False_
+    for factor in (factor for factor in factors if factor.levels is not None):
+        hashes.append(values.hashes(factor.key, factor.tree, factor.bands))
+        if values.may_lack(factor.tree):
+            own, rows = values.levels(factor.tree, factor.bands)
+            lacking = lacking | np.array([level is None for level in own], bool).take(rows)
+    numbers = [(factor, False) for factor in factors if factor.levels is None]
+    names = product(*(text_hashes(factor.column_names()) for factor, _ in reversed(numbers)))
+    for more, line in zip(names, _products(numbers, values) if numbers else [None], strict=True):
+        columns = bucket_of([*hashes, *more], formula.buckets) + (formula.width - formula.buckets)
+        columns[lacking] = formula.width
+        yield columns, line
+
+
+def _hashed_slopes(slopes: list[tuple[Array, Array]], height: int, width: int) -> sp.csr_array:
+    columns = row_major([columns for columns, _ in slopes], height, np.uint32)
+    entries = row_major([numbers for _, numbers in slopes], height, np.float64)
+    return _stored(entries, columns, columns < width, width)
 
 
 def cells_of(categories: Sequence[tuple[Factor, bool]], values: Values) -> tuple[Array, Array]:
@@ -106,7 +144,7 @@ def _fill_dense(layout: Layout, values: Values, out: Array) -> None:
     cells = np.arange(len(layout.cells))
     places, rows = _places(layout, values) if layout.categories else (cells, np.zeros(values.height, np.uint8))
     indicators = (places == cells[:, None]).astype(np.float64)
-    for number, line in enumerate(_products(layout, values)):
+    for number, line in enumerate(_products(layout.numbers, values)):
         first, second = (layout.column(cell, number) - layout.first for cell in (0, 1))
         values.look_up(indicators, rows, own := out[first :: second - first][: len(cells)])
         own *= line
@@ -114,19 +152,20 @@ def _fill_dense(layout: Layout, values: Values, out: Array) -> None:
 
 def _slopes(layout: Layout, values: Values, width: int) -> sp.csr_array:
     cells = np.take(*_places(layout, values))
-    entries = row_major(list(_products(layout, values)), values.height, np.float64)
-    stored, columns = (
-        (entries != 0) & (cells >= 0)[:, None],
-        layout.column(cells[:, None], np.arange(layout.cell_width)),
-    )
+    entries = row_major(list(_products(layout.numbers, values)), values.height, np.float64)
+    return _stored(entries, layout.column(cells[:, None], np.arange(layout.cell_width)), (cells >= 0)[:, None], width)
+
+
+def _stored(entries: Array, columns: Array, has_column: Array, width: int) -> sp.csr_array:
+    stored = (entries != 0) & has_column
     index_type = sp.get_index_dtype(maxval=max(entries.size, width))
     starts = np.append(0, np.cumsum(stored.sum(axis=1))).astype(index_type)
-    return sp.csr_array((entries[stored], columns[stored].astype(index_type), starts), (values.height, width))
+    return sp.csr_array((entries[stored], columns[stored].astype(index_type), starts), (len(entries), width))
 
 
-def _products(layout: Layout, values: Values) -> Iterator[Array]:
+def _products(numbers: Sequence[tuple[Factor, bool]], values: Values) -> Iterator[Array]:
     """Of a column from each of the numbers and bases. The first varies fastest."""
-    for first, *rest in product(*(_columns(*each, values) for each in reversed(layout.numbers))):
+    for first, *rest in product(*(_columns(*each, values) for each in reversed(numbers))):
         for line in rest:
             first = first * line
         yield first
@@ -152,7 +191,7 @@ def _columns(factor: Factor, reduced: bool, values: Values, out: Array | None = 
 
 
 def _warn_of_new_values(factor: Factor, values: Values) -> None:
-    if factor.levels is not None:
+    if factor.levels is not None and not factor.hashed:
         own, rows = values.levels(factor.tree, factor.bands)
         if tuple(own) != factor.levels:
             warn_of_unseen(factor.stem, count_unseen({None, *factor.known_levels()}, own, rows))

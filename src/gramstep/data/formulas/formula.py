@@ -23,7 +23,7 @@ class Factor:
     """What stands between a formula's operators: a number, a `basis` of one, or a category, which has `levels`.
 
     name: as it stands in the names of terms. stem: the text of `tree`, as it stands before a level or a step.
-    reference: the position of the level that contrasts leave out.
+    reference: the position of the level that contrasts leave out. hashed: a category whose `levels` are left empty.
     """
 
     name: str
@@ -33,6 +33,12 @@ class Factor:
     bands: Bands | None = None
     levels: tuple[str, ...] | None = None
     reference: int = 0
+    hashed: bool = False
+
+    @property
+    def key(self) -> str:
+        """The name under which its levels are hashed. A column's is its own, as it is without a formula."""
+        return self.tree[1] if self.tree[0] == "column" else self.stem
 
     @property
     def spans_constant(self) -> bool:
@@ -131,6 +137,7 @@ class Formula:
 
     spans: each numeric column's name and its least and greatest value in training, for plots.
     more_offset: whether `fit` was given an offset beside `offsets`. weighted: whether it was given weights.
+    hashed: the terms that have a hashed category. They have no blocks, and share `buckets` columns after the others.
     """
 
     text: str
@@ -142,6 +149,8 @@ class Formula:
     spans: tuple[tuple[str, float, float], ...] = ()
     more_offset: bool = False
     weighted: bool = False
+    hashed: tuple[FormulaTerm, ...] = ()
+    buckets: int = 0
 
     @cached
     def layouts(self) -> list[list[Layout]]:
@@ -156,9 +165,10 @@ class Formula:
 
     @property
     def width(self) -> int:
-        return sum(layout.width for layouts in self.layouts for layout in layouts)
+        return sum(layout.width for layouts in self.layouts for layout in layouts) + self.buckets
 
     def coefficient_names(self) -> list[str]:
+        """But for the buckets'."""
         return [name for layouts in self.layouts for layout in layouts for name in layout.names()]
 
     def name_of(self, term: FormulaTerm) -> str:
@@ -179,8 +189,10 @@ class Formula:
 
 _CODEC = Codec(
     [
-        Record("Formula", Formula, "text factors terms response offsets missing spans more_offset weighted"),
-        Record("Factor", Factor, "name stem tree basis bands levels reference"),
+        Record(
+            "Formula", Formula, "text factors terms response offsets missing spans more_offset weighted hashed buckets"
+        ),
+        Record("Factor", Factor, "name stem tree basis bands levels reference hashed"),
         Record("Term", FormulaTerm, "text factors blocks"),
         Record("Block", Block, "factors reduced cells"),
         Record("bs", BSpline, "knots degree spans_constant expected"),

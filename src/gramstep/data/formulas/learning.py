@@ -64,13 +64,17 @@ def learn_formula(
 
     stems = [each.stem for each in variables if each.function in ("C", "cut")]
     references = References(request.reference, values, weight, comm, stems)
-    learned = [_factor(each, values, references, comm) for each in variables]
+    learned = [_factor(each, values, references, bool(request.hash_bits), comm) for each in variables]
     factors, chosen = _told_apart([factor for factor, _ in learned], variables), [chosen for _, chosen in learned]
-    references.refuse_unused([factor.stem for factor in factors if factor.levels is not None])
+    references.refuse_unused([factor.stem for factor in factors if factor.levels])
     formula = Formula(request.formula, factors, (), parsed.response, parsed.offsets, missing, spans)
     formula = replace(formula, terms=_terms(formula, parsed, request, chosen, penalised, values, comm))
     _check_widths(formula)
-    return Schema(_raw_columns(formula, variables, fills, tables, comm), formula=formula), values
+    schema = Schema(_raw_columns(formula, variables, fills, tables, comm), formula=formula)
+    if hashed := tuple(term for term in _bare_terms(parsed) if any(factors[at].hashed for at in term.factors)):
+        schema = replace(schema, hash_bits=request.hash_bits)
+        schema = replace(schema, formula=replace(formula, hashed=hashed, buckets=schema.buckets))
+    return schema, values
 
 
 def _raw_columns(
@@ -106,8 +110,10 @@ def _with_kinds(parsed: Parsed, tables: Sequence[Table], request: Request, comm:
     return list(map(with_kind, parsed.variables))
 
 
-def _factor(variable: Variable, values: Values, references: References, comm: Communicator) -> tuple[Factor, bool]:
-    """And whether its reference level is left out under a penalty too."""
+def _factor(
+    variable: Variable, values: Values, references: References, hashes: bool, comm: Communicator
+) -> tuple[Factor, bool]:
+    """And whether its reference level is left out under a penalty too. A condition is never hashed."""
     factor = Factor(variable.text, variable.stem, variable.tree)
     if not variable.function:
         return factor, False
@@ -116,14 +122,19 @@ def _factor(variable: Variable, values: Values, references: References, comm: Co
         if variable.function != "cut":
             return replace(factor, basis=basis), False
         factor = replace(factor, bands=basis)
+    factor = replace(factor, name=variable.text if factor.bands else variable.stem)
+    base = dict(variable.arguments).get("base")
+    if hashes and not is_condition(factor.tree):
+        if base is not None:
+            raise InputError(f"formula: {factor.name} is hashed, and so has no reference level; leave out base=")
+        return replace(factor, levels=(), hashed=True), False
     with same_error_everywhere(comm):
         own, codes = values.levels(factor.tree, factor.bands)
         if None in own:  # a column's own levels all occur, but these were computed
             own = [level for level in compress(own, np.bincount(codes)) if level is not None]
     seen = distinct_levels(variable.stem, comm.allgather(own))
     levels = tuple(filter(set(seen).__contains__, factor.bands.labels())) if factor.bands else in_display_order(seen)
-    factor = replace(factor, name=variable.text if factor.bands else variable.stem, levels=levels)
-    chosen = references.applied(factor, dict(variable.arguments).get("base"))
+    chosen = references.applied(factor := replace(factor, levels=levels), base)
     return (chosen[0], True) if chosen else (factor, is_condition(factor.tree))
 
 
@@ -136,6 +147,15 @@ def _told_apart(factors: Sequence[Factor], variables: Sequence[Variable]) -> tup
     )
 
 
+def _bare_terms(parsed: Parsed) -> list[FormulaTerm]:
+    """With no blocks."""
+    places = {variable: at for at, variable in enumerate(parsed.variables)}
+    return [
+        FormulaTerm(":".join(each.text for each in variables), tuple(map(places.__getitem__, variables)), ())
+        for variables in parsed.terms
+    ]
+
+
 def _terms(
     formula: Formula,
     parsed: Parsed,
@@ -145,12 +165,13 @@ def _terms(
     values: Values,
     comm: Communicator,
 ) -> tuple[FormulaTerm, ...]:
-    factors, places = formula.factors, {variable: at for at, variable in enumerate(parsed.variables)}
+    """Those that have coefficients of their own."""
+    factors = formula.factors
+    bare = [term for term in _bare_terms(parsed) if not any(factors[at].hashed for at in term.factors)]
     spanning = [at for at, factor in enumerate(factors) if factor.spans_constant]
     contrasts, terms = Contrasts(spanning, parsed.intercept and request.intercept), []
-    alone = {factors[places[term[0]]].name for term in parsed.terms if len(term) == 1}  # means that term only
-    for variables in parsed.terms:
-        term = FormulaTerm(":".join(each.text for each in variables), tuple(map(places.__getitem__, variables)), ())
+    alone = {formula.name_of(term) for term in bare if len(term.factors) == 1}  # means that term only
+    for term in bare:
         names = formula.name_of(term), term.text, *(name for name in formula.columns_of(term) if name not in alone)
         is_free = not penalised or any(same_name(key, name) for key in request.unpenalised for name in names)
         blocks = contrasts.blocks(term.factors, [at for at in term.factors if is_free or chosen[at]])

@@ -11,6 +11,7 @@ from gramstep.core.errors import InputError
 from gramstep.core.pool import in_parallel, pieces
 from gramstep.data.formulas.bases import Bands, number_text
 from gramstep.data.formulas.expressions import OPERATIONS, Tree, columns_of, is_condition
+from gramstep.data.hashing import level_hashes
 from gramstep.data.levels import MISSING
 from gramstep.data.table import Table, canonical
 
@@ -144,6 +145,11 @@ class Values:
 
     def levels(self, tree: Tree, bands: Bands | None = None) -> Levels:
         return self._kept(("levels", tree, bands), lambda: self._levels(tree, bands))
+
+    def hashes(self, name: str, tree: Tree, bands: Bands | None) -> Array:
+        """Of each row's level, as uint32."""
+        levels, codes = self.levels(tree, bands)
+        return self._kept((name, tree, bands), lambda: np.array(level_hashes(name, levels), np.uint32).take(codes))
 
     def _levels(self, tree: Tree, bands: Bands | None) -> Levels:
         if bands:
