@@ -66,16 +66,16 @@ FLAGS = {
     " --cov --cluster --weights-are"
     " -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
     " --batch-size --epochs -s --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
-    " --offset --categorical --drop --hash-bits --impute --header --no-header --decimal --valid --plot --history"
-    " --tensorboard --json",
-    "predict": "-o --output --proba --exposure --offset --header --no-header --decimal",
-    "evaluate": "--json --plot --by --target --weight --exposure --offset --header --no-header --decimal",
+    " --offset --categorical --drop --hash-bits --impute --header --no-header --decimal --encoding"
+    " --valid --plot --history --tensorboard --json",
+    "predict": "-o --output --proba --exposure --offset --header --no-header --decimal --encoding",
+    "evaluate": "--json --plot --by --target --weight --exposure --offset --header --no-header --decimal --encoding",
     "show": "--json --plot",
-    "compare": "--quasi --target --weight --exposure --offset --header --no-header --decimal --json",
+    "compare": "--quasi --target --weight --exposure --offset --header --no-header --decimal --encoding --json",
     "plan": "--ranks --machine --family --precision --batch-size --epochs --target --categorical --drop --hash-bits"
-    " --json",
+    " --encoding --json",
     "simulate": "--machine --workers --solver --test --family -C --alpha --precision --epochs --batch-size --grid -s"
-    " --s --tau --scaling --target-loss --target --plot --json",
+    " --s --tau --scaling --target-loss --target --encoding --plot --json",
     "doctor": "--compile --json",
     "demo": "",
 }

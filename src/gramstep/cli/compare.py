@@ -41,6 +41,7 @@ def compare(
     offset: options.Offset = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Test a model against a larger one that contains it.
@@ -61,7 +62,15 @@ def compare(
     from gramstep.model.file import load
 
     _check_families(*((path, load(path)) for path in (first, second)))
-    request = Request(target=target, weight=weight, exposure=exposure, offset=offset, header=header, decimal=decimal)
+    request = Request(
+        target=target,
+        weight=weight,
+        exposure=exposure,
+        offset=offset,
+        header=header,
+        decimal=decimal,
+        encoding=encoding,
+    )
     if not data and (quasi or request != Request()):
         raise InputError("these options are about the rows, so they need DATA")
     if data and "-" in data:

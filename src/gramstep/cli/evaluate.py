@@ -28,6 +28,7 @@ def evaluate(
     offset: options.Offset = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Measure a model on labelled rows.
 
@@ -58,6 +59,7 @@ def evaluate(
         extra=(by,) if by else (),
         header=header,
         decimal=decimal,
+        encoding=encoding,
     )
     fitted, rows = load_with_data(model, data, request)
     if rows.weight is not None and not rows.weight.any():

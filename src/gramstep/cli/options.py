@@ -21,6 +21,7 @@ Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row names the columns, if that is unclear.")
 ]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , if that is unclear.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="Of text files, such as cp1250, if that is unclear.")]
 Target = Annotated[str | None, Option(metavar="COL", help="The column to predict: a name, or a position from 1.")]
 Weight = Annotated[str | None, Option(metavar="COL", help="A column of sample weights.")]
 Offset = Annotated[str | None, Option(metavar="COL", help="A column that is added to the margin.")]

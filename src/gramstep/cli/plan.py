@@ -25,6 +25,7 @@ def plan(
     categorical: options.Categorical = None,
     drop: options.Drop = None,
     hash_bits: options.HashBits = None,
+    encoding: options.Encoding = None,
     json: options.Json = False,
 ) -> None:
     """Predict the time, traffic and memory of each way to fit.
@@ -54,7 +55,13 @@ def plan(
     if comm.rank:
         return
 
-    request = Request(target, categorical=options.columns(categorical), drop=options.columns(drop), hash_bits=hash_bits)
+    request = Request(
+        target,
+        categorical=options.columns(categorical),
+        drop=options.columns(drop),
+        hash_bits=hash_bits,
+        encoding=encoding,
+    )
     workload = Workload.of(flags.read(data, request), flags.specification())
     forecast = Forecast(workload.problem, modelled, PRESETS[precision], workload.table)
     costs = {method: forecast.whole_fit(method) for method in forecast.candidates(settings, ranks)}

@@ -27,6 +27,7 @@ def predict(
     offset: options.Offset = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
 ) -> None:
     """Print one prediction for each row.
 
@@ -44,7 +45,9 @@ def predict(
     from gramstep.data.request import Request
     from gramstep.model.model import probabilities
 
-    request = Request(exposure=exposure, offset=offset, header=header, decimal=decimal, labelled=False)
+    request = Request(
+        exposure=exposure, offset=offset, header=header, decimal=decimal, encoding=encoding, labelled=False
+    )
     fitted, rows = load_with_data(model, data, request)
     if proba:
         if fitted.classes is None or not fitted.family.logistic:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -46,6 +47,7 @@ def simulate(
         float | None, Option(metavar="F", help="The objective to time; else 95% of the way to the optimum.")
     ] = None,
     target: options.Target = None,
+    encoding: options.Encoding = None,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the scaling to a .png, .svg or .pdf.")] = None,
     json: options.Json = False,
 ) -> None:
@@ -88,9 +90,9 @@ def simulate(
     with progress_bar(True) as progress:
         progress("reading", None)
         flags = ModelFlags(family, C, alpha, 0.0)
-        training = flags.read(data, Request(target))
+        training = flags.read(data, request := Request(target, encoding=encoding))
         workload = Workload.of(training, flags.specification())
-        scored = read_held_out(test, Request(target, classes=True), training, Single()) if test else training
+        scored = read_held_out(test, replace(request, classes=True), training, Single()) if test else training
         scores, design = class_scorer(scored, workload.classes), workload.problem.design
         simulations: dict[int, Simulation] = {}
         jobs = []

@@ -87,6 +87,7 @@ def train(
     impute: Annotated[bool, Option("--impute", help="Fill each missing number with its column's mean.")] = False,
     header: options.Header = None,
     decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
     valid: Annotated[str | None, Option(metavar="FILE", help="Held-out rows to measure at each step.")] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw convergence, or the tuning: .png, .svg, .pdf.")
@@ -157,6 +158,7 @@ def train(
             impute=impute,
             header=header,
             decimal=decimal,
+            encoding=encoding,
             classes=flags.classifies,
             signed=family == "gaussian",
         )

@@ -48,6 +48,7 @@ class Request:
     intercept: bool = True
     extra: tuple[str, ...] = ()
     may_be_empty: bool = False
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:
