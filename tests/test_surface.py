@@ -26,8 +26,10 @@ COMMON = (
 )
 SLOTS = "data gram margin vector_wire gram_wire correction residual gradient weights"
 SIGNATURES = {
-    "LogisticRegression": f"C=1.0 * l1_ratio=0.0 class_weight=None {COMMON}",
-    "LinearSVC": f"C=1.0 * loss='squared_hinge' penalty='l2' intercept_scaling=1 class_weight=None {COMMON}",
+    "LogisticRegression": "C=1.0 * l1_ratio=0.0 class_weight=None penalty='deprecated' dual=False intercept_scaling=1 "
+    f"{COMMON}",
+    "LinearSVC": "C=1.0 * loss='squared_hinge' penalty='l2' intercept_scaling=1 class_weight=None dual='auto' "
+    f"multi_class='ovr' {COMMON}",
     "GLMRegressor": f"family='gaussian' * power=1.5 alpha=0.0 l1_ratio=0.0 {LINK} {COMMON}",
     "GLMRegressorCV": f"family='gaussian' * alphas=100 l1_ratio=0.0 cv=5 rule='min' power=1.5 {LINK} {COMMON}",
     "LogisticRegressionCV": "* Cs=10 l1_ratios=None cv=None scoring=None rule='min' refit=True penalty=None dual=False "

@@ -3,9 +3,10 @@
 import pickle
 
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_wine, make_classification
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -38,11 +39,41 @@ def test_pipeline_grid_search_clone_and_pickle():
         assert_array_equal(twin.predict_proba(X), best.predict_proba(X))
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Inconsistent values")  # theirs, of `penalty`
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"solver": "newton-cholesky", "penalty": None},
+        {"solver": "liblinear", "penalty": "l1", "C": 0.1},
+        {"solver": "liblinear", "dual": True, "intercept_scaling": 0.3, "C": 0.1},
+        {"solver": "saga", "penalty": "elasticnet", "l1_ratio": 0.5, "C": 0.1},
+    ],
+)
+def test_their_solvers_and_penalties_give_their_answers(parameters, tmp_path):
+    X, y = make_classification(200, 5, n_redundant=0, weights=[0.8], flip_y=0.2, random_state=0)
+    theirs = LogisticRegression(tol=1e-10, max_iter=10_000, **parameters).fit(X, y)
+    gs.LogisticRegression(**parameters).fit(X, y).save(tmp_path / "m")
+    ours = gs.load(tmp_path / "m")
+    assert ours.get_params().items() >= parameters.items()
+    assert_allclose([*ours.coef_[0], *ours.intercept_], [*theirs.coef_[0], *theirs.intercept_], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [(gs.LogisticRegression(solver="liblinear"), "two classes"), (gs.LinearSVC(multi_class="crammer_singer"), "ovr")],
+)
+def test_their_other_models_of_many_classes_are_refused(estimator, message):
+    with pytest.raises(ValueError, match=message):
+        estimator.fit(*load_wine(return_X_y=True))
+
+
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"solver": "ca_sgd"}, "Did you mean 'ca-sgd'"),
         ({"precision": "bfloat16"}, "precision='bfloat16' is not one of"),
+        ({"penalty": "L1"}, "Did you mean 'l1'"),
+        ({"dual": "yes"}, "dual='yes' must be True or False"),
         ({"tol": -1}, r"tol=-1 must be a number in \[0, inf\)"),
         ({"max_iter": 0}, "max_iter=0"),
         ({"solver": gs.SGD(grid=(2, 2))}, "needs 4 ranks, and this fit has 1"),

@@ -17,7 +17,7 @@ from gramstep.comm.launch import ending_job_on_failure
 from gramstep.comm.lockstep import Lockstep
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError, option
+from gramstep.core.errors import InputError, check_number, option
 from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
@@ -75,6 +75,8 @@ class LinearModel(ABC):
         parameters.check_encoding(self.hash_bits, self.impute)
         shared = {name: getattr(self, name) for name in _TERMS}
         intercept = self.fit_intercept and (self.formula is None or parse(self.formula).intercept)
+        check_number("intercept_scaling", scaling := getattr(self, "intercept_scaling", 1.0), "(0, inf)")
+        own.setdefault("intercept_scaling", scaling if self.solver == "liblinear" else None)
         return Specification(family, classifies, fit_intercept=intercept, **shared, **own)
 
     def _fitted_specification(self) -> Specification:
@@ -191,9 +193,6 @@ class LinearModel(ABC):
             job = job_of(plain, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
             (outcome,) = search(job, grid, [job.specification.l1_ratio], observer)
         return Path(named_path(outcome.path, plain))
-
-    def _solver(self) -> Any:
-        return self.solver
 
     def _untuned(self) -> "LinearModel":
         """The estimator that a point of a path is."""

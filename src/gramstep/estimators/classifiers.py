@@ -1,9 +1,11 @@
 """Logistic regression and the linear support vector machine."""
 
+import math
+from copy import copy
 from typing import Any
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import check_choice, check_number
+from gramstep.core.errors import InputError, check_choice, check_flag, check_number, warn
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights
@@ -17,10 +19,13 @@ from gramstep.model.model import log_probabilities, probabilities
 class _Classifier(LinearModel):
     C: float
     class_weight: Any
+    dual: bool | str
+    intercept_scaling: float
 
-    def _classifying(self, family: str, l1_ratio: float, intercept_scaling: float | None = None) -> Specification:
-        own = {"l1_ratio": l1_ratio, "intercept_scaling": intercept_scaling, "class_weight": self.class_weight}
-        return self._specifying(family, True, C=self.C, **own)
+    def _classifying(self, family: str, **own: Any) -> Specification:
+        if not (isinstance(self.dual, str) and self.dual == "auto"):
+            check_flag("dual", self.dual)
+        return self._specifying(family, True, class_weight=self.class_weight, **own)
 
     @lazily
     def decision_function(self, X: Any, *, offset: Any = None) -> Array:
@@ -116,6 +121,10 @@ class LogisticRegression(_Classifier, LikelihoodModel):
         The share of the penalty that is L1, from 0 to 1.
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight.
+    penalty : {"l1", "l2", "elasticnet", None}, default="deprecated"
+        scikit-learn's older way to say `l1_ratio`, which only "elasticnet" then reads. None means no penalty.
+    $dual
+    $intercept_scaling
     $terms
     $parameters
     $warm_start
@@ -146,6 +155,7 @@ class LogisticRegression(_Classifier, LikelihoodModel):
     """
 
     l1_ratio: float
+    penalty: str | None
 
     def __init__(
         self,
@@ -153,6 +163,9 @@ class LogisticRegression(_Classifier, LikelihoodModel):
         *,
         l1_ratio: float = 0.0,
         class_weight: Any = None,
+        penalty: str | None = "deprecated",
+        dual: bool = False,
+        intercept_scaling: float = 1,
         formula: str | None = None,
         reference: Any = None,
         penalty_factor: Any = None,
@@ -174,8 +187,27 @@ class LogisticRegression(_Classifier, LikelihoodModel):
 
     def _specification(self) -> Specification:
         check_number("C", self.C, "(0, inf]")
-        check_number("l1_ratio", self.l1_ratio, "[0, 1]")
-        return self._classifying("logistic", self.l1_ratio)
+        if self.penalty is None and self.C not in (1, math.inf):
+            warn(f"penalty=None overrides C={self.C:g}; leave out penalty to use it")
+        return self._classifying("logistic", C=math.inf if self.penalty is None else self.C, l1_ratio=self._l1_ratio())
+
+    def _l1_ratio(self) -> float:
+        if self.penalty not in (None, "deprecated"):
+            check_choice("penalty", self.penalty, ("l1", "l2", "elasticnet"))
+        if self.l1_ratio is None and self.penalty == "elasticnet":
+            raise InputError('penalty="elasticnet" needs an l1_ratio, such as 0.5')
+        check_number("l1_ratio", given := 0.0 if self.l1_ratio is None else self.l1_ratio, "[0, 1]")
+        ratio = float(self.penalty == "l1") if self.penalty in ("l1", "l2") else given
+        if given not in (0, ratio):
+            warn(f'penalty="{self.penalty}" overrides l1_ratio={given:g}; leave out penalty to use it')
+        return ratio
+
+    def _untuned(self) -> "LogisticRegression":
+        if self.penalty is None:
+            raise InputError("penalty=None cannot be combined with path, which varies the penalty; leave it out")
+        plain = copy(self)
+        plain.l1_ratio, plain.penalty = self._l1_ratio(), "deprecated"
+        return plain
 
     @lazily
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> Array:
@@ -248,6 +280,10 @@ class LinearSVC(_Classifier):
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows. "balanced" gives every class the same total weight. From three
         classes up, as in scikit-learn, a class's weight counts only in its own fit.
+    dual : bool or "auto", default="auto"
+        The optimum is the same either way, so `solver` decides how it is found.
+    multi_class : {"ovr"}, default="ovr"
+        One class against the rest. scikit-learn's "crammer_singer" is refused.
     $terms
     $parameters
     $warm_start
@@ -278,7 +314,7 @@ class LinearSVC(_Classifier):
 
     loss: str
     penalty: str
-    intercept_scaling: float
+    multi_class: str
 
     def __init__(
         self,
@@ -288,6 +324,8 @@ class LinearSVC(_Classifier):
         penalty: str = "l2",
         intercept_scaling: float = 1,
         class_weight: Any = None,
+        dual: bool | str = "auto",
+        multi_class: str = "ovr",
         formula: str | None = None,
         reference: Any = None,
         penalty_factor: Any = None,
@@ -309,7 +347,8 @@ class LinearSVC(_Classifier):
 
     def _specification(self) -> Specification:
         check_number("C", self.C, "(0, inf)")
-        check_number("intercept_scaling", self.intercept_scaling, "(0, inf)")
+        check_choice("multi_class", self.multi_class, ("ovr",))
         check_choice("loss", self.loss, ("squared_hinge", "hinge"))
         check_choice("penalty", self.penalty, ("l2", "l1"))
-        return self._classifying(self.loss, float(self.penalty == "l1"), self.intercept_scaling)
+        own = {"l1_ratio": float(self.penalty == "l1"), "intercept_scaling": self.intercept_scaling}
+        return self._classifying(self.loss, C=self.C, **own)

@@ -7,6 +7,7 @@ solver : str, SGD or ADMM, default="auto"
     "auto" picks from "newton" (smooth losses with no L1), "prox-newton" (L1 and elastic net), "dual-cd" (wide data
     with an L2 penalty) and "multipliers" (the hinge). These and "admm" go to the optimum. "sgd", "ca-sgd", "ga-sgd",
     "fedavg", "ma-sgd" and "hybrid-sgd" run a fixed number of epochs. An `SGD` or an `ADMM` also gives the settings.
+    scikit-learn's names mean "auto", but "liblinear" also penalises the intercept.
 precision : {"auto", "fp64", "fp32", "bf16", "bf16-wire", "fp16"} or Precision, default="auto"
     The formats of the data and of SGD's arithmetic; "auto" takes the data as given. The other solvers work in fp64,
     and find the optimum of the data as rounded.
@@ -50,6 +51,15 @@ random_state : int, RandomState, Generator or None, default=0
     Seeds the order of rows in SGD and "dual-cd", and folds that are shuffled.
 verbose : int, default=0
     If not 0, show a progress bar on a terminal or in a notebook, and elsewhere print each step to standard error.
+
+$dual
+dual : bool, default=False
+    The optimum is the same either way, so `solver` decides how it is found.
+
+$intercept_scaling
+intercept_scaling : float, default=1
+    Under `solver` "liblinear", which takes two classes, the intercept is penalised as the weight of a column of this
+    value.
 
 $warm_start
 warm_start : bool, default=False

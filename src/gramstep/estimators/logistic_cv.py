@@ -8,7 +8,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError, check_choice, check_flag, check_number, warn
+from gramstep.core.errors import InputError, check_choice, check_flag, warn
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights, as_vector
@@ -21,8 +21,6 @@ from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_count, checked_values
 from gramstep.fitting.paths.selection import RULES
 from gramstep.fitting.paths.splits import FOLDS, Splitting
-
-_THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
 class LogisticRegressionCV(TunedModel, LogisticRegression):
@@ -49,11 +47,8 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         `result_` still describes that fit.
     penalty : {"l1", "l2", "elasticnet"}, default=None
         The older way to say `l1_ratios`, which only "elasticnet" then reads.
-    dual : bool, default=False
-        It has no effect: the optimum is the same either way.
-    intercept_scaling : float, default=1.0
-        Under `solver` "liblinear" the intercept is penalised, as the weight of a column of this value.
-        scikit-learn's other names for `solver` all mean "auto".
+    $dual
+    $intercept_scaling
     class_weight : dict or "balanced", default=None
         A factor on the weights of each class's rows in training. "balanced" is worked out on all the rows.
     use_legacy_attributes : bool, default=True
@@ -110,9 +105,6 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
     scoring: Any
     rule: str
     refit: bool
-    penalty: str | None
-    dual: bool
-    intercept_scaling: float
     use_legacy_attributes: Any
     warm_start = False
     C_: Any
@@ -168,21 +160,14 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
             return [float(self.penalty == "l1")] * (1 if given is None else len(given))
         return given.tolist()
 
-    def _solver(self) -> Any:
-        return "auto" if self.solver in _THEIR_SOLVERS else self.solver
-
     def _untuned(self) -> LogisticRegression:
-        if self.solver == "liblinear":
-            raise InputError('solver="liblinear" cannot be combined with path; use path_ after fit')
         return self._at_ratio(self._only(self._l1_ratios()))
 
     def _at_ratio(self, l1_ratio: float) -> LogisticRegression:
-        return self._as(LogisticRegression, l1_ratio=l1_ratio, solver=self._solver())
+        return self._as(LogisticRegression, l1_ratio=l1_ratio, penalty="deprecated")
 
     def _specification(self) -> Specification:
-        check_number("intercept_scaling", self.intercept_scaling, "(0, inf)")
-        scaling = self.intercept_scaling if self.solver == "liblinear" else None
-        return replace(self._as(LogisticRegression)._specification(), intercept_scaling=scaling)
+        return self._at_ratio(0.0)._specification()
 
     def _fitted_specification(self) -> Specification:
         C, l1_ratio = np.ravel(self.C_)[0], np.ravel(self.l1_ratio_)[0]
@@ -252,7 +237,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
                 Cs, ratios, scoring = self._values_of_C(), self._l1_ratios(), checked_scoring(self.scoring)
                 check_choice("rule", self.rule, RULES)
                 legacy = self.use_legacy_attributes == "warn" or self.use_legacy_attributes
-                for name, flag in (("refit", self.refit), ("dual", self.dual), ("use_legacy_attributes", legacy)):
+                for name, flag in (("refit", self.refit), ("use_legacy_attributes", legacy)):
                     check_flag(name, flag)
                 if self.rule != "min" and not self.refit:
                     raise InputError('rule="1se" cannot be combined with refit=False, where each fold has its own best')

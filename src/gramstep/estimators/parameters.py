@@ -21,17 +21,30 @@ from gramstep.fitting.options import Options
 from gramstep.fitting.paths.grid import Grid
 
 _LISTED = 8  # numbers that a message shows; a longer array is known by its hash
+_THEIR_SOLVERS = [
+    "cholesky",
+    "lbfgs",
+    "liblinear",
+    "lsqr",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+    "sparse_cg",
+    "svd",
+]
+"""scikit-learn's. They are ways to the optimum that "auto" finds."""
 
 
 def options_of(estimator: Any, solver_name: str | None) -> Options:
     """`solver_name` names the method when `solver` is an object, as on the command line."""
-    solver, precision = estimator._solver(), estimator.precision
+    solver, precision = estimator.solver, estimator.precision
     settings: SGD | ADMM | None
     if isinstance(solver, SGD | ADMM):
         name, settings = "admm" if isinstance(solver, ADMM) else solver_name, solver
     else:
-        check_choice("solver", solver, SOLVER_NAMES)
-        name, settings = solver, SGD() if solver in SGD_NAMES else None
+        check_choice("solver", solver, (*SOLVER_NAMES, *_THEIR_SOLVERS))
+        name, settings = "auto" if solver in _THEIR_SOLVERS else solver, SGD() if solver in SGD_NAMES else None
     if not isinstance(precision, Precision):
         check_choice("precision", precision, ("auto", *PRESETS))
         precision = PRESETS.get(precision)

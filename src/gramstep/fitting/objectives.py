@@ -8,7 +8,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, option
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import per_output
 from gramstep.data.encoding.classes import agreed_classes, class_weights, codes_of, own_classes
@@ -48,6 +48,8 @@ def target_sets(specification: Specification, shard: Shard, comm: Communicator) 
         own = own_classes(shard.y)
     classes = agreed_classes(own, comm)
     codes, family = codes_of(shard.y, classes), specification.family_of(len(classes))
+    if family.loss.softmax and specification.intercept_scaling is not None:
+        raise InputError(f"the solver liblinear takes two classes, not {len(classes)}; use {option('solver', 'auto')}")
     factors = class_weights(specification.class_weight, classes, codes, shard.weight, comm)
     offset = per_output(shard.offset, 1 if len(classes) == 2 else len(classes))
 

@@ -23,7 +23,13 @@ from gramstep.model.path import ModelPath
 
 VERSION = 2
 _PLAIN_VERSION = 1  # enough for a model with none of the later fields, which earlier releases can then read
-_LATER_PARAMETERS = ("link", "theta", "formula", "reference", "penalty_factor", "bounds", "hash_bits", "impute")
+_LATER_PARAMETERS: dict[str, Any] = dict.fromkeys(["link", "theta", "formula", "reference", "penalty_factor", "bounds"])
+_LATER_BY_ESTIMATOR: dict[str, dict[str, Any]] = {
+    "GLMRegressor": {},
+    "LinearSVC": {"dual": "auto", "multi_class": "ovr"},
+    "LogisticRegression": {"penalty": "deprecated", "dual": False, "intercept_scaling": 1},
+}
+"""The estimators of that version, and the defaults of the parameters that they have gained, which are not stored."""
 _FITTED = ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_", "theta_")
 _RECORDS = (
     Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
@@ -44,7 +50,8 @@ _CODEC = Codec(_RECORDS)
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     fitted, given = fitted_attributes(model), sorted(model.parameters.items())
-    implied = dict.fromkeys(_LATER_PARAMETERS) | encoding_parameters(model.schema)
+    implied = _LATER_PARAMETERS | _LATER_BY_ESTIMATOR.get(model.estimator, {})
+    implied |= encoding_parameters(model.schema) if model.estimator in _LATER_BY_ESTIMATOR else {}
     parameters = {key: value for key, value in given if not (key in implied and _is_same(value, implied[key]))}
     document = {
         "estimator": model.estimator,
@@ -59,7 +66,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         document["tuning"] = Codec(_RECORDS, arrays).encode(_with_schema(model.tuning, None))
     if model.summary:
         document["summary"] = Codec(_RECORDS, arrays).encode(dict(model.summary))
-    is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & _LATER_PARAMETERS)
+    is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & implied)
+    is_plain &= model.estimator in _LATER_BY_ESTIMATOR
     is_plain &= model.schema is None or model.schema.is_plain
     write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
 
@@ -86,7 +94,8 @@ def load(path: str | os.PathLike[str]) -> Model:
         )
         fitted |= {"coef_": arrays["coef"], "intercept_": arrays["intercept"]}
         schema = document["schema"] and Schema.from_dict(document["schema"])
-        parameters = encoding_parameters(schema) | parameters
+        if document["estimator"] in _LATER_BY_ESTIMATOR:
+            parameters = encoding_parameters(schema) | parameters
         model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
         outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
         width = schema.width if schema and (schema.width or schema.formula) else fitted["n_features_in_"]
