@@ -19,7 +19,7 @@ from gramstep.data.readers.sources import Paths, partition_files
 from gramstep.data.request import Dataset
 from gramstep.data.schema import Schema
 
-_FORMAT = 3  # raise it when a reader or the encoding changes
+_FORMAT = 4  # raise it when a reader or the encoding changes
 _SPARSE_PARTS, _CODED_PARTS = ("data", "indices", "indptr"), ("codes", "levels", "numbers", "number_columns")
 
 
@@ -30,7 +30,8 @@ def cached_dataset(folder: Path, paths: Paths, how: object, comm: Communicator, 
         if not all(os.path.isfile(source.path) for source in sources):
             raise InputError("--cache needs files; it cannot tell whether a pipe holds the same rows as last time")
         files = [(os.path.realpath(s.path), os.stat(s.path).st_size, os.stat(s.path).st_mtime_ns) for s in sources]
-    key = hashlib.sha256(repr((_FORMAT, comm.allgather(files), how)).encode()).hexdigest()[:16]
+    partitions = [{name: key.text for name, key in source.partition.items()} for source in sources]
+    key = hashlib.sha256(repr((_FORMAT, comm.allgather((files, partitions)), how)).encode()).hexdigest()[:16]
     entry = folder / f"{key}-rank{comm.rank}"
     dataset = _mapped(entry)
     if all(comm.allgather(dataset is not None)) and dataset is not None:

@@ -19,6 +19,7 @@ from gramstep.data.formulas.expressions import columns_of
 from gramstep.data.formulas.values import Values
 from gramstep.data.levels import MISSING, listing
 from gramstep.data.readers.binary import features_in_place
+from gramstep.data.readers.folders import with_partition, without_partition
 from gramstep.data.readers.formats import NPY, TABLE, detect_format
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
@@ -91,7 +92,8 @@ def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
         if found := detect_format(source, request):
             if found.kind != TABLE:
                 raise InputError(f"{source.name} is {found.kind}, but other files are tables; give files of one kind")
-            yield found.read(source, request)
+            table = found.read(source, without_partition(request, source.partition))
+            yield with_partition(table, source.partition, request) if source.partition else table
 
 
 def _check_same_columns(headers: list[tuple[str, tuple[str, ...]]]) -> None:

@@ -1,16 +1,18 @@
 """Named columns in memory, read as numbers or as levels, with errors that point at the cell."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from functools import cached_property
+from itertools import chain, compress
 from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
-from gramstep.core.arrays import Array
+from gramstep.core.arrays import Array, starts_of
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data import limits
 from gramstep.data.levels import MISSING, listing
@@ -26,6 +28,10 @@ class Table:
 
     place: says where the user can find a row. header: every column there, whether it was read or not.
     categoricals: the columns whose levels come in an order that the user declared.
+    index: the columns that label the rows, and are features only on request.
+    texts: the names that the file's metadata gives to text or categories, even if they are in its folder's name.
+    vectors: for a column of vectors, the names of its entries. Each is a column of `cells`, or else `cells` has the
+    vectors as one `sparse_column`.
     """
 
     name: str
@@ -33,19 +39,44 @@ class Table:
     place: Callable[[int], str]
     header: tuple[str, ...]
     categoricals: Collection[str] = ()
+    index: Collection[str] = ()
+    texts: Collection[str] = ()
+    vectors: Mapping[str, Sequence[str]] = field(default_factory=dict)
     _levels: dict[str, tuple[list[str], Array]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return self.cells.num_rows
 
     def column(self, name: str) -> pa.ChunkedArray:
+        if name in self.sparse_places:
+            return pa.chunked_array([self._by_column[:, [self.sparse_places[name]]].toarray().ravel()])
         if self.cells.schema.get_field_index(name) < 0:
             raise no_such_column(self.name, name, self.header)
         return self.cells[name]
 
+    def kind(self, name: str) -> pa.DataType:
+        return pa.float64() if name in self.sparse_places else self.column(name).type
+
+    @cached_property
+    def sparse_places(self) -> dict[str, int]:
+        """The entries of the sparse columns, each with its position in `sparse()`."""
+        return {name: at for at, name in enumerate(chain(*(self.vectors[name] for name in self._sparse_columns)))}
+
+    def sparse(self) -> sp.csr_array:
+        parts = [_as_matrix(self.cells[name], len(self.vectors[name])) for name in self._sparse_columns]
+        return parts[0] if len(parts) == 1 else sp.hstack(parts, format="csr")
+
+    @cached_property
+    def _sparse_columns(self) -> list[str]:
+        return [name for name in self.vectors if self.cells.schema.get_field_index(name) >= 0]
+
+    @cached_property
+    def _by_column(self) -> sp.csc_array:
+        return self.sparse().tocsc()
+
     def require(self, names: Collection[str]) -> None:
         """The error lists the header, since these names come from a formula or a model, not one by one."""
-        for name in sorted(set(names).difference(self.header)):
+        for name in sorted(set(names).difference(self.header, *self.vectors.values())):
             known = listing(self.header, _LISTED_COLUMNS)
             raise InputError(
                 f"{self.name} has no column {name!r}.{suggestion(name, self.header)} Its columns are {known}."
@@ -55,7 +86,7 @@ class Table:
         return InputError(f"{self.place(int(row))}, column {name!r}: {reason}")
 
     def holds_numbers(self, name: str) -> bool:
-        kind = self.column(name).type
+        kind = self.kind(name)
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
         return any(test(kind) for test in tests)
 
@@ -117,6 +148,22 @@ class Table:
     def select(self, keep: Array) -> "Table":
         rows, place = np.flatnonzero(keep), self.place
         return replace(self, cells=self.cells.filter(keep), place=lambda row: place(int(rows[row])))
+
+
+def sparse_column(matrix: sp.csr_array) -> pa.Array:
+    """A matrix as one Arrow column, so that it is sliced and filtered with the others."""
+    parts = matrix.indices.astype(np.int32, copy=False), matrix.data.astype(np.float64, copy=False)
+    entries = pa.StructArray.from_arrays(parts, ["index", "value"])
+    return pa.LargeListArray.from_arrays(matrix.indptr.astype(np.int64), entries)
+
+
+def _as_matrix(column: pa.ChunkedArray, width: int) -> sp.csr_array:
+    rows = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    indices, values = (part.to_numpy() for part in rows.flatten().flatten())
+    starts = starts_of(pc.list_value_length(rows).to_numpy())
+    return sp.csr_array(
+        (values, indices, starts.astype(np.int32) if len(values) < 2**31 else starts), (len(rows), width)
+    )
 
 
 def _occurring(codes: Array, count: int) -> Array:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, count, pairwise
+from dataclasses import replace
+from itertools import chain, compress, count, pairwise
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack, vstack
 
 from gramstep.core.arrays import Array, starts_of
 from gramstep.core.coded import Coded, row_major
@@ -70,7 +71,7 @@ def mean_fills(tables: Sequence[Table], names: Sequence[str], comm: Communicator
 
 
 def _is_category(table: Table, name: str, categorical: Collection[str]) -> bool | None:
-    kind = table.column(name).type
+    kind = table.kind(name)
     if name in categorical:
         return True
     if pa.types.is_temporal(kind) and not pa.types.is_date(kind):
@@ -94,7 +95,10 @@ def distinct_levels(name: str, parts: Iterable[list[str]]) -> list[str]:
 
 
 def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array | Coded | csr_array:
-    """The tables' rows, with columns matched by name: dense if all are numbers, and CSR if any is hashed."""
+    """The tables' rows, with columns matched by name: dense if all are numbers, CSR if any is hashed or sparse."""
+    if any(table.sparse_places for table in tables):
+        matrices = [_with_sparse(table, schema, threads) for table in tables]
+        return matrices[0] if len(matrices) == 1 else vstack(matrices, format="csr")
     starts = starts_of([len(table) for table in tables])
     parts = [(table, slice(start, stop)) for table, (start, stop) in zip(tables, pairwise(starts), strict=True)]
     if all(column.is_number for column in schema.columns):
@@ -109,6 +113,27 @@ def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array |
     hashed = coded.tocsr()
     hashed.sum_duplicates()
     return hashed
+
+
+def _with_sparse(table: Table, schema: Schema, threads: int) -> csr_array:
+    """The sparse columns are never made dense."""
+    is_sparse = np.array([column.is_number and column.name in table.sparse_places for column in schema.columns], bool)
+    columns, others = (tuple(compress(schema.columns, which)) for which in (is_sparse, ~is_sparse))
+    block = table.sparse()[:, [table.sparse_places[column.name] for column in columns]]
+    if (bad := ~np.isfinite(block.data)).any():
+        for at in np.unique(block.indices[bad]):
+            _numbers(table, columns[at])  # raises, unless the column has a fill
+        block.data[bad] = np.array([column.fill for column in columns], float)[block.indices[bad]]
+    if others:
+        rest = replace(schema, columns=others)
+        block = hstack([block, _coded([(table, slice(None))], len(table), rest, threads).tocsr()], format="csr")
+        is_own = np.append(
+            np.repeat(is_sparse, [each.width for each in schema.columns]), np.zeros(schema.buckets, bool)
+        )
+        places = np.argsort(~is_own, kind="stable").astype(block.indices.dtype)
+        block = csr_array((block.data, places[block.indices], block.indptr), block.shape)
+    block.sum_duplicates()
+    return block
 
 
 def _coded(parts: list[tuple[Table, slice]], height: int, schema: Schema, threads: int) -> Coded:

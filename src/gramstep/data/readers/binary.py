@@ -1,15 +1,14 @@
-"""Parquet and NumPy files. Nothing here unpickles."""
+"""NumPy files. Nothing here unpickles."""
 
 import io
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from gramstep.core.arrays import Array, starts_of
+from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
@@ -17,26 +16,6 @@ from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
 from gramstep.data.table import Table, check_header
-
-
-def read_parquet(source: Source, request: Request) -> Table:
-    """Only the wanted columns, and only the row groups that this rank's rows lie in."""
-    from pyarrow import parquet
-
-    with source.refusing_damage(pa.ArrowException):
-        stored = pa.py_buffer(source.content)
-        schema = parquet.read_schema(pa.BufferReader(stored))
-        check_header(source.name, schema.names)
-        header = [name for name in schema.names if not name.startswith("__index_level_")]  # as pandas names its index
-        wanted = list(filter(request.resolved(header).wants, header))
-        text = [name for name in wanted if schema.field(name).type in (pa.string(), pa.large_string())]
-        file = parquet.ParquetFile(pa.BufferReader(stored), read_dictionary=text)
-        starts = starts_of([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)])
-        low, high = source.share(int(starts[-1]))
-        groups = np.flatnonzero((starts[:-1] < high) & (starts[1:] > low)).tolist()
-        cells = file.read_row_groups(groups, wanted).slice(low - starts[groups[0]] if groups else 0, high - low)
-    categoricals = [name for name in wanted if pa.types.is_dictionary(schema.field(name).type)]
-    return replace(_table(source, cells, low, header), categoricals=categoricals)
 
 
 def read_npy(source: Source, request: Request) -> Table:

@@ -32,13 +32,14 @@ class Format(NamedTuple):
 
 TABLE = "a table"
 CSV = Format(TABLE, "delimited:read_delimited")
-PARQUET = Format(TABLE, "binary:read_parquet")
+PARQUET = Format(TABLE, "columnar:read_parquet", "columnar:parquet_pieces")
+ARROW = Format(TABLE, "columnar:read_arrow", "columnar:arrow_pieces")
 NPY = Format(TABLE, "binary:read_npy")
 NPZ = Format(TABLE, "binary:read_npz")
 SPARSE_NPZ = Format("a sparse matrix", "binary:read_sparse_npz")
 LIBSVM = Format("LIBSVM text", "libsvm:read_sources")
 
-_MAGIC = {b"PAR1": PARQUET, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
+_MAGIC = {b"PAR1": PARQUET, b"ARROW1\0\0": ARROW, b"\xff\xff\xff\xff": ARROW, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
 _HEAD_BYTES, _HEAD_LINES, _LINE_BYTES = 1 << 20, 20, 1000  # enough to outvote a title or a bad row, at a bounded cost
 # Loose, so that a bad row gets the parser's message; but a table of labels and times, "1<tab>10:30<tab>x", must fail.
 _LIBSVM_ROW = re.compile(rb"([^\s,;:]+[ \t]+|[\d,]+ +)?(qid|\d+):[^\s;:,]*(\s*$|\s*#|\s+\w+:| )")
@@ -55,7 +56,9 @@ def detect_format(source: Source, request: Request) -> Format | None:
         if head.startswith(magic):
             return SPARSE_NPZ if found is NPZ and _holds_sparse_matrix(source) else found
     if b"\0" in head or head.lstrip().startswith((b"{", b"[{", b"<?xml", b"<!")):
-        raise InputError(f"{source.name} is not LIBSVM text, CSV, Parquet, .npy or .npz; save it as one of these")
+        raise InputError(
+            f"{source.name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz; save it as one of these"
+        )
     if not _FILLED_LINE.search(source.content, source.text_start):
         return None
     if len(request.features) == 1 and source.content.find(b":") < 0:

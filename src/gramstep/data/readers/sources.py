@@ -18,7 +18,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any, Self, TypeAlias
 
 from gramstep.core.collective import same_error_everywhere
@@ -26,6 +25,7 @@ from gramstep.core.errors import InputError, suggestion
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import meet_neighbours
 from gramstep.data import limits
+from gramstep.data.readers.folders import Partition, files_under
 
 Bytes: TypeAlias = bytes | bytearray | mmap.mmap
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -80,6 +80,8 @@ class Source:
     """Set on a piece of a file, which is read as the whole file would be."""
     decided: dict[str, Any] = field(default_factory=dict)
     """What a reader has settled from rows that it saw. All pieces of a file share it."""
+    partition: Partition = field(default_factory=dict)
+    """The columns that are in the names of its folders."""
     _memory: IO[bytes] | None = None
 
     @property
@@ -213,14 +215,14 @@ def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
 def find_sources(paths: Paths, comm: Communicator) -> tuple[list[Source], list[int]]:
     """Collective. All the files, and their sizes, which are 0 for pipes."""
     with same_error_everywhere(comm):
-        files = _files([paths] if isinstance(paths, str | os.PathLike) else paths)
+        files, partitions = zip(*_files([paths] if isinstance(paths, str | os.PathLike) else paths), strict=True)
         sizes = [_size(file) for file in files]
     meet_neighbours(comm)
     views = comm.allgather([(os.path.basename(file), size) for file, size in zip(files, sizes, strict=True)])
     for rank, view in enumerate(views):
         if view != views[0]:
             raise InputError(f"rank {rank}: its files differ in name or size from rank 0's; give every rank the same")
-    return [Source(file, number=number) for number, file in enumerate(files)], sizes
+    return [Source(file, number=at, partition=partitions[at]) for at, file in enumerate(files)], sizes
 
 
 def share_of(sources: Sequence[Source], sizes: Sequence[int], comm: Communicator) -> list[Source]:
@@ -237,28 +239,19 @@ def share_of(sources: Sequence[Source], sizes: Sequence[int], comm: Communicator
     return own
 
 
-def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+def _files(paths: Iterable[str | os.PathLike[str]]) -> list[tuple[str, Partition]]:
     files = []
     for path in (os.fspath(path) for path in paths):
         if os.path.isdir(path):
-            files += _files_under(Path(path))
+            files += files_under(path)
         elif path == "-" or os.path.exists(path):
-            files.append(path)
+            files.append((path, {}))
         else:
             folder = os.path.dirname(path) or "."
             neighbours = os.listdir(folder) if os.path.isdir(folder) else []
             raise InputError(f"{path}: no such file.{suggestion(os.path.basename(path), neighbours)}")
     if not files:
         raise InputError("no files were given")
-    return files
-
-
-def _files_under(folder: Path) -> list[str]:
-    """Hidden files and markers such as _SUCCESS are not data."""
-    found = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    files = [str(path) for path in found if not any(part[0] in "._" for part in path.relative_to(folder).parts)]
-    if not files:
-        raise InputError(f"the folder {folder} holds no data files")
     return files
 
 
