@@ -7,6 +7,7 @@ import sys
 from decimal import Decimal, localcontext
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,6 +65,7 @@ def test_reads_the_grammar(write, text, rows, labels):
         lambda text: bz2.compress(text.encode()),
         lambda text: lzma.compress(text.encode()),
         lambda text: gzip.compress(text[:7].encode()) + gzip.compress(text[7:].encode()),
+        lambda text: b"".join(pa.compress(part.encode(), "zstd", asbytes=True) for part in (text[:7], text[7:])),
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
@@ -73,6 +75,7 @@ def test_reads_the_grammar(write, text, rows, labels):
         lambda text: text.replace("\n", "\r"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*read as utf-")
 def test_packing_and_encoding_are_told_from_the_content(write, save):
     X, y = gs.read_libsvm(write(save("1 1:2\n0 2:3\n")))
     assert (X.toarray().tolist(), y.tolist()) == ([[2, 0], [0, 3]], [1, 0])

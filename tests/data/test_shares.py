@@ -19,7 +19,7 @@ import gramstep as gs
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.errors import InputError
 from gramstep.data.dataset import read_dataset
-from gramstep.data.readers import libsvm, quotes, sources
+from gramstep.data.readers import libsvm, quotes, sources, streams
 from gramstep.data.readers.delimited import read_delimited
 from gramstep.data.request import Request
 
@@ -31,7 +31,7 @@ on_linux = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="ranks sha
 def unpacked(monkeypatch):
     """Grows by one for each file that is unpacked."""
     calls = []
-    monkeypatch.setitem(sources._OPENERS, rb"\x1f\x8b", lambda file: calls.append(file) or gzip.GzipFile(fileobj=file))
+    monkeypatch.setitem(streams._OPENERS, rb"\x1f\x8b", lambda file: calls.append(file) or gzip.GzipFile(fileobj=file))
     return calls
 
 
@@ -40,6 +40,7 @@ def labels(paths, ranks):
 
 
 @on_linux
+@pytest.mark.filterwarnings("ignore:.*read as utf-16")
 @pytest.mark.parametrize("ranks", [2, 7])
 def test_a_host_unpacks_each_file_once(ranks, unpacked, tmp_path):
     for name, text in {"a": ROWS.encode(), "b": ROWS.encode("utf-16"), "c": b"", "d": ROWS.encode()}.items():

@@ -55,7 +55,7 @@ SAVED_FORMS = {
     "quoted thousands": (CLEAN.replace("1200.25", '"1,200.25"'), None),
     "tabs": (CLEAN.replace(",", "\t"), None),
     "byte-order mark": (CLEAN.encode("utf-8-sig"), None),
-    "utf-16": (CLEAN.replace(",", "\t").encode("utf-16"), None),
+    "utf-16": (CLEAN.replace(",", "\t").encode("utf-16"), "read as utf-16"),
     "windows-1252": (CLEAN.encode("cp1252"), None),
     "decomposed accents": (CLEAN.replace("é", "e\u0301").replace("Î", "I\u0302"), None),
     "crlf": (CLEAN.replace("\n", "\r\n"), None),

@@ -20,7 +20,7 @@ def read_dataset(
     paths: Paths, request: Request, comm: Communicator, *, width: int | None = None, reference_levels: bool = False
 ) -> Dataset:
     """Rows for training, or for the model that the request names, which has `width` coefficients."""
-    sources = partition_files(paths, comm)
+    sources = partition_files(paths, comm, request.encoding)
     unpack_once(sources, comm)
     return _read(sources, request, comm, width, reference_levels)
 
@@ -44,7 +44,7 @@ def read_chunks(paths: Paths, request: Request, comm: Communicator, *, rows: int
 
     There is always a first chunk. Later requests may want no column that `request` does not.
     """
-    sources, _ = find_sources(paths, comm)
+    sources, _ = find_sources(paths, comm, request.encoding)
     has_pipe = not all(os.path.isfile(source.path) for source in sources)  # which only rank 0 can read
     pieces = (piece for source in sources for piece in pieces_of(source, request, rows))
     for number in count():

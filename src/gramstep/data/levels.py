@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.errors import warn
+from gramstep.data.tallies import warn_of_counts
 
 MISSING = ""  # the level of an empty cell
 _MISSING_LABEL = "(missing)"
@@ -48,11 +48,13 @@ def count_unseen(known: Collection[Any], levels: Sequence[Any], codes: Array) ->
 
 
 def warn_of_unseen(name: str, counts: Counter[str]) -> None:
-    if counts:
-        warn(
+    def describe(counts: Counter[str]) -> str:
+        return (
             f"column {name!r}: {len(counts):,} unseen level(s) in {counts.total():,} row(s) have no effect "
             f"on the prediction: {listing(counts, _LISTED_LEVELS)}"
         )
+
+    warn_of_counts(counts, describe)
 
 
 def in_natural_order(levels: Collection[str]) -> tuple[str, ...]:

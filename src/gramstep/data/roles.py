@@ -25,6 +25,7 @@ from gramstep.data.readers.sources import Source
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table, no_such_column
+from gramstep.data.tallies import warn_of_count
 
 _FILL_IT = "fill it in, or remove the row"
 _EXACT = 2.0**53 - 1  # larger identifiers would run together as floats
@@ -183,8 +184,8 @@ def _without_unexposed(tables: list[Table], request: Request, comm: Communicator
                 reason = f"the exposure is 0, but {name!r} is not; correct one of them"
                 raise table.error(int(np.argmax(impossible)), request.exposure, reason)
             kept.append(table if is_exposed.all() else table.select(is_exposed))
-    if count := sum(comm.allgather(sum(map(len, tables)) - sum(map(len, kept)))):
-        warnings.warn(f"left out {count:,} row(s) with zero exposure and a target of zero", stacklevel=2)
+    left_out = sum(comm.allgather(sum(map(len, tables)) - sum(map(len, kept))))
+    warn_of_count(left_out, "left out {:,} row(s) with zero exposure and a target of zero".format)
     return kept
 
 

@@ -4,6 +4,7 @@ A category times a number has one entry in a row, whatever its levels. So a form
 does one that is hashed.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
 
@@ -12,7 +13,6 @@ import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
 from gramstep.core.coded import Coded, row_major
-from gramstep.core.errors import warn
 from gramstep.core.pool import pieces
 from gramstep.data.formulas.bases import BSpline, number_text
 from gramstep.data.formulas.expressions import Tree, is_condition
@@ -22,6 +22,7 @@ from gramstep.data.hashing import bucket_of, text_hashes
 from gramstep.data.levels import count_unseen, warn_of_unseen
 from gramstep.data.schema import Schema
 from gramstep.data.table import Table
+from gramstep.data.tallies import warn_of_count, warn_of_counts
 
 _FEW_CELLS = 3  # up to so many, a column for each cell takes about the memory of CSR's indices, and is quicker
 _BASIS_ROWS = 1 << 13  # at a time, so that SciPy's result is transposed in the cache
@@ -130,9 +131,13 @@ def _places(layout: Layout, values: Values) -> tuple[Array, Array]:
     places = np.searchsorted(layout.cells, cells).clip(max=len(layout.cells) - 1)
     is_known = layout.cells[places] == cells
     if (unseen := (cells >= 0) & ~is_known).any():
-        warn(
-            f"{':'.join(factor.name for factor, _ in layout.categories)}: {unseen.sum():,} unseen combination(s) of "
-            f"levels in {unseen[rows].sum():,} row(s) have no effect of their own on the prediction"
+        name, counts = ":".join(factor.name for factor, _ in layout.categories), np.bincount(rows, minlength=len(cells))
+        warn_of_counts(
+            Counter(dict(zip(cells[unseen].tolist(), counts[unseen].tolist(), strict=True))),
+            lambda counts: (
+                f"{name}: {len(counts):,} unseen combination(s) of levels in {counts.total():,} row(s) "
+                "have no effect of their own on the prediction"
+            ),
         )
     return np.where(is_known, places, -1), rows
 
@@ -200,7 +205,10 @@ def _warn_of_new_values(factor: Factor, values: Values) -> None:
         if ((x < low) | (x > high)).any():
             numbers, knots = values.numbers(factor.tree), factor.basis.knots
             ends = f"{number_text(knots[0])} to {number_text(knots[-1])}"
-            warn(
-                f"{factor.name}: {np.count_nonzero((numbers < low) | (numbers > high)):,} row(s) lie outside the range "
-                f"of training, {ends}, and get the effect at its nearer end"
+            warn_of_count(
+                np.count_nonzero((numbers < low) | (numbers > high)),
+                lambda count: (
+                    f"{factor.name}: {count:,} row(s) lie outside the range of training, {ends}, "
+                    "and get the effect at its nearer end"
+                ),
             )

@@ -1,8 +1,6 @@
 """Files as bytes: found, partitioned over the ranks, and decompressed."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import mmap
@@ -25,44 +23,20 @@ from gramstep.core.errors import InputError, suggestion
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import meet_neighbours
 from gramstep.data import limits
+from gramstep.data.readers import charsets
+from gramstep.data.readers.charsets import UTF_8
 from gramstep.data.readers.folders import Partition, files_under
+from gramstep.data.readers.streams import Stream, unpacked
 
 Bytes: TypeAlias = bytes | bytearray | mmap.mmap
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
-_OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY|\x17rE)": bz2.open, rb"\xfd7zXZ": lzma.open}
-_WIDE_ENCODINGS = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"([\t-~]\0){2}": "utf-16-le",
-    rb"(\0[\t-~]){2}": "utf-16-be",
-}
+_BINARY = re.compile(rb"PAR1|ARROW1|\xff{4}|\x93NUMPY|PK\x03\x04")  # the formats that no encoding applies to
 _DAMAGE = OSError, EOFError, ValueError, KeyError, tokenize.TokenError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
-_MAGIC_BYTES = 16
+_MAGIC_BYTES = 8
+_SAMPLE_BYTES = 1 << 20  # that an encoding is picked from, starting at the first byte that is not ASCII
 _READ_BYTES = 1 << 22  # of a stream at a time, so that one that is too large is refused before memory runs out
-
-
-class Stream(io.RawIOBase):
-    """A file or a pipe that can be looked into before it is read."""
-
-    def __init__(self, file: Any) -> None:
-        self._file, self._ahead = file, b""
-
-    def peek(self, count: int) -> bytes:
-        self._ahead += self._file.read(max(count - len(self._ahead), 0))
-        return self._ahead[:count]
-
-    def read(self, count: int = -1) -> bytes:
-        taken = self.peek(count)
-        self._ahead = self._ahead[count:]
-        return taken
-
-    def unread(self, taken: bytes) -> None:
-        self._ahead = taken + self._ahead
-
-    def readable(self) -> bool:
-        return True
 
 
 @dataclass
@@ -82,7 +56,10 @@ class Source:
     """What a reader has settled from rows that it saw. All pieces of a file share it."""
     partition: Partition = field(default_factory=dict)
     """The columns that are in the names of its folders."""
+    encoding: str | None = None
+    """As the user names it."""
     _memory: IO[bytes] | None = None
+    _stream: Stream | None = None
 
     @property
     def name(self) -> str:
@@ -97,27 +74,53 @@ class Source:
         part.start, part.stop = self.start + start * length, self.start + stop * length
         return part
 
+    @property
+    def is_pipe(self) -> bool:
+        return self.path == "-" or not os.path.isfile(self.path)
+
     @contextmanager
     def opened(self) -> Iterator[Stream]:
-        """The unpacked bytes from the start, for a reader that holds few at a time."""
+        """The bytes of `content` as a stream. While it is open there is no second one, since a pipe has none."""
+        if self._stream:
+            yield self._stream
+            return
         with ExitStack() as stack, self.refusing_damage():
-            stream = Stream(sys.stdin.buffer if self.path == "-" else stack.enter_context(open(self.path, "rb")))
-            for magic, unpack in _OPENERS.items():
-                if re.match(magic, stream.peek(_MAGIC_BYTES)):
-                    stream = Stream(stack.enter_context(unpack(stream)))
-                    break
-            yield stream
+            file = sys.stdin.buffer if self.path == "-" else stack.enter_context(open(self.path, "rb"))
+            stream = unpacked(stored := Stream(file.read), stack)
+            if not _BINARY.match(stream.peek(_MAGIC_BYTES)):
+                stream = charsets.recoded(stream, self.name, self.encoding)
+            stream.plain_file = file if stream is stored and _size(self.path) else None
+            self._stream = stream
+            try:
+                yield stream
+            except UnicodeDecodeError as error:
+                raise charsets.undecodable(self.name, error, self.encoding or error.encoding) from None
+            finally:
+                self._stream = None
 
     @cached_property
     def content(self) -> Bytes:
-        """The unpacked bytes, with UTF-16 and UTF-32 as UTF-8. A plain file is mapped, so only what is used is read."""
-        with self.refusing_damage():
-            content = self._unpacked(self._stored())
-            for start, encoding in _WIDE_ENCODINGS.items():
-                if re.match(start, content):
-                    text = codecs.decode(content, encoding).encode()
-                    return self._read_all(io.BytesIO(text)) if self._memory else text
+        """Unpacked, and any text with ASCII as ASCII. A plain file is mapped, so only what is used is read."""
+        with self.opened() as stream:
+            file = stream.plain_file
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file else self._read_all(stream)
+            if content[:4] == b"PK\x03\x04":
+                self._check_archive(content)
             return content
+
+    def text(self, start: int, stop: int) -> bytes | memoryview:
+        """These whole lines of `content` as UTF-8, copied only if they are not that."""
+        text = memoryview(self.content)[start:stop]
+        if (first := charsets.first_beyond_ascii(text)) is None:
+            return text
+        if "encoding" not in self.decided:
+            sample = self.content[start + first : next_line(self.content, start + first + _SAMPLE_BYTES)]
+            self.decided["encoding"] = UTF_8 if self.encoding else charsets.narrow_encoding(bytes(sample), self.name)
+        try:
+            return charsets.as_utf8(text, self.decided["encoding"])
+        except UnicodeDecodeError as error:
+            place = f"{self.name}, line {self.line_at(start + error.start)}"
+            raise charsets.undecodable(place, error, self.decided["encoding"]) from None
 
     def unpack_into(self, memory: IO[bytes], readers: int) -> None:
         """Keep `content` in this file, which so many ranks will map, unless it is that of a plain file."""
@@ -150,32 +153,18 @@ class Source:
     def line_at(self, position: int) -> int:
         return 1 + sum(1 for _ in re.compile(rb"\r\n?|\n").finditer(self.content, 0, position))
 
-    def _stored(self) -> Bytes:
-        if self.path == "-":
-            return self._read_all(sys.stdin.buffer)
-        with open(self.path, "rb") as file:
-            if _size(self.path):
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return self._read_all(file)
-
-    def _unpacked(self, stored: Bytes) -> Bytes:
-        for magic, unpack in _OPENERS.items():
-            if re.match(magic, stored):
-                with unpack(as_file(stored)) as stream:
-                    return self._read_all(stream)
-        if stored[:4] == b"PK\x03\x04":
-            with zipfile.ZipFile(io.BytesIO(stored)) as archive:
-                self._check_size(sum(member.file_size for member in archive.infolist()))
-                if not all(name.endswith(".npy") for name in archive.namelist()):
-                    raise InputError(f"{self.name} is a spreadsheet or a zip archive; save it as CSV, or unpack it")
-        return stored
+    def _check_archive(self, content: Bytes) -> None:
+        with zipfile.ZipFile(as_file(content)) as archive:
+            self.check_size(sum(member.file_size for member in archive.infolist()))
+            if not all(name.endswith(".npy") for name in archive.namelist()):
+                raise InputError(f"{self.name} is a spreadsheet or a zip archive; save it as CSV, or unpack it")
 
     def _read_all(self, stream: Any) -> Bytes:
         content, size, memory = bytearray(), 0, self._memory
         if memory:
             memory.truncate(memory.seek(0))
         while piece := stream.read(_READ_BYTES):
-            self._check_size(size := size + len(piece))
+            self.check_size(size := size + len(piece))
             (memory.write if memory else content.extend)(piece)
         if not (memory and size):
             return content
@@ -186,8 +175,8 @@ class Source:
     def _most_unpacked(self) -> float:
         return self.readers * limits.unpacked_bytes()
 
-    def _check_size(self, unpacked: int) -> None:
-        if unpacked > (most := self._most_unpacked):
+    def check_size(self, size: int) -> None:
+        if size > (most := self._most_unpacked):
             raise InputError(
                 f"{self.name} unpacks to over {most / 2**30:.1f} GiB, half of the free memory of its readers; "
                 "store it uncompressed or in several files, and use more nodes"
@@ -207,12 +196,12 @@ def next_line(content: Bytes, position: int) -> int:
     return end.end() if end else 0
 
 
-def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
+def partition_files(paths: Paths, comm: Communicator, encoding: str | None = None) -> list[Source]:
     """Collective. This rank's share of the files."""
-    return share_of(*find_sources(paths, comm), comm)
+    return share_of(*find_sources(paths, comm, encoding), comm)
 
 
-def find_sources(paths: Paths, comm: Communicator) -> tuple[list[Source], list[int]]:
+def find_sources(paths: Paths, comm: Communicator, encoding: str | None) -> tuple[list[Source], list[int]]:
     """Collective. All the files, and their sizes, which are 0 for pipes."""
     with same_error_everywhere(comm):
         files, partitions = zip(*_files([paths] if isinstance(paths, str | os.PathLike) else paths), strict=True)
@@ -222,7 +211,9 @@ def find_sources(paths: Paths, comm: Communicator) -> tuple[list[Source], list[i
     for rank, view in enumerate(views):
         if view != views[0]:
             raise InputError(f"rank {rank}: its files differ in name or size from rank 0's; give every rank the same")
-    return [Source(file, number=at, partition=partitions[at]) for at, file in enumerate(files)], sizes
+    return [
+        Source(file, number=at, partition=partitions[at], encoding=encoding) for at, file in enumerate(files)
+    ], sizes
 
 
 def share_of(sources: Sequence[Source], sizes: Sequence[int], comm: Communicator) -> list[Source]:
