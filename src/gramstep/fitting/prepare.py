@@ -24,14 +24,16 @@ _LOST_VARIANCE, _CONSTANT = (
 )  # rounding noise that matters, beside a variance; a variance that is itself noise
 
 
-def prepare(shard: Shard, specification: Specification, options: Options, comm: Communicator) -> Design:
+def prepare(
+    shard: Shard, specification: Specification, options: Options, comm: Communicator, all_columns: bool = False
+) -> Design:
     """SGD rounds its own copy, after centring it if it may."""
     X, settings, precision = shard.X, options.settings, options.precision
     X = X.compressed() if isinstance(settings, SGD) and X.sparse else X
     X, used = (
         (X, None)
         if isinstance(settings, SGD) and not X.sparse
-        else _trimmed(X, comm, _never_zero(shard, specification))
+        else _trimmed(X, comm, all_columns or _never_zero(shard, specification))
     )
     columns = np.append(np.arange(X.shape[1]) if used is None else used, shard.X.shape[1])
     if precision and FORMATS[precision.data].itemsize < X.dtype.itemsize:

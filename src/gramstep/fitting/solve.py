@@ -54,7 +54,9 @@ def solve(
     start: Start | Solution | None = None,
     observer: Observer | None = None,
     checkpointer: Checkpointer | None = None,
+    planned: tuple[Solver[Any], Plan] | None = None,
 ) -> Solution:
+    """`planned` takes the place of the solver that the options ask for."""
     started, found = time.perf_counter(), checkpointer.found if checkpointer else None
     options = checkpointer.pinned(options) if checkpointer else options
     choice.check_solver(problem, options)
@@ -62,7 +64,8 @@ def solve(
     stopping = Stopping(options.tol, options.max_iter, refine_to)
     resumed = found.plan if checkpointer and found and checkpointer.exact else None
     history = History(problem, started, [])
-    with _planned(problem, options, stopping, resumed, warm=isinstance(start, Start)) as (solver, plan):
+    warm = isinstance(start, Start)
+    with nullcontext(planned) if planned else _planned(problem, options, stopping, resumed, warm) as (solver, plan):
         if found or isinstance(options.settings, SGD):  # their setting up is not counted
             history = History(problem, started, found.history if found else [])
 

@@ -24,6 +24,8 @@ class Penalty:
     l1: Array
     l2: Array
     bounds: Bounds | None = None
+    linear: Array | None = None
+    """Adds sum(linear * w), with a line for each output. Only proximal Newton solves with it."""
 
     @classmethod
     def elastic_net(
@@ -61,8 +63,13 @@ class Penalty:
         return not (self.l1[-1] or self.l2[-1])
 
     def value(self, coef: Array) -> float:
-        ridge = np.einsum("kj,kj->j", coef, coef) @ self.l2 / 2
-        return float(ridge + (np.abs(coef) @ self.l1).sum() if self.has_l1 else ridge)
+        smooth = np.einsum("kj,kj->j", coef, coef) @ self.l2 / 2
+        smooth += 0.0 if self.linear is None else np.vdot(self.linear, coef)
+        return float(smooth + (np.abs(coef) @ self.l1).sum() if self.has_l1 else smooth)
+
+    def slope(self, coef: Array) -> Array:
+        """Of all but the L1 term."""
+        return self.l2 * coef if self.linear is None else self.l2 * coef + self.linear
 
     def prox(self, coef: Array, strength: Array) -> Array:
         """The minimiser of this penalty plus sum(strength * (w - coef)**2) / 2."""
@@ -106,19 +113,20 @@ class Penalty:
         return replace(self, l1=factor * self.l1, l2=factor * self.l2)
 
     def at(self, places: Array | slice) -> "Penalty":
-        return self._mapped(lambda values: values[places])
+        return self._mapped(lambda values: values[..., places])
 
     def take(self, columns: Array) -> "Penalty":
         """Of these columns and the intercept."""
         return self.at(np.append(columns, -1))
 
     def tiled(self, outputs: int) -> "Penalty":
-        """For flat coefficients, one output after another."""
-        return self if outputs == 1 else self._mapped(lambda values: np.tile(values, outputs))
+        """For a `Quadratic`, whose coefficients are flat and whose gradient has the linear term."""
+        plain = self if self.linear is None else replace(self, linear=None)
+        return plain if outputs == 1 else plain._mapped(lambda values: np.tile(values, outputs))
 
     def _mapped(self, change: Callable[[Array], Array]) -> "Penalty":
         bounds = None if self.bounds is None else Bounds(*map(change, self.bounds))
-        return Penalty(change(self.l1), change(self.l2), bounds)
+        return Penalty(change(self.l1), change(self.l2), bounds, None if self.linear is None else change(self.linear))
 
 
 def soft_threshold(values: Array, threshold: Array | float) -> Array:

@@ -285,7 +285,7 @@ class Objective:
         total, gradient, margins = self.X.gradient(self.loss, self.targets, self.raw(coef), lean)
         loss_sum, gradient = summed(self.comm, total, gradient)
         gradient = self.in_view(gradient, self.totals.weight)
-        gradient += self.penalty.l2 * coef
+        gradient += self.penalty.slope(coef)
         return Point(coef, self.objective(float(loss_sum), coef), gradient, margins)
 
     def first_point(self, start: Array | None, lean: bool = False) -> Point:
@@ -305,7 +305,7 @@ class Objective:
     def line(self, point: Point, trial: Point) -> Callable[[float], tuple[float, float, float]]:
         """F, and the slope and curvature of its smooth part, a fraction of the way to `trial`. X is not read."""
         step, moves = trial.coef - point.coef, self.margins(trial) - self.margins(point)
-        ridge = self.penalty.l2 * step
+        rise, bend = self.agreed([inner(self.penalty.slope(point.coef), step), inner(self.penalty.l2 * step, step)])
 
         @np.errstate(over="ignore", invalid="ignore")
         def at(fraction: float) -> tuple[float, float, float]:
@@ -314,7 +314,7 @@ class Objective:
             (sums,) = summed(
                 self.comm, [total, np.vdot(slope, moves), np.vdot(apply_curvature(curvature, moves), moves)]
             )
-            first, second = sums[1:] / self.totals.weight + self.agreed([inner(ridge, coef), inner(ridge, step)])
+            first, second = sums[1:] / self.totals.weight + [rise + fraction * bend, bend]
             return self.objective(sums[0], coef), first, second
 
         return at

@@ -41,7 +41,7 @@ class Theta(Solver[ThetaState]):
         self, problem: Objective, name: str, solver_for: Callable[[Objective], Solver[Any]], stopping: Stopping
     ) -> None:
         self.problem, self.name, self._solver_for, self._stopping = problem, name, solver_for, stopping
-        self._likelihood = _Likelihood(problem)
+        self._likelihood = Likelihood(problem)
 
     def init(self, start: Array | None, earlier: State | None = None) -> ThetaState:
         theta = earlier.theta if isinstance(earlier, ThetaState) else np.inf
@@ -70,11 +70,15 @@ class Theta(Solver[ThetaState]):
         return {"theta": float(state.theta)}
 
 
-class _Likelihood:
-    """As a function of theta. Its gamma functions depend on the targets alone, of which few are distinct."""
+class Likelihood:
+    """As a function of theta. Its gamma functions depend on the targets alone, of which few are distinct.
 
-    def __init__(self, problem: Objective) -> None:
+    Earlier rows of a stream count as a quadratic in the logarithm, by the `earlier` estimate and its `information`.
+    """
+
+    def __init__(self, problem: Objective, earlier: float = 1.0, information: float = 0.0) -> None:
         self._problem, y = problem, problem.targets.y
+        self._earlier, self._pull = np.log(earlier) if information else 0.0, information / problem.totals.weight
         self._values, places = problem.design.kept(
             "distinct targets", lambda: np.unique(on_host(y), return_inverse=True), y
         )
@@ -84,12 +88,9 @@ class _Likelihood:
     def best(self, coef: Array, near: float) -> float:
         """The theta that is most likely at these coefficients, or infinity if that is Poisson's limit."""
         problem, weights, y = self._problem, self._weights, self._problem.targets.y
-        if not problem.totals.mean[0]:
+        if not (problem.totals.mean[0] or self._pull):
             return np.inf
-        margins = problem.X.margins(problem.raw(coef)) + (
-            0.0 if problem.targets.offset is None else problem.targets.offset
-        )
-        means = problem.family.link.mean(np.where(weights > 0, margins[0], 1.0))
+        means = self._means(coef)
         excess, squares = summed(problem.comm, weights @ ((y - means) ** 2 - y), weights @ means**2)
         largest = _LARGEST * max(problem.totals.mean[0], 1.0)
         guess = near if near < np.inf else squares / excess if excess > 0 else 1.0
@@ -101,7 +102,19 @@ class _Likelihood:
         )
         # With no excess of variance, Poisson's limit is a maximum too.
         is_limit = theta > largest / 2 or (excess <= 0 and self._over_poisson(theta, means) <= _ROUNDING)
-        return np.inf if is_limit else theta
+        return np.inf if is_limit and not self._pull else theta
+
+    def information(self, coef: Array, theta: float) -> float:
+        """On the logarithm of theta, of these rows and the earlier ones."""
+        if theta == np.inf:
+            return 0.0
+        curvature = self._problem.agreed(self._derivatives(np.log(theta), self._means(coef))[1])
+        return max(curvature, self._pull) * self._problem.totals.weight
+
+    def _means(self, coef: Array) -> Buffer:
+        problem, offset = self._problem, self._problem.targets.offset
+        margins = problem.X.margins(problem.raw(coef)) + (0.0 if offset is None else offset)
+        return problem.family.link.mean(np.where(self._weights > 0, margins[0], 1.0))
 
     def _derivatives(self, log_theta: float, means: Buffer) -> tuple[float, float]:
         """Of the mean log-likelihood, negated, by the logarithm of theta."""
@@ -114,7 +127,7 @@ class _Likelihood:
         first += weights @ errors - weights @ np.log1p(means / theta)
         second += weights @ (inverse * (means / theta - errors))
         slope, curvature = summed(self._problem.comm, -theta * first, -theta * (first + theta * second))
-        return float(slope), float(curvature)
+        return float(slope + self._pull * (log_theta - self._earlier)), float(curvature + self._pull)
 
     def _over_poisson(self, theta: float, means: Buffer) -> float:
         """How much higher the mean log-likelihood is than Poisson's."""

@@ -164,7 +164,7 @@ def least_penalised(coef: Array, diagonal: Array, penalty: Penalty) -> Array:
     Moving the classes together is a step that single coordinates make slowly.
     """
     coef = penalty.projected(np.where((diagonal == 0) & (penalty.l1 > 0), 0.0, coef))
-    if len(coef) == 1:
+    if len(coef) == 1 or penalty.linear is not None:
         return coef
     shifted = coef - (np.sort(coef, axis=0)[(len(coef) - 1) // 2] if penalty.has_l1 else coef.mean(axis=0))
     before, after = (penalty.l1 * np.abs(w).sum(axis=0) + penalty.l2 * (w * w).sum(axis=0) / 2 for w in (coef, shifted))

@@ -23,7 +23,7 @@ from gramstep.solvers.proximal.levels import by_levels, levels_cost
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
 _PASSES_BY_LEVELS = 60  # that it may cost: levels beside other columns are slow to iterate on
 _REMAINDER = 10  # what an iteration may have left to gain, in units of the gain at which it stopped
-_SWEEPS, GRAM_RTOL = 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
+SWEEPS, GRAM_RTOL = 20, 1e-6  # by Gram matrix; sweeps are cheap there, so the model is solved closely
 _MOST_PRODUCTS, _FEWEST_PRODUCTS = 2000, 8  # momentum needs a few iterations before its gains mean anything
 _RELAXATION = 0.95  # of the Lipschitz estimate at each iteration, so that one hard direction does not slow the rest
 
@@ -114,7 +114,7 @@ def by_gram(problem: Objective, model: Quadratic, columns: Array, curvature: Arr
     problem, rows = _part(problem, columns), np.flatnonzero(curvature.any(axis=0))
     lower = lower_hessian(problem, curvature, rows, np.ones_like(rows, float), np.dtype(np.float64))
     hessian = symmetric(on_host(lower))
-    minimum = problem.X.minimise(replace(model, rtol=GRAM_RTOL, atol=0.0), hessian, _SWEEPS)
+    minimum = problem.X.minimise(replace(model, rtol=GRAM_RTOL, atol=0.0), hessian, SWEEPS)
     return minimum.w, minimum.remainder
 
 

@@ -1,0 +1,83 @@
+"""A chunk of a stream beside the expansion of the earlier rows, with its whole Hessian, by proximal Newton steps.
+
+The earlier rows hold most of the curvature, so the chunk's own Gram matrix is formed again only while steps gain little.
+
+Cost of a step: one pass, and one AllReduce of d words. A new Gram matrix adds one AllReduce of d^2 words.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gramstep.backends.protocols import Quadratic
+from gramstep.core.arrays import Array, inner
+from gramstep.core.buffers import on_host
+from gramstep.objective.penalties import Penalty
+from gramstep.problem.expansion import Expansion
+from gramstep.problem.objective import Objective, Point, shifted_coef
+from gramstep.solvers.newton.preconditioners import lower_hessian, symmetric
+from gramstep.solvers.proximal.solver import ProxNewton, ProxNewtonState
+from gramstep.solvers.proximal.subproblems import GRAM_RTOL, SWEEPS
+
+_SLOW = 0.03  # of the last decrement: a step that leaves more would gain by a new Gram matrix
+
+
+@dataclass(frozen=True, eq=False)
+class _WithEarlier(Penalty):
+    """To the chunk's objective, the earlier rows are a further penalty."""
+
+    earlier: Expansion = field(kw_only=True)
+
+    def _along(self, coef: Array) -> tuple[float, Array]:
+        return self.earlier.along(shifted_coef(coef, self.earlier.centre, -1.0))
+
+    def value(self, coef: Array) -> float:
+        return super().value(coef) + self._along(coef)[0]
+
+    def slope(self, coef: Array) -> Array:
+        return super().slope(coef) + self._along(coef)[1]
+
+
+class BesideEarlier(ProxNewton):
+    """`earlier` is in the problem's view, and `hessian` is the chunk's near the start. Both are sums over rows."""
+
+    def __init__(self, problem: Objective, earlier: Expansion, tol: float, hessian: Array | None = None) -> None:
+        self._plain, self._earlier, self._hessian = problem, earlier.times(1 / problem.totals.weight), None
+        own = problem.penalty
+        super().__init__(replace(problem, penalty=_WithEarlier(own.l1, own.l2, own.bounds, earlier=self._earlier)), tol)
+        if hessian is not None:
+            self._use(hessian)
+
+    def verify(self, state: ProxNewtonState, tol: float) -> None:
+        """The earlier rows keep their curvature, whatever the chunk's does."""
+
+    def _use(self, hessian: Array) -> None:
+        size = self._earlier.coef.size
+        self._hessian = (hessian / self.problem.totals.weight + self._earlier.hessian).reshape(size, size)
+        self._hessian.flat[:: size + 1] += np.tile(self.problem.penalty.l2, len(hessian))
+
+    def _model_step(
+        self, problem: Objective, point: Point, state: ProxNewtonState
+    ) -> tuple[Array, float, float, float]:
+        if self._hessian is not None and (found := self._step_by(self._hessian, point))[1] <= max(
+            _SLOW * state.decrement, self._tol * abs(point.objective) / 100
+        ):
+            return found
+        self._use(loss_hessian(self._plain, point))
+        return self._step_by(self._hessian, point)
+
+    def _step_by(self, hessian: Array, point: Point) -> tuple[Array, float, float, float]:
+        problem, start, diagonal = self.problem, point.coef.flatten(), hessian.diagonal().reshape(point.coef.shape)
+        penalty, movable = self._plain.penalty.tiled(len(point.coef)), diagonal * problem.varying(diagonal)
+        model = Quadratic(start, point.gradient.flatten(), movable.ravel(), penalty, GRAM_RTOL)
+        w, _, remainder, _ = problem.X.minimise(model, hessian, SWEEPS)
+        decrement = -inner(model.gradient, w - start) - inner(np.abs(w) - np.abs(start), penalty.l1)
+        return problem.agreed(((w - start).reshape(point.coef.shape), decrement, remainder, 0.0))
+
+
+def loss_hessian(problem: Objective, point: Point) -> Array:
+    """Summed over all rows, in the shape that an `Expansion` has."""
+    curvature, unpenalised = problem.curvature(point), replace(problem, penalty=problem.penalty.times(0.0))
+    rows = np.flatnonzero(curvature.any(axis=0))
+    lower = lower_hessian(unpenalised, curvature, rows, np.ones_like(rows, float), np.dtype(np.float64))
+    return symmetric(on_host(lower) * problem.totals.weight).reshape(point.coef.shape * 2)
