@@ -6,8 +6,9 @@ Least squares loses nothing by it. Where the whole Hessian is too large only its
 with each dense column centred so that the diagonal is free of the intercept.
 """
 
+import operator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,10 +25,12 @@ class Expansion:
     value: float
     gradient: Array
     hessian: Array
+    weight: float
 
     @classmethod
     def of_no_rows(cls, outputs: int, width: int) -> Self:
-        return cls(np.zeros((outputs, width + 1)), np.zeros(width), 0.0, np.zeros((outputs, width + 1)), np.zeros(width + 1))
+        coef, gradient = np.zeros((2, outputs, width + 1))
+        return cls(coef, np.zeros(width), 0.0, gradient, np.zeros(width + 1), 0.0)
 
     @property
     def is_diagonal(self) -> bool:
@@ -36,6 +39,10 @@ class Expansion:
     @property
     def diagonal(self) -> Array:
         return self.hessian if self.is_diagonal else shared_diagonal(np.einsum("kjkj->kj", self.hessian))
+
+    @property
+    def _sums(self) -> tuple[Any, Any, Any, Any]:
+        return self.value, self.gradient, self.hessian, self.weight
 
     def along(self, coef: Array) -> tuple[float, Array]:
         """The value and the gradient at these coefficients of X as given."""
@@ -62,15 +69,13 @@ class Expansion:
     def times(self, factor: float) -> Self:
         if factor == 1:
             return self
-        return replace(self, value=factor * self.value, gradient=factor * self.gradient, hessian=factor * self.hessian)
+        return type(self)(self.coef, self.centre, *(factor * each for each in self._sums))
 
     def plus(self, other: Self) -> Self:
         """Both are about the same coefficients. The centre stays amid all rows, so that no digits are lost."""
-        mine, theirs = (each.hessian[-1] if each.is_diagonal else each.diagonal[-1] for each in (self, other))
+        mine, theirs = self.diagonal[-1], other.diagonal[-1]
         centre = self.centre + (other.centre - self.centre) * (theirs / (mine + theirs) if theirs else 0.0)
-        first, second = self.about(centre), other.about(centre)
-        sums = first.value + second.value, first.gradient + second.gradient, first.hessian + second.hessian
-        return type(self)(self.coef, centre, *sums)
+        return type(self)(self.coef, centre, *map(operator.add, self.about(centre)._sums, other.about(centre)._sums))
 
     def in_form(self, diagonal: bool) -> Self:
         if diagonal == self.is_diagonal:
@@ -84,14 +89,14 @@ class Expansion:
     def take(self, places: Array) -> Self:
         """Of a diagonal, with the other coefficients held. The last place is the intercept's."""
         own = self.coef[:, places], self.centre[places[:-1]], self.value, self.gradient[:, places]
-        return type(self)(*own, self.hessian[places])
+        return type(self)(*own, self.hessian[places], self.weight)
 
     def put(self, places: Array, part: Self) -> Self:
         """The inverse of `take`."""
         coef, centre, gradient, hessian = map(np.copy, (self.coef, self.centre, self.gradient, self.hessian))
         coef[:, places], centre[places[:-1]], gradient[:, places] = part.coef, part.centre, part.gradient
         hessian[places] = part.hessian
-        return type(self)(coef, centre, part.value, gradient, hessian)
+        return type(self)(coef, centre, part.value, gradient, hessian, part.weight)
 
     def widened(self, places: Array) -> Self:
         """With further columns that were zero in these rows. `places` are where its own go, the intercept last."""

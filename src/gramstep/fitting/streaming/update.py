@@ -1,0 +1,100 @@
+"""`partial_fit`: from a model and a chunk of rows to the model of all rows so far."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gramstep.core.arrays import Array
+from gramstep.core.collective import concatenated, same_error_everywhere
+from gramstep.core.errors import InputError, option, worded
+from gramstep.core.result import Plan, Result
+from gramstep.fitting.diagnosis.unpenalised import Findings
+from gramstep.fitting.fit import merged
+from gramstep.fitting.job import Job
+from gramstep.fitting.messages import Messages
+from gramstep.fitting.objectives import TargetSets, objectives_of, target_sets
+from gramstep.fitting.options import Options, Specification
+from gramstep.fitting.prepare import prepare
+from gramstep.fitting.solve import Observer
+from gramstep.fitting.streaming.learning import Theta, learn
+from gramstep.fitting.streaming.one_target import expansions_of, first_coefficients, moments_of, sole_target
+from gramstep.fitting.streaming.state import Stream
+from gramstep.model.file import usable
+from gramstep.model.model import Model
+from gramstep.objective.families import GAUSSIAN
+from gramstep.problem.expansion import Expansion
+from gramstep.problem.objective import Objective
+
+_WHOLE, _WHOLE_IF_EXACT = 2500, 5000  # unknowns up to which the whole Hessian is kept: 50 MB, or 200 for least squares
+
+
+def check_can_stream(specification: Specification, options: Options) -> None:
+    what = worded("partial_fit", "a stream")
+    if specification.family == "hinge":
+        instead = worded('loss="squared_hinge"', "--family squared-hinge")
+        raise InputError(f"{what} needs a smooth loss, which the hinge is not; use {instead}")
+    if options.settings is not None or options.solver not in ("auto", "newton", "prox-newton", "dual-cd"):
+        raise InputError(f"{what} solves each chunk exactly, which {options.solver or 'sgd'} does not; use {option('solver', 'auto')}")
+    if isinstance(specification.class_weight, str):
+        raise InputError(f"{what} cannot balance classes that are yet to come; give class_weight as a dict")
+
+
+def stream_of(model: Model) -> Stream:
+    if not model.stream:
+        raise InputError(
+            "this model has no record of its training rows, so it cannot be updated: it comes from a path, the hinge, "
+            f"SGD, ADMM or an earlier release. Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
+        )
+    with usable("the model's record of its rows"):
+        return Stream.restored(model.stream, np.column_stack([model.coef, model.intercept]))
+
+
+def update(
+    job: Job, earlier: Model | None, stream: Stream | None, classes: Array | None, observer: Observer | None
+) -> Model:
+    """Collective. `stream` is that of the earlier model, for the job's columns."""
+    specification, shard = job.specification, job.shard
+    sets = target_sets(specification, shard, job.comm, classes)
+    with job.running():
+        design = prepare(shard, specification, job.options, job.comm, all_columns=True)
+        problems = list(objectives_of(specification, shard.schema, design, sets, None))
+        if not all(problem.totals.weight for problem in problems) and earlier and stream:
+            return replace(earlier, stream=stream.stored())  # class_weight has left out all of these rows
+        unknowns = problems[0].loss.outputs * (design.X.shape[1] + 1)
+        diagonal = len(problems) * unknowns**2 > (_WHOLE_IF_EXACT if sets.family is GAUSSIAN else _WHOLE) ** 2
+        sole = sole_target(sets, problems)
+        if sole is not None and (stream is None or stream.sole_target == sole):
+            stream = moments_of(problems[0], sole, stream, diagonal)
+            coef, theta = first_coefficients(problems, stream.weight), None
+            result = Result(True, 0.0, None, 0.0, 0, 0, Plan("none", "all rows so far have the same target"))
+        else:
+            if stream is None:
+                stream = Stream(tuple(Expansion.of_no_rows(each.loss.outputs, each.width) for each in problems))
+            elif stream.sole_target is not None:
+                stream = expansions_of(stream, problems, sets)
+            stream, theta, result = _learned(job, problems, stream, earlier, diagonal, observer)
+            coef = np.vstack([each.coef for each in stream.expansions])
+    had_offset = shard.offset is not None or bool(earlier and earlier.had_offset)
+    fitted = sets.classes, shard.schema, had_offset, result, len(result.history)
+    family = sets.family.with_theta(theta)
+    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stream.stored())
+
+
+def _learned(
+    job: Job, problems: list[Objective], stream: Stream, earlier: Model | None, diagonal: bool, observer: Observer | None
+) -> tuple[Stream, float | None, Result]:
+    expansions, results, theta = [], [], None
+    if problems[0].family.estimates_theta:
+        theta = Theta((earlier and earlier.family.theta) or np.inf, stream.theta_information)
+    for problem, before in zip(problems, stream.expansions, strict=True):
+        rows, penalty = 1 + before.weight / problem.totals.weight, problem.penalty
+        if job.specification.C is None:  # alpha stands beside a mean loss, and C beside a sum
+            problem = replace(problem, penalty=penalty.times(rows))
+        after, result, theta = learn(problem, before.in_form(diagonal), theta, job.options, observer)
+        objective = after.value / after.weight + problem.agreed(problem.penalty.value(after.coef)) / rows
+        if not result.converged:
+            Messages(None, problem.design.columns).of_solve(result, Findings([], []), job.options.tol, False)
+        expansions.append(after)
+        results.append(replace(result, objective=max(objective, 0.0), gap=result.gap if problem.family.convex else None))
+    return Stream(tuple(expansions), theta.information if theta else 0.0), theta and theta.estimate, merged(results)
