@@ -21,6 +21,10 @@ class InputError(GramstepError, ValueError):
     """The data, a file or a setting cannot be used."""
 
 
+class NoRowsError(InputError):
+    """No row has any weight. A stream goes on to its next chunk."""
+
+
 class DivergenceError(GramstepError, ValueError, ArithmeticError):
     """The iterates left the finite numbers, and no smaller step was allowed or helped."""
 

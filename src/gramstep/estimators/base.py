@@ -61,6 +61,7 @@ class LinearModel(ABC):
     _schema: Schema | None = None
     _had_offset = False
     _stored_summary: Mapping[str, Any] = {}
+    _stream: Mapping[str, Any] = {}
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
@@ -225,12 +226,12 @@ class LinearModel(ABC):
         self._write(path)
 
     def _write(self, path: Any) -> None:
-        file.save(replace(self._model(), summary=self._stored_summary), path)
+        file.save(replace(self._model(), summary=self._stored_summary, stream=self._stream), path)
 
     def _holding(self, model: Model) -> Self:
         for name in ("feature_names_in_", "theta_"):
             vars(self).pop(name, None)
-        self._stored_summary = model.summary
+        self._stored_summary, self._stream = model.summary, model.stream
         vars(self).update(fitted_attributes(model), _schema=model.schema, _had_offset=model.had_offset)
         return self
 
@@ -298,6 +299,8 @@ def fit_model(
     from gramstep.fitting.fit import fit
 
     job, (name, values) = job_of(estimator, rows, comm, checkpoint, solver_name, schema), origin(estimator)
+    if hasattr(estimator, "partial_fit"):  # beside the reading of files, a pass over all rows costs nothing
+        job = replace(job, remembers="a sample" if schema is None else "all rows")
     start = estimator._model() if estimator.warm_start and hasattr(estimator, "coef_") else None
     return replace(fit(job, start, observer), estimator=name, parameters=values)
 

@@ -9,14 +9,14 @@ from gramstep.core.errors import InputError, check_choice, check_flag, check_num
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights
-from gramstep.estimators.base import LinearModel
 from gramstep.estimators.dask import from_margins, lazily
 from gramstep.estimators.inference import LikelihoodModel
+from gramstep.estimators.streaming import StreamingModel
 from gramstep.fitting.options import Specification
 from gramstep.model.model import log_probabilities, probabilities
 
 
-class _Classifier(LinearModel):
+class _Classifier(StreamingModel):
     C: float
     class_weight: Any
     dual: bool | str

@@ -88,7 +88,7 @@ def checkpoint_of(
         estimator, _stored_text, ("device", "max_iter", "n_jobs", "verbose", "warm_start")
     )  # may change
     settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
-    settings |= {name: _exact_text(getattr(estimator, name)) for name in ("reference", "penalty_factor", "bounds")}
+    settings |= {name: exact_text(getattr(estimator, name)) for name in ("reference", "penalty_factor", "bounds")}
     return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
 
 
@@ -97,9 +97,9 @@ def shared_settings(
 ) -> dict[str, str]:
     """What must be the same on every rank, or they would wait for different messages."""
     warm = ranks > 1 and estimator.warm_start and hasattr(estimator, "coef_")
-    start = f"from {_exact_text(np.append(estimator.coef_, estimator.intercept_))}" if warm else "False"
+    start = f"from {exact_text(np.append(estimator.coef_, estimator.intercept_))}" if warm else "False"
     others = {"a warm start": start, "checkpoint": str(checkpoint and checkpoint.folder)}
-    return _with_grid(_as_text(estimator, _exact_text, ("n_jobs", "random_state", "verbose")), grid) | others
+    return _with_grid(_as_text(estimator, exact_text, ("n_jobs", "random_state", "verbose")), grid) | others
 
 
 def _with_grid(settings: dict[str, str], grid: Grid | None) -> dict[str, str]:
@@ -125,20 +125,20 @@ def _stored_text(value: Any) -> str:
     return f"{float(value):.12g}" if isinstance(value, numbers.Real) else str(value)
 
 
-def _exact_text(value: Any) -> str:
+def exact_text(value: Any) -> str:
     """The same for equal values, whatever their types, order and addresses, and different for others."""
     if isinstance(value, numbers.Integral | np.bool_):
         return str(int(value))
     if isinstance(value, numbers.Real):
         return repr(float(value) + 0.0).removesuffix(".0")
     if isinstance(value, Mapping):
-        value = {f"{_exact_text(key)}: {_exact_text(item)}" for key, item in value.items()}
+        value = {f"{exact_text(key)}: {exact_text(item)}" for key, item in value.items()}
     if isinstance(value, Set):
-        return f"{{{', '.join(sorted(map(_exact_text, value)))}}}"
+        return f"{{{', '.join(sorted(map(exact_text, value)))}}}"
     if isinstance(value, list | tuple | range) or (hasattr(value, "ndim") and value.ndim):
         if len(value) > _LISTED:
             with suppress(TypeError, ValueError):
                 digest = hashlib.sha256((np.asarray(value, np.float64) + 0.0).tobytes()).hexdigest()[:16]
                 return f"{len(value):,} numbers (hash {digest})"
-        return f"[{', '.join(map(_exact_text, value))}]"
+        return f"[{', '.join(map(exact_text, value))}]"
     return str(value) if isinstance(value, str) else re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))

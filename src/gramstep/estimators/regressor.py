@@ -8,11 +8,12 @@ from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.dask import from_margins, lazily
 from gramstep.estimators.inference import LikelihoodModel
+from gramstep.estimators.streaming import StreamingModel
 from gramstep.fitting.options import Specification
 from gramstep.objective.families import FAMILIES
 
 
-class GLMRegressor(LikelihoodModel):
+class GLMRegressor(StreamingModel, LikelihoodModel):
     """A generalized linear model.
 
     The objective is that of glum and of scikit-learn's GLMs: half the weighted mean deviance, plus

@@ -19,6 +19,10 @@ class TunedModel(LinearModel):
     _tuning: tuple[str, ...] = ()
     """The names of the attributes that the search gave."""
 
+    @property
+    def partial_fit(self) -> Any:
+        raise AttributeError(f"{type(self).__name__} has no partial_fit; stream with a model of the chosen penalty")
+
     def _as(self, kind: Any, **own: Any) -> Any:
         """An estimator of that kind, with the parameters that it shares with this one."""
         shared = {name: value for name, value in origin(self)[1].items() if name in inspect.signature(kind).parameters}

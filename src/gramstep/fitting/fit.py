@@ -22,6 +22,7 @@ from gramstep.fitting.options import Specification
 from gramstep.fitting.prepare import prepare
 from gramstep.fitting.shard import Shard
 from gramstep.fitting.solve import Observer, Start, solve
+from gramstep.fitting.streaming.after_fit import stored, stream_after_fit
 from gramstep.model.model import Model
 
 
@@ -50,7 +51,7 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
         if observer:
             observer(record, done, lambda: design.widened(coefficients()))
 
-    design, coefs, results = prepare(shard, specification, options, job.comm), [], []
+    design, coefs, results, streams = prepare(shard, specification, options, job.comm), [], [], []
     messages = Messages(shard.schema, design.columns)
     for at, problem in enumerate(objectives_of(specification, shard.schema, design, sets, may_join)):
         first = None if starts is None else Start(starts[at : at + problem.loss.outputs].take(design.columns, axis=1))
@@ -59,6 +60,7 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
         solution, findings = diagnosed(problem, solution, options.tol)
         messages.of_solve(solution.result, findings, options.tol, solution.fell_back)
         coefs.append(solution.coef)
+        streams.append(stream_after_fit(job, problem, solution.coef, solution.theta))
         results.append(solution.result)
     messages.of_missing_codes(suspects(design, shard.weight, results[0]), job.comm.size)
     coef, steps = (
@@ -66,9 +68,9 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
         max(len(result.history) for result in results),
     )
     family = sets.family.with_theta(solution.theta)
-    result = _merged(results) if family.convex else replace(_merged(results), gap=None)  # a local minimum has no bound
+    result = merged(results) if family.convex else replace(merged(results), gap=None)  # a local minimum has no bound
     fitted = sets.classes, shard.schema, shard.offset is not None, result, steps
-    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted)
+    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stored(streams))
 
 
 def _warm_coefficients(start: Model, specification: Specification, shard: Shard, classes: Array | None) -> Array:
@@ -82,7 +84,7 @@ def _warm_coefficients(start: Model, specification: Specification, shard: Shard,
     return np.column_stack([coef, start.intercept * specification.fit_intercept])
 
 
-def _merged(results: list[Result]) -> Result:
+def merged(results: list[Result]) -> Result:
     """One against the rest: objectives and costs add up, and the worst gap stands for all."""
     return Result(
         converged=all(result.converged for result in results),

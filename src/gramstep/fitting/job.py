@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Job:
     shard: Shard
     comm: Communicator
     checkpoint: CheckpointRequest | None = None
+    remembers: Literal["nothing", "a sample", "all rows"] = "nothing"
+    """From what a fit makes the record that a stream can go on from."""
 
     @contextmanager
     def running(self) -> Iterator[None]:

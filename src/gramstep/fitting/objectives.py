@@ -11,7 +11,7 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, option
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import per_output
-from gramstep.data.encoding.classes import agreed_classes, class_weights, codes_of, own_classes
+from gramstep.data.encoding.classes import agreed_classes, class_positions, class_weights, codes_of, own_classes
 from gramstep.data.schema import Schema
 from gramstep.fitting import coefficients
 from gramstep.fitting.options import Specification
@@ -40,17 +40,25 @@ class TargetSets(NamedTuple):
         return 1 if self.classes is None or len(self.classes) == 2 else len(self.classes)
 
 
-def target_sets(specification: Specification, shard: Shard, comm: Communicator) -> TargetSets:
+def target_sets(
+    specification: Specification, shard: Shard, comm: Communicator, known: Array | None = None
+) -> TargetSets:
+    """`known` are the classes of a stream, of which these rows may lack some."""
     if not specification.classifies:
         family = specification.family_of()
         return TargetSets(family, None, [Targets(shard.y, shard.weight, per_output(shard.offset, 1))], shard.weight)
     with same_error_everywhere(comm):
         own = own_classes(shard.y)
-    classes = agreed_classes(own, comm)
-    codes, family = codes_of(shard.y, classes), specification.family_of(len(classes))
+        positions = None if known is None else class_positions(own, known)
+    classes = agreed_classes(own, comm) if known is None else known
+    family = specification.family_of(len(classes))
     if family.loss.softmax and specification.intercept_scaling is not None:
         raise InputError(f"the solver liblinear takes two classes, not {len(classes)}; use {option('solver', 'auto')}")
-    factors = class_weights(specification.class_weight, classes, codes, shard.weight, comm)
+    if positions is None:
+        codes = codes_of(shard.y, classes)
+    else:
+        codes = positions.astype(np.float64)[np.searchsorted(own, shard.host.y)]
+    factors = class_weights(specification.class_weight, classes, codes, shard.weight, comm, whole=known is None)
     offset = per_output(shard.offset, 1 if len(classes) == 2 else len(classes))
 
     def weighted(y: Array, factors: Array | None) -> Array | None:

@@ -10,7 +10,7 @@ from gramstep.backends.protocols import Matrix
 from gramstep.core.buffers import on_host
 from gramstep.core.caching import cached
 from gramstep.core.collective import refuse_differences, same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, NoRowsError
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.data.encoding import arrays
 from gramstep.data.encoding.frames import learn_rows
@@ -98,9 +98,9 @@ def _agreed(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard
     refuse_differences([form.settings for form in forms])
     filled = [form for form in forms if form.rows]
     if not filled:
-        raise InputError(f"X has no rows: 0 sample(s) (shape=(0, {X.shape[1]})) while a minimum of 1 is required")
+        raise NoRowsError(f"X has no rows: 0 sample(s) (shape=(0, {X.shape[1]})) while a minimum of 1 is required")
     if not any(form.weight != 0 for form in filled):
-        raise InputError("every sample weight is zero; at least one must be positive")
+        raise NoRowsError("every sample weight is zero; at least one must be positive")
     if len({form.offsets for form in forms} - {0}) > 1:
         raise InputError("the ranks' offsets have different numbers of columns")
 

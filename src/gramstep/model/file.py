@@ -31,6 +31,7 @@ _LATER_BY_ESTIMATOR: dict[str, dict[str, Any]] = {
 }
 """The estimators of that version, and the defaults of the parameters that they have gained, which are not stored."""
 _FITTED = ("classes_", "feature_names_in_", "n_features_in_", "n_iter_", "result_", "theta_")
+_KEPT_AS_IS = ("summary", "stream")
 _RECORDS = (
     Record("SGD", SGD, "batch_size learning_rate epochs s tau grid shuffle gram_memory"),
     Record("ADMM", ADMM, "rho local_epochs"),
@@ -64,8 +65,9 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     arrays = {"coef": fitted["coef_"], "intercept": fitted["intercept_"]}
     if model.tuning:
         document["tuning"] = Codec(_RECORDS, arrays).encode(_with_schema(model.tuning, None))
-    if model.summary:
-        document["summary"] = Codec(_RECORDS, arrays).encode(dict(model.summary))
+    for name in _KEPT_AS_IS:
+        if kept := getattr(model, name):
+            document[name] = Codec(_RECORDS, arrays).encode(dict(kept))
     is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & implied)
     is_plain &= model.estimator in _LATER_BY_ESTIMATOR
     is_plain &= model.schema is None or model.schema.is_plain
@@ -107,9 +109,8 @@ def load(path: str | os.PathLike[str]) -> Model:
             raise ValueError("a coefficient is not a finite number")
         if "tuning" in document:
             model = replace(model, tuning=_with_schema(Codec(_RECORDS, arrays).decode(document["tuning"]), schema))
-        if "summary" in document:
-            model = replace(model, summary=Codec(_RECORDS, arrays).decode(document["summary"]))
-    return model
+        kept = {name: Codec(_RECORDS, arrays).decode(document[name]) for name in _KEPT_AS_IS if name in document}
+    return replace(model, **kept)
 
 
 @contextmanager

@@ -44,6 +44,8 @@ class Model:
     """What a search for the penalty found, as further fitted attributes."""
     summary: Mapping[str, Any] = field(default_factory=dict)
     """What `train --summary` found, for `show` to print again."""
+    stream: Mapping[str, Any] = field(default_factory=dict)
+    """What `partial_fit` needs of the training rows."""
 
     @property
     def width(self) -> int:
@@ -76,12 +78,14 @@ class Model:
         """`y` if it is given, or else the left side of the formula."""
         return frames.target_in(X, y, self.schema, self.classes is not None)
 
-    def encoded_margins(self, X: Any, offset: Any = None) -> Array:
-        X = as_rows(X)
+    def check_width(self, X: Any) -> None:
         if X.shape[1] != self.width:
             expected = f"{self.estimator} is expecting {self.width} features as input"
             hint = f"; read_libsvm takes n_features={self.width}" * sp.issparse(X)
             raise InputError(f"X has {X.shape[1]} features, but {expected}{hint}")
+
+    def encoded_margins(self, X: Any, offset: Any = None) -> Array:
+        self.check_width(X := as_rows(X))
         margins = products(X, self.coef, thread_count(self.parameters.get("n_jobs")))
         margins += self.intercept[:, None]
         if not np.isfinite(margins).all():

@@ -18,7 +18,7 @@ from gramstep.problem.objective import shifted_coef, shifted_gradient
 
 @dataclass(frozen=True, eq=False)
 class Expansion:
-    """`coef` is for X as given. `hessian` has the shape (outputs, size, outputs, size), or (size,) if it is diagonal."""
+    """`coef` is for X as given. `hessian` has the shape (outputs, size, outputs, size), or (size,) if diagonal."""
 
     coef: Array
     centre: Array

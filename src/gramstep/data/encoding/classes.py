@@ -55,8 +55,10 @@ def codes_of(y: Array, classes: Array) -> Array:
     return (y == classes[1] if len(classes) == 2 else np.searchsorted(classes, y)).astype(np.float64)
 
 
-def class_weights(setting: Any, classes: Array, codes: Array, weight: Array | None, comm: Communicator) -> Array | None:
-    """One for each class, or None if they are equal. Also checks that two classes have any weight."""
+def class_weights(
+    setting: Any, classes: Array, codes: Array, weight: Array | None, comm: Communicator, whole: bool = True
+) -> Array | None:
+    """One for each class, or None if they are equal. If the data is `whole`, two classes must have some weight."""
     if setting is None and weight is None:
         return None
     (totals,) = summed(comm, np.bincount(codes.astype(np.intp), weight, len(classes)))
@@ -74,7 +76,7 @@ def class_weights(setting: Any, classes: Array, codes: Array, weight: Array | No
         factors = np.divide(mean_total, totals, out=np.zeros_like(totals), where=totals > 0)
     else:
         raise InputError(f'class_weight={setting!r} must be None, "balanced" or a dict from class to weight')
-    if np.count_nonzero(totals if factors is None else totals * factors) < 2:
+    if whole and np.count_nonzero(totals if factors is None else totals * factors) < 2:
         raise InputError("the weights leave only one class; a classifier needs at least 2 classes with weight")
     return factors
 

@@ -84,6 +84,18 @@ def apply_columns(X: Any, schema: Schema | None, threads: int = 1) -> Any:
     return features_of([_with_columns(X, [column.name for column in schema.columns])], schema, threads)
 
 
+def grown_schema(X: Any, schema: Schema | None, comm: Communicator) -> Schema | None:
+    """Collective. With the levels of one more frame."""
+    if schema is None or not any(comm.allgather(bool(schema.formula or (schema.columns and _is_frame(X))))):
+        return schema
+
+    from gramstep.data.encoding.growth import grown
+
+    with same_error_everywhere(comm):
+        table = _with_columns(X, [column.name for column in schema.columns])
+    return grown(schema, [table], comm)
+
+
 def target_in(X: Any, y: Any, schema: Schema | None, classes: bool) -> Any:
     """`y` if it is given, or else the formula's left side. A column of labels keeps its own type."""
     if y is not None or not (schema and schema.formula and (response := schema.formula.response)):

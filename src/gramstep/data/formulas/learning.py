@@ -128,14 +128,19 @@ def _factor(
         if base is not None:
             raise InputError(f"formula: {factor.name} is hashed, and so has no reference level; leave out base=")
         return replace(factor, levels=(), hashed=True), False
+    seen = levels_seen(factor, values, comm)
+    levels = tuple(filter(set(seen).__contains__, factor.bands.labels())) if factor.bands else in_display_order(seen)
+    chosen = references.applied(factor := replace(factor, levels=levels), base)
+    return (chosen[0], True) if chosen else (factor, is_condition(factor.tree))
+
+
+def levels_seen(factor: Factor, values: Values, comm: Communicator) -> list[str]:
+    """Collective. Of a category, in the rows of all ranks."""
     with same_error_everywhere(comm):
         own, codes = values.levels(factor.tree, factor.bands)
         if None in own:  # a column's own levels all occur, but these were computed
             own = [level for level in compress(own, np.bincount(codes)) if level is not None]
-    seen = distinct_levels(variable.stem, comm.allgather(own))
-    levels = tuple(filter(set(seen).__contains__, factor.bands.labels())) if factor.bands else in_display_order(seen)
-    chosen = references.applied(factor := replace(factor, levels=levels), base)
-    return (chosen[0], True) if chosen else (factor, is_condition(factor.tree))
+    return distinct_levels(factor.stem, comm.allgather(own))
 
 
 def _told_apart(factors: Sequence[Factor], variables: Sequence[Variable]) -> tuple[Factor, ...]:
@@ -175,11 +180,11 @@ def _terms(
         names = formula.name_of(term), term.text, *(name for name in formula.columns_of(term) if name not in alone)
         is_free = not penalised or any(same_name(key, name) for key in request.unpenalised for name in names)
         blocks = contrasts.blocks(term.factors, [at for at in term.factors if is_free or chosen[at]])
-        terms.append(replace(term, blocks=tuple(_with_cells(block, factors, values, comm) for block in blocks)))
+        terms.append(replace(term, blocks=tuple(with_cells(block, factors, values, comm) for block in blocks)))
     return tuple(terms)
 
 
-def _with_cells(block: Block, factors: Sequence[Factor], values: Values, comm: Communicator) -> Block:
+def with_cells(block: Block, factors: Sequence[Factor], values: Values, comm: Communicator) -> Block:
     parts = [(factors[at], reduced) for at, reduced in zip(block.factors, block.reduced, strict=True)]
     if len(parts := [(factor, reduced) for factor, reduced in parts if factor.levels is not None]) < 2:
         return block

@@ -136,7 +136,9 @@ def _beside_diagonal(problem: Objective, earlier: Expansion, options: Options) -
     else:
         penalty = replace(own, l2=ridge, linear=(earlier.gradient - earlier.hessian * start) / weight)
         totals = replace(problem.totals, constant=problem.totals.constant - problem.agreed(penalty.value(least)))
-        solution = solve(replace(problem, penalty=penalty, totals=totals), replace(options, solver="prox-newton"), Start(start))
+        solution = solve(
+            replace(problem, penalty=penalty, totals=totals), replace(options, solver="prox-newton"), Start(start)
+        )
         coef = solution.coef
     plan = replace(solution.result.plan, reason="a chunk of a stream, beside the diagonal of the earlier rows' Hessian")
     result = replace(solution.result, plan=plan)

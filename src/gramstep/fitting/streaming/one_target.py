@@ -19,6 +19,8 @@ from gramstep.objective.targets import Targets
 from gramstep.problem.expansion import Expansion, shared_diagonal
 from gramstep.problem.objective import Objective, Totals
 
+_MANY = 20  # rows of another target in one chunk, after none in all the others, cannot be chance
+
 
 def sole_target(sets: TargetSets, problems: list[Objective]) -> Any:
     """The label or the number that all rows have, if a free intercept would fit it only at infinity."""
@@ -55,7 +57,9 @@ def expansions_of(stream: Stream, problems: list[Objective], sets: TargetSets) -
     for at, problem in enumerate(problems):
         y, totals = np.array([float(code == at if len(problems) > 1 else code)]), problem.totals
         own = y if problem.loss.outputs == 1 else 1.0 * (np.arange(problem.loss.outputs) == code)
-        coef, margins = _null_model(problem, totals.mean + (own - totals.mean) / (1 + totals.weight / moments.weight))
+        is_sorted = totals.effective_rows * np.abs(totals.mean - own).max() > _MANY  # and more such rows will follow
+        share = min(1 / (1 + totals.weight / moments.weight), 0.5 if is_sorted else 1.0)
+        coef, margins = _null_model(problem, totals.mean + share * (own - totals.mean))
         loss, slope, curvature = problem.loss.terms(y, margins[:, None])
         coupling = np.abs(curvature) if len(curvature) == 1 else summed_hessian(curvature)
         if moments.is_diagonal:

@@ -1,12 +1,13 @@
 """What a model keeps of the rows that it has learned from. docs/files.md gives the stored form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from gramstep.core.arrays import Array
+from gramstep.fitting.options import Specification
 from gramstep.problem.expansion import Expansion
 
 _LARGEST_SINGLE = 1e30  # a diagonal is only an approximation, so float32 will do wherever it has the range
@@ -23,6 +24,7 @@ class Stream:
     expansions: tuple[Expansion, ...]
     theta_information: float = 0.0
     sole_target: Any = None
+    meaning: dict[str, str] = field(default_factory=dict)
 
     @property
     def weight(self) -> float:
@@ -42,14 +44,27 @@ class Stream:
     def restored(cls, stored: Mapping[str, Any], coef: Array) -> Self:
         parts, sole = stored["expansions"], stored["sole_target"]
         coefs = np.split(coef, len(parts)) if sole is None else [np.zeros_like(coef[:1])]
-        return cls(tuple(map(_restored, parts, coefs)), stored["theta_information"], sole)
+        return cls(tuple(map(_restored, parts, coefs)), stored["theta_information"], sole, stored["meaning"])
+
+
+def meaning_of(specification: Specification) -> dict[str, str]:
+    """The settings on which an expansion depends. The penalty is not among them, and may change."""
+    family = specification.family_of()
+    return {
+        "the family": f"{family.name} (power {family.power:g}, {family.link.name} link)",
+        "fit_intercept": str(bool(specification.fit_intercept)),
+        "the formula": repr(specification.formula),
+    }
 
 
 def _stored(expansion: Expansion) -> dict[str, Any]:
     fields = {name: value for name, value in vars(expansion).items() if name != "coef"}
     gradient, hessian = expansion.gradient, expansion.hessian
     if not expansion.is_diagonal:
-        return fields | {"hessian": hessian.reshape(gradient.size, -1)[np.tri(gradient.size, dtype=bool)], "diagonal": False}
+        return fields | {
+            "hessian": hessian.reshape(gradient.size, -1)[np.tri(gradient.size, dtype=bool)],
+            "diagonal": False,
+        }
     kind = np.float32 if max(hessian.max(), gradient.max(), -gradient.min()) < _LARGEST_SINGLE else np.float64
     return fields | {"gradient": gradient.astype(kind), "hessian": hessian.astype(kind), "diagonal": True}
 

@@ -1,25 +1,24 @@
 """`partial_fit`: from a model and a chunk of rows to the model of all rows so far."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.core.collective import concatenated, same_error_everywhere
-from gramstep.core.errors import InputError, option, worded
+from gramstep.core.errors import InputError, NoRowsError, option, worded
 from gramstep.core.result import Plan, Result
+from gramstep.data.encoding.growth import new_places
 from gramstep.fitting.diagnosis.unpenalised import Findings
 from gramstep.fitting.fit import merged
 from gramstep.fitting.job import Job
 from gramstep.fitting.messages import Messages
-from gramstep.fitting.objectives import TargetSets, objectives_of, target_sets
+from gramstep.fitting.objectives import objectives_of, target_sets
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.prepare import prepare
 from gramstep.fitting.solve import Observer
 from gramstep.fitting.streaming.learning import Theta, learn
 from gramstep.fitting.streaming.one_target import expansions_of, first_coefficients, moments_of, sole_target
-from gramstep.fitting.streaming.state import Stream
+from gramstep.fitting.streaming.state import Stream, meaning_of
 from gramstep.model.file import usable
 from gramstep.model.model import Model
 from gramstep.objective.families import GAUSSIAN
@@ -32,12 +31,14 @@ _WHOLE, _WHOLE_IF_EXACT = 2500, 5000  # unknowns up to which the whole Hessian i
 def check_can_stream(specification: Specification, options: Options) -> None:
     what = worded("partial_fit", "a stream")
     if specification.family == "hinge":
-        instead = worded('loss="squared_hinge"', "--family squared-hinge")
+        instead = worded('loss="squared_hinge"', "--family svm")
         raise InputError(f"{what} needs a smooth loss, which the hinge is not; use {instead}")
-    if options.settings is not None or options.solver not in ("auto", "newton", "prox-newton", "dual-cd"):
-        raise InputError(f"{what} solves each chunk exactly, which {options.solver or 'sgd'} does not; use {option('solver', 'auto')}")
+    if options.settings is not None or options.solver not in ("auto", "newton", "prox-newton"):
+        raise InputError(
+            f"{what} has its own solver, and cannot use {options.solver or 'sgd'}; use {option('solver', 'auto')}"
+        )
     if isinstance(specification.class_weight, str):
-        raise InputError(f"{what} cannot balance classes that are yet to come; give class_weight as a dict")
+        raise InputError(f"{what} cannot balance classes that are yet to come; give the class weights as a dict")
 
 
 def stream_of(model: Model) -> Stream:
@@ -46,21 +47,33 @@ def stream_of(model: Model) -> Stream:
             "this model has no record of its training rows, so it cannot be updated: it comes from a path, the hinge, "
             f"SGD, ADMM or an earlier release. Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
         )
-    with usable("the model's record of its rows"):
+    with usable("the model"):
         return Stream.restored(model.stream, np.column_stack([model.coef, model.intercept]))
 
 
-def update(
-    job: Job, earlier: Model | None, stream: Stream | None, classes: Array | None, observer: Observer | None
-) -> Model:
-    """Collective. `stream` is that of the earlier model, for the job's columns."""
+def _carried_over(earlier: Model, job: Job, forget: float) -> Stream | None:
+    """For the job's columns."""
+    stream, now = stream_of(earlier), meaning_of(job.specification)
+    for name in now:
+        if stream.meaning[name] != now[name]:
+            raise InputError(
+                f"{name} is {now[name]}, but the earlier rows were learned with {stream.meaning[name]}; fit again"
+            )
+    places = new_places(earlier.schema, job.shard.schema, earlier.width, job.shard.X.shape[1])
+    return stream.times(forget).widened(places) if stream.weight * forget else None
+
+
+def update(job: Job, earlier: Model | None, classes: Array | None, forget: float, observer: Observer | None) -> Model:
+    """Collective. With no `classes`, a classifier's are those of the chunk."""
+    check_can_stream(job.specification, job.options)
+    stream = earlier and _carried_over(earlier, job, forget)
     specification, shard = job.specification, job.shard
     sets = target_sets(specification, shard, job.comm, classes)
     with job.running():
         design = prepare(shard, specification, job.options, job.comm, all_columns=True)
         problems = list(objectives_of(specification, shard.schema, design, sets, None))
-        if not all(problem.totals.weight for problem in problems) and earlier and stream:
-            return replace(earlier, stream=stream.stored())  # class_weight has left out all of these rows
+        if not all(problem.totals.weight for problem in problems):
+            raise NoRowsError("the class weights leave no rows")
         unknowns = problems[0].loss.outputs * (design.X.shape[1] + 1)
         diagonal = len(problems) * unknowns**2 > (_WHOLE_IF_EXACT if sets.family is GAUSSIAN else _WHOLE) ** 2
         sole = sole_target(sets, problems)
@@ -78,11 +91,22 @@ def update(
     had_offset = shard.offset is not None or bool(earlier and earlier.had_offset)
     fitted = sets.classes, shard.schema, had_offset, result, len(result.history)
     family = sets.family.with_theta(theta)
-    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stream.stored())
+    return Model(
+        family,
+        coef[:, :-1].copy(),
+        coef[:, -1].copy(),
+        *fitted,
+        stream=replace(stream, meaning=meaning_of(specification)).stored(),
+    )
 
 
 def _learned(
-    job: Job, problems: list[Objective], stream: Stream, earlier: Model | None, diagonal: bool, observer: Observer | None
+    job: Job,
+    problems: list[Objective],
+    stream: Stream,
+    earlier: Model | None,
+    diagonal: bool,
+    observer: Observer | None,
 ) -> tuple[Stream, float | None, Result]:
     expansions, results, theta = [], [], None
     if problems[0].family.estimates_theta:
@@ -96,5 +120,7 @@ def _learned(
         if not result.converged:
             Messages(None, problem.design.columns).of_solve(result, Findings([], []), job.options.tol, False)
         expansions.append(after)
-        results.append(replace(result, objective=max(objective, 0.0), gap=result.gap if problem.family.convex else None))
+        results.append(
+            replace(result, objective=max(objective, 0.0), gap=result.gap if problem.family.convex else None)
+        )
     return Stream(tuple(expansions), theta.information if theta else 0.0), theta and theta.estimate, merged(results)

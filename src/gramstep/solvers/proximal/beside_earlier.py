@@ -1,6 +1,6 @@
 """A chunk of a stream beside the expansion of the earlier rows, with its whole Hessian, by proximal Newton steps.
 
-The earlier rows hold most of the curvature, so the chunk's own Gram matrix is formed again only while steps gain little.
+The earlier rows hold most of the curvature, so the chunk's own Gram matrix is formed again only if steps gain little.
 
 Cost of a step: one pass, and one AllReduce of d words. A new Gram matrix adds one AllReduce of d^2 words.
 """
