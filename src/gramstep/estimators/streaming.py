@@ -79,13 +79,9 @@ class StreamingModel(LinearModel):
                 known = self._promised_classes if earlier is None else earlier.classes
                 classes = _checked_classes(classes, known, self._specification().classifies)
                 count = _length(X) + (y is not None and _length(y))
-            state = (
-                "none"
-                if earlier is None
-                else parameters.exact_text(np.append(earlier.coef, earlier.intercept))
-                if comm.size > 1
-                else ""
-            )
+            state = "none"
+            if earlier and comm.size > 1:
+                state = parameters.exact_text(np.append(earlier.coef, earlier.intercept))
             settings = {"forget": str(float(forget)), "classes": str(classes), "the model so far": state}
             counts, everyones = zip(*comm.allgather((count, settings)), strict=True)
             refuse_differences(everyones)
@@ -146,7 +142,7 @@ def updated_model(
     from gramstep.fitting.streaming.update import update
 
     try:
-        job = job_of(estimator, rows, comm, schema=schema or (earlier and Schema()))
+        job = job_of(estimator, rows, comm, schema=schema or (Schema() if earlier else None))
         model = update(job, earlier, classes, forget, observer)
     except NoRowsError:
         return without_rows(earlier, forget)

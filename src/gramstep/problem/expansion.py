@@ -107,7 +107,7 @@ class Expansion:
         if self.is_diagonal:
             return whole
         hessian = np.zeros((outputs, size, outputs, size))
-        hessian[np.ix_(range(outputs), places, range(outputs), places)] = self.hessian
+        hessian[np.ix_(np.arange(outputs), places, np.arange(outputs), places)] = self.hessian
         return replace(whole, hessian=hessian)
 
 

@@ -73,7 +73,6 @@ def _for_all_rows(sampled: Expansion, problem: Objective) -> Expansion:
 
 def _without_zeros(expansion: Expansion) -> Expansion:
     """A sparse model's file stays small. A weight that is zero then enters on the evidence of later rows alone."""
-    used = expansion.coef.any(axis=0)
-    used[-1] = True
+    used = np.append(expansion.coef[:, :-1].any(axis=0), True)
     gradient, hessian = expansion.gradient * used, expansion.hessian * used
     return replace(expansion, centre=expansion.centre * used[:-1], gradient=gradient, hessian=hessian)

@@ -103,7 +103,7 @@ def _prior(problem: Objective, earlier: Expansion) -> Array:
         problem.X.moments(targets.weights, problem.centred().centre),
     )
     # Fourth over second moments: 1 for an indicator however rare, and about the variance for a number.
-    prior[:-1] = _PRIOR * information / max(min(above, below), 1) * fourths * reciprocal(squares)
+    prior[:-1] = _PRIOR * information / np.minimum(above, below).clip(1) * fourths * reciprocal(squares)
     known = earlier.hessian if earlier.is_diagonal else 0.0
     prior = ((prior - known) / problem.totals.weight - penalty.l2).clip(0) * (penalty.l1 == 0)
     return problem.agreed(np.nan_to_num(prior, posinf=0.0))

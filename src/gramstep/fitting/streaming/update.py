@@ -60,13 +60,13 @@ def _carried_over(earlier: Model, job: Job, forget: float) -> Stream | None:
                 f"{name} is {now[name]}, but the earlier rows were learned with {stream.meaning[name]}; fit again"
             )
     places = new_places(earlier.schema, job.shard.schema, earlier.width, job.shard.X.shape[1])
-    return stream.times(forget).widened(places) if stream.weight * forget else None
+    return stream.times(forget).widened(places) if stream.weight else None
 
 
 def update(job: Job, earlier: Model | None, classes: Array | None, forget: float, observer: Observer | None) -> Model:
     """Collective. With no `classes`, a classifier's are those of the chunk."""
     check_can_stream(job.specification, job.options)
-    stream = earlier and _carried_over(earlier, job, forget)
+    stream = _carried_over(earlier, job, forget) if earlier and forget else None
     specification, shard = job.specification, job.shard
     sets = target_sets(specification, shard, job.comm, classes)
     with job.running():

@@ -20,6 +20,7 @@ from gramstep.solvers.proximal.solver import ProxNewton, ProxNewtonState
 from gramstep.solvers.proximal.subproblems import GRAM_RTOL, SWEEPS
 
 _SLOW = 0.03  # of the last decrement: a step that leaves more would gain by a new Gram matrix
+_NEGLIGIBLE = 0.01  # of the tolerance: a decrement that ends the solve, however old the Gram matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,28 +43,27 @@ class BesideEarlier(ProxNewton):
     """`earlier` is in the problem's view, and `hessian` is the chunk's near the start. Both are sums over rows."""
 
     def __init__(self, problem: Objective, earlier: Expansion, tol: float, hessian: Array | None = None) -> None:
-        self._plain, self._earlier, self._hessian = problem, earlier.times(1 / problem.totals.weight), None
+        self._plain, self._earlier = problem, earlier.times(1 / problem.totals.weight)
         own = problem.penalty
         super().__init__(replace(problem, penalty=_WithEarlier(own.l1, own.l2, own.bounds, earlier=self._earlier)), tol)
-        if hessian is not None:
-            self._use(hessian)
+        self._hessian = None if hessian is None else self._of_all_rows(hessian)
 
     def verify(self, state: ProxNewtonState, tol: float) -> None:
         """The earlier rows keep their curvature, whatever the chunk's does."""
 
-    def _use(self, hessian: Array) -> None:
+    def _of_all_rows(self, own: Array) -> Array:
         size = self._earlier.coef.size
-        self._hessian = (hessian / self.problem.totals.weight + self._earlier.hessian).reshape(size, size)
-        self._hessian.flat[:: size + 1] += np.tile(self.problem.penalty.l2, len(hessian))
+        hessian = (own / self.problem.totals.weight + self._earlier.hessian).reshape(size, size)
+        hessian.flat[:: size + 1] += np.tile(self.problem.penalty.l2, len(own))
+        return hessian
 
     def _model_step(
         self, problem: Objective, point: Point, state: ProxNewtonState
     ) -> tuple[Array, float, float, float]:
-        if self._hessian is not None and (found := self._step_by(self._hessian, point))[1] <= max(
-            _SLOW * state.decrement, self._tol * abs(point.objective) / 100
-        ):
+        enough = max(_SLOW * state.decrement, _NEGLIGIBLE * self._tol * abs(point.objective))
+        if self._hessian is not None and (found := self._step_by(self._hessian, point))[1] <= enough:
             return found
-        self._use(loss_hessian(self._plain, point))
+        self._hessian = self._of_all_rows(loss_hessian(self._plain, point))
         return self._step_by(self._hessian, point)
 
     def _step_by(self, hessian: Array, point: Point) -> tuple[Array, float, float, float]:
