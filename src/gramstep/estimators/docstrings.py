@@ -84,9 +84,9 @@ coef_ : ndarray of shape (1, n_coefficients) or (n_classes, n_coefficients)
     One row, for the greater class, if there are two classes, and otherwise a row for each.
 
 $X
-X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)
-    The rows. A frame's columns are matched by name, and encoded as they were in `fit`. Predictions for a Dask
-    array or frame are a lazy Dask array.
+X : array-like, sparse matrix, tensor, frame, dict or list of dicts
+    The rows; a dict is one row. Named columns are matched by name, and encoded as they were in `fit`. Predictions
+    for a Dask array or frame are a lazy Dask array.
 
 $rows
 X : array-like, sparse matrix, tensor or frame of shape (n_samples, n_features)

@@ -1,5 +1,7 @@
 """All that a fit leaves: the encoding of the columns, the coefficients, the family and the classes."""
 
+import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,12 +15,14 @@ from gramstep.core.errors import InputError, warn
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
 from gramstep.data.encoding import arrays, frames
+from gramstep.data.encoding.records import as_frame, as_records
 from gramstep.data.schema import Schema
-from gramstep.model.margins import as_rows, products
+from gramstep.model.margins import NO_EXPOSURE, Row, as_row, as_rows, products, row_products
+from gramstep.model.records import record_margins
 from gramstep.objective.families import Family
 from gramstep.objective.targets import Targets
 
-_NO_EXPOSURE = -1000.0  # offsets are finite, and this one's exponential is 0
+_SIGNS = np.array([-1.0, 1.0])
 _NO_OFFSET = (
     "the model was fitted with an offset, and is used here without one. Pass offset=, or offset=0 if none is meant. "
     "scikit-learn's searches and cross-validation pass it to fit alone: under a log link, fit y / exposure with the "
@@ -64,19 +68,25 @@ class Model:
         return self.had_offset
 
     def margins(self, X: Any, offset: Any = None) -> Array:
-        """Shape (outputs, rows), of a frame or of rows that are encoded already."""
+        """Shape (outputs, rows), of a frame, of records, or of rows that are encoded already."""
+        if (records := as_records(X, self.schema)) is not None:
+            if (margins := record_margins(self, records, offset)) is not None:
+                return margins
+            X = as_frame(records, self.schema)
         return self.encoded_margins(self.encoded(X), self.total_offset(X, offset))
 
     def encoded(self, X: Any) -> Any:
-        encoded = frames.apply_columns(X, self.schema, thread_count(self.parameters.get("n_jobs")))
-        if encoded is X and self.feature_names:
+        if self.schema is None:
+            return X
+        encoded = frames.apply_columns(X := as_frame(X, self.schema), self.schema, self._threads(X))
+        if encoded is X and self.schema.columns:
             message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
             warn(message)
         return encoded
 
     def target(self, X: Any, y: Any) -> Any:
         """`y` if it is given, or else the left side of the formula."""
-        return frames.target_in(X, y, self.schema, self.classes is not None)
+        return frames.target_in(as_frame(X, self.schema) if y is None else X, y, self.schema, self.classes is not None)
 
     def check_width(self, X: Any) -> None:
         if X.shape[1] != self.width:
@@ -86,16 +96,32 @@ class Model:
 
     def encoded_margins(self, X: Any, offset: Any = None) -> Array:
         self.check_width(X := as_rows(X))
-        margins = products(X, self.coef, thread_count(self.parameters.get("n_jobs")))
-        margins += self.intercept[:, None]
-        if not np.isfinite(margins).all():
+        if X.shape[0] == 1 and (row := as_row(X, self.schema)) is not None:
+            margins = np.array([own := self.row_margins(row)]).T
+            is_finite = math.isfinite(sum(own))
+        else:
+            margins = products(X, self.coef, self._threads(X))
+            margins += self.intercept[:, None]
+            is_finite = bool(np.isfinite(margins).all())
+        if not is_finite:
             arrays.refuse_non_finite(arrays.as_numeric(X))
+        if offset is None or (isinstance(offset, int | float) and math.isfinite(offset)):
+            return margins + offset if offset else margins
         shift = arrays.per_output(arrays.as_offset(offset, X.shape[0]), len(margins))
         return margins if shift is None else margins + shift
 
+    def row_margins(self, row: Row) -> list[float]:
+        return list(map(operator.add, row_products(row, self.coef), self.intercept.tolist()))
+
+    def _threads(self, X: Any) -> int:
+        """Counting the cores takes longer than one row does."""
+        return 1 if getattr(X, "shape", ())[:1] == (1,) else thread_count(self.parameters.get("n_jobs"))
+
     def total_offset(self, X: Any, offset: Any) -> Any:
         """What is given, plus the formula's. Given none, a model from `gramstep train` looks for its own columns."""
-        formula = self.schema and self.schema.formula
+        if self.schema is None and (offset is not None or not self.had_offset):
+            return offset
+        X, formula = as_frame(X, self.schema), self.schema and self.schema.formula
         if offset is None:
             offset = self._offset_in(X)
         elif formula and formula.offsets and not self.expects_offset and np.any(arrays.on_host(offset)):
@@ -110,7 +136,7 @@ class Model:
             elif self.expects_offset and shift is None:
                 warn(_NO_OFFSET)
             return shift
-        logarithm = np.log(exposure, out=np.full(len(exposure), _NO_EXPOSURE), where=exposure > 0)
+        logarithm = np.log(exposure, out=np.full(len(exposure), NO_EXPOSURE), where=exposure > 0)
         return logarithm if shift is None else logarithm + shift
 
     def predictions(self, margins: Array) -> Array:
@@ -120,6 +146,7 @@ class Model:
         return self.classes[class_codes(margins)]
 
     def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
+        X = as_frame(X, self.schema)
         y, offset = self.target(X, y), self.total_offset(X, offset)
         margins = self.encoded_margins(self.encoded(X), offset)
         y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
@@ -134,8 +161,10 @@ def class_codes(margins: Array) -> Array:
 def log_probabilities(margins: Array) -> Array:
     """Of a logistic model: a row for each row, and a column for each class."""
     if len(margins) == 1:
-        return special.log_expit(np.column_stack([-margins[0], margins[0]]))
-    return special.log_softmax(margins.T, axis=1)
+        both = margins.T * _SIGNS if margins.size == 1 else np.column_stack([-margins[0], margins[0]])
+        return special.log_expit(both)
+    shifted = margins.T - np.maximum.reduce(margins)[:, None]  # SciPy's log_softmax takes 15 us to start
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axis=1, keepdims=True))
 
 
 def probabilities(margins: Array) -> Array:

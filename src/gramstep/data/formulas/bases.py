@@ -3,11 +3,15 @@
 Each gives an array of shape (width, values). The splines' numbers are patsy's, and the polynomials' are R's.
 """
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gramstep.core.arrays import Array
+
+_REMEMBERED = 256  # splines; SciPy takes far longer to set one up than to evaluate it for a row
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,15 @@ class BSpline:
         return len(self.knots) + self.degree - 2 + self.spans_constant
 
     def __call__(self, x: Array) -> Array:
-        from scipy import interpolate
+        return _b_spline(self)(x.clip(self.knots[0], self.knots[-1])).T
 
-        knots, coef = np.pad(self.knots, self.degree, "edge"), np.eye(len(self.knots) + self.degree - 1)
-        return interpolate.BSpline(knots, coef[:, -self.width :], self.degree)(np.clip(x, knots[0], knots[-1])).T
+
+@functools.lru_cache(_REMEMBERED)
+def _b_spline(basis: BSpline) -> Any:
+    from scipy import interpolate
+
+    knots, coef = np.pad(basis.knots, basis.degree, "edge"), np.eye(len(basis.knots) + basis.degree - 1)
+    return interpolate.BSpline(knots, coef[:, -basis.width :], basis.degree)
 
 
 @dataclass(frozen=True)
@@ -52,14 +61,19 @@ class NaturalSpline:
         return len(self.knots) - bool(self.means)
 
     def __call__(self, x: Array) -> Array:
-        from scipy import interpolate
-
-        coef = np.linalg.qr(np.transpose([self.means]), "complete")[0][:, 1:] if self.means else np.eye(self.width)
-        spline = interpolate.CubicSpline(self.knots, coef, bc_type="natural")
-        columns = spline(inside := np.clip(x, self.knots[0], self.knots[-1]))
-        beyond = np.flatnonzero(x != inside)
-        columns[beyond] += (x[beyond] - inside[beyond])[:, None] * spline(inside[beyond], 1)
+        spline = _natural_spline(self)
+        columns = spline(inside := x.clip(self.knots[0], self.knots[-1]))
+        if len(beyond := (x != inside).nonzero()[0]):
+            columns[beyond] += (x[beyond] - inside[beyond])[:, None] * spline(inside[beyond], 1)
         return columns.T
+
+
+@functools.lru_cache(_REMEMBERED)
+def _natural_spline(basis: NaturalSpline) -> Any:
+    from scipy import interpolate
+
+    coef = np.linalg.qr(np.transpose([basis.means]), "complete")[0][:, 1:] if basis.means else np.eye(basis.width)
+    return interpolate.CubicSpline(basis.knots, coef, bc_type="natural")
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,13 @@ _BASIS_ROWS = 1 << 13  # at a time, so that SciPy's result is transposed in the 
 
 
 def values_for(schema: Schema, tables: Sequence[Table], threads: int = 1) -> Values:
+    return Values(tables, fills_of(schema), threads)
+
+
+def fills_of(schema: Schema) -> dict[str, float]:
     assert schema.formula
     fills = {column.name: column.fill for column in schema.columns if column.fill is not None}
-    return Values(tables, dict.fromkeys(schema.formula.missing, np.nan) | fills, threads)
+    return dict.fromkeys(schema.formula.missing, np.nan) | fills
 
 
 def offset_of(offsets: Sequence[Tree], values: Values) -> Array | None:
