@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from gramstep.cli.history import strict_json
@@ -49,8 +50,9 @@ def figure(value: Any) -> str:
 
 @contextmanager
 def plain_warnings() -> Iterator[None]:
-    """A warning as one line, with no source location."""
+    """A warning as one line, with no source location, and only once, though each chunk of a file may give it."""
+    say_once = cache(say)
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_: say(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: say_once(f"warning: {message}")
         yield

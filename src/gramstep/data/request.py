@@ -25,6 +25,7 @@ class Request:
     reference: a dict from column to level, or a rule. unpenalised: the names whose penalty factor is 0.
     extra: columns to hand back as they are, whatever other role they have.
     may_be_empty: whether to accept no rows, as from a chunk that follows others.
+    zero_based: whether LIBSVM indices start at 0, where no model says.
     """
 
     target: str | None = None
@@ -49,6 +50,7 @@ class Request:
     extra: tuple[str, ...] = ()
     may_be_empty: bool = False
     encoding: str | None = None
+    zero_based: bool | None = None
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeAlias
+from typing import Any, SupportsInt, TypeAlias
 
 from gramstep.core.errors import warn
 
@@ -12,18 +12,18 @@ Describe: TypeAlias = Callable[[Counter[Any]], str]
 Tally: TypeAlias = tuple[Counter[Any], Describe]
 
 _MOST_KINDS = 100_000  # such as unseen levels; more would let memory grow with the rows
-_collected: ContextVar[list[Tally] | None] = ContextVar("collected tallies", default=None)
+_collected: ContextVar[Callable[[Tally], None] | None] = ContextVar("what takes tallies", default=None)
 
 
-def warn_of_count(count: int, describe: Callable[[int], str]) -> None:
+def warn_of_count(count: SupportsInt, describe: Callable[[int], str]) -> None:
     """Unless it is 0."""
     warn_of_counts(+Counter(all=int(count)), lambda counts: describe(counts.total()))
 
 
 def warn_of_counts(counts: Counter[Any], describe: Describe) -> None:
     """Unless there are none. Tallies are of one thing if they describe empty counts in the same words."""
-    if counts and (collected := _collected.get()) is not None:
-        collected.append((counts, describe))
+    if counts and (collect := _collected.get()) is not None:
+        collect((counts, describe))
     elif counts:
         warn(describe(counts))
 
@@ -31,9 +31,24 @@ def warn_of_counts(counts: Counter[Any], describe: Describe) -> None:
 @contextmanager
 def collecting_tallies() -> Iterator[list[Tally]]:
     """In place of their warnings, on this thread."""
-    token = _collected.set(tallies := list[Tally]())
-    try:
+    with _handing_to((tallies := list[Tally]()).append):
         yield tallies
+
+
+@contextmanager
+def summing_warnings() -> Iterator[None]:
+    """Those of this thread, which are given at the end."""
+    totals = Totals()
+    with _handing_to(lambda tally: totals.add([tally])):
+        yield
+    totals.warn()
+
+
+@contextmanager
+def _handing_to(collect: Callable[[Tally], None]) -> Iterator[None]:
+    token = _collected.set(collect)
+    try:
+        yield
     finally:
         _collected.reset(token)
 

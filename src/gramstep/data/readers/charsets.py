@@ -1,46 +1,64 @@
 """Bytes to text. charset-normalizer picks the encoding, unless the user names it."""
 
 import codecs
-import math
 import re
-from functools import partial
+from collections.abc import Iterator
 
 import numpy as np
 
-from gramstep.core.errors import InputError, option, warn
+from gramstep.core.errors import InputError, option, warn, worded
 from gramstep.data.readers.streams import Stream
 
 UTF_8 = "utf-8"
+SAMPLE_BYTES = 1 << 16  # that an encoding is picked from
 
-# The library also judges whether so many characters look like prose, which tables do not: at its defaults it takes
-# some valid UTF-8 for UTF-16. A few tell the byte order. Between narrow encodings, validity alone should decide.
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"], 12
-_NARROW = ["utf_8", "cp1252"], 1
-_WIDE_START = re.compile(rb"\xff\xfe|\xfe\xff|[\t-~]\0|\0[\0\t-~]")  # which cannot be split into rows as it is
-_WIDE_SAMPLE_BYTES = 64
+# Lower is likelier. The library ranks by what reads best as prose, which would take some tables in UTF-8 for UTF-16.
+_RANKS = {"utf_8": 0, "cp1252": 1} | {f"utf_{bits}{order}": 2 for bits in (16, 32) for order in ("", "_le", "_be")}
+_MOST_CHAOS = 2.0  # by the library's measure: above that of any table, below that of UTF-16 read as bytes
+_WHOLE_CHARACTERS = re.compile(rb"(?:....)*...[\0-9]|", re.DOTALL)  # in all of these encodings
 _BLOCK_BYTES = 1 << 20  # stays in the cache
 
 
-def _is_utf8(encoding: str) -> bool:
+def picked(sample: bytes, name: str) -> str:
+    """The encoding of a file, from a sample that is not all ASCII. A warning names it, unless it is UTF-8."""
+    from charset_normalizer import from_bytes
+
+    if len(sample) == SAMPLE_BYTES:
+        sample = _WHOLE_CHARACTERS.match(sample)[0]  # type: ignore[index]
+    matches = from_bytes(sample, 1, threshold=_MOST_CHAOS, cp_isolation=list(_RANKS), preemptive_behaviour=False)
+    if not matches:
+        raise InputError(
+            f"{name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz, or its text is not in UTF-8, UTF-16, "
+            f"UTF-32 or Windows-1252; save it as one of these{_or_name_it()}"
+        )
+    if (encoding := codecs.lookup(min((match.encoding for match in matches), key=_RANKS.__getitem__)).name) != UTF_8:
+        warn(f"{name} is not UTF-8, so it was read as {encoding}" + worded("", "; --encoding names another"))
+    return encoding
+
+
+def named(encoding: str) -> str:
     try:
         "a".encode(encoding)
     except (LookupError, ValueError):
         raise InputError(f"{option('encoding', encoding)} is not known; try utf-8, utf-16, cp1252 or cp1250") from None
-    return codecs.lookup(encoding).name in (UTF_8, "utf-8-sig")
+    return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def recoded(stream: Stream, name: str, encoding: str | None) -> Stream:
-    """As UTF-8 if it is in a named or a wide encoding. Otherwise the stream itself, to be decoded where it is read."""
-    if not encoding and _WIDE_START.match(sample := stream.peek(_WIDE_SAMPLE_BYTES)):
-        encoding = _picked(sample, name, *_WIDE)
-    if not encoding or _is_utf8(encoding):
-        return stream
-    texts = codecs.iterdecode(iter(partial(stream.read, _BLOCK_BYTES), b""), encoding)
-    return Stream(lambda _: next(texts, "").encode())
+def recoded(stream: Stream, name: str, encoding: str) -> Stream:
+    """As UTF-8."""
 
+    def blocks() -> Iterator[bytes]:
+        line = 1
+        try:
+            for text in codecs.iterdecode(iter(lambda: stream.read(_BLOCK_BYTES), b""), encoding):
+                yield (block := text.encode())
+                line += block.count(b"\n")
+        except UnicodeDecodeError as error:
+            line += error.object[: error.start].decode(encoding, "replace").count("\n")
+            raise undecodable(f"{name}, line {line}", error, encoding) from None
 
-def narrow_encoding(lines: bytes, name: str) -> str:
-    return _picked(b"\n" + lines, name, *_NARROW)
+    recoding = blocks()
+    return Stream(lambda _: next(recoding, b""))
 
 
 def first_beyond_ascii(text: memoryview) -> int | None:
@@ -67,20 +85,9 @@ def as_utf8(text: memoryview, encoding: str) -> bytes | memoryview:
 
 
 def undecodable(place: str, error: UnicodeDecodeError, encoding: str) -> InputError:
-    return InputError(
-        f"{place}: the byte 0x{error.object[error.start]:02x} is not {encoding} text; "
-        f"correct it, or name the file's encoding with {option('encoding')}"
-    )
+    byte = error.object[error.start]
+    return InputError(f"{place}: the byte 0x{byte:02x} is not {encoding} text; correct it{_or_name_it()}")
 
 
-def _picked(sample: bytes, name: str, candidates: list[str], judged: int) -> str:
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(sample, 1, judged, math.inf, cp_isolation=candidates, preemptive_behaviour=False)
-    if not (match := matches.best()):
-        raise InputError(
-            f"{name} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252; name its encoding with {option('encoding')}"
-        )
-    if (encoding := codecs.lookup(match.encoding).name) != UTF_8:
-        warn(f"{name} is not UTF-8, so it was read as {encoding}; {option('encoding')} names another")
-    return encoding
+def _or_name_it() -> str:
+    return worded("", ", or name the file's encoding with --encoding")

@@ -2,7 +2,8 @@
 
 The reader of a TABLE takes `(source, request)` and returns a `Table`, whose columns are then given roles and encoded.
 Any other takes `(sources, request, comm, width)` and returns the finished `Dataset`.
-The splitter of a binary table takes `(source, request, rows)` and yields its rows as `Table`s of at most so many.
+The splitter of a binary format takes `(source, request, rows)` and yields at most so many rows at a time: as a `Table`
+if it is a TABLE, or else as their count and the content of a file that holds just them.
 """
 
 import re
@@ -34,9 +35,9 @@ TABLE = "a table"
 CSV = Format(TABLE, "delimited:read_delimited")
 PARQUET = Format(TABLE, "columnar:read_parquet", "columnar:parquet_pieces")
 ARROW = Format(TABLE, "columnar:read_arrow", "columnar:arrow_pieces")
-NPY = Format(TABLE, "binary:read_npy")
-NPZ = Format(TABLE, "binary:read_npz")
-SPARSE_NPZ = Format("a sparse matrix", "binary:read_sparse_npz")
+NPY = Format(TABLE, "binary:read_npy", "array_pieces:npy_pieces")
+NPZ = Format(TABLE, "binary:read_npz", "array_pieces:npz_pieces")
+SPARSE_NPZ = Format("a sparse matrix", "binary:read_sparse_npz", "array_pieces:sparse_npz_pieces")
 LIBSVM = Format("LIBSVM text", "libsvm:read_sources")
 
 _MAGIC = {b"PAR1": PARQUET, b"ARROW1\0\0": ARROW, b"\xff\xff\xff\xff": ARROW, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}

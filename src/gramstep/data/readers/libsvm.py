@@ -2,8 +2,7 @@
 
 import math
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -15,7 +14,7 @@ from gramstep.comm import as_communicator
 from gramstep.comm.launch import ending_job_on_failure
 from gramstep.core.arrays import Array, starts_of
 from gramstep.core.collective import refuse_differences, same_error_everywhere
-from gramstep.core.errors import InputError, check_count, worded
+from gramstep.core.errors import InputError, check_count, warn, worded
 from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import allocate, available_cores
@@ -25,6 +24,7 @@ from gramstep.data.readers.sources import Paths, Source, next_line, partition_fi
 from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
+from gramstep.data.tallies import warn_of_count
 
 _CHUNK_BYTES = 1 << 20  # enough to hide a call's overhead, and few enough to balance the threads
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
@@ -53,8 +53,8 @@ def read_libsvm(
 ) -> tuple[csr_array, Array]:
     """Read LIBSVM text into sparse rows and labels.
 
-    Files may be plain, or packed by gzip, bzip2 or xz. Comments, ``qid:`` and blank lines are ignored. Indices are
-    sorted, and repeats are summed.
+    Files may be plain, or packed by gzip, bzip2, xz or zstd. Comments, ``qid:`` and blank lines are ignored. Indices
+    are sorted, and repeats are summed.
 
     Parameters
     ----------
@@ -63,7 +63,8 @@ def read_libsvm(
     n_features : int, default=None
         The width of X. Entries beyond it are left out, with a warning that counts them. None fits the largest index.
     zero_based : bool or "auto", default="auto"
-        Whether indices start at 0; "auto" says so if any file holds an index 0.
+        Whether indices start at 0; "auto" says so if any file holds an index 0. It warns if the rows fit
+        `n_features` from either base.
     dtype : {np.float64, np.float32}, default=np.float64
         The type of the values of X.
     comm : mpi4py communicator or torch process group, default=None
@@ -105,8 +106,7 @@ def read_libsvm(
         shared = {"n_features": str(n_features), "zero_based": str(zero_based if base is None else base)}
         refuse_differences(ranks.allgather(shared))
         unpack_once(sources := partition_files(paths, ranks), ranks)
-        request = Request(model=None if base is None else Schema(zero_based=base))
-        X = (dataset := read_sources(sources, request, ranks, n_features)).X
+        X = (dataset := read_sources(sources, Request(zero_based=base), ranks, n_features)).X
         with same_error_everywhere(ranks), np.errstate(over="ignore"):
             X.data = X.data.astype(dtype, copy=False)
             if X.dtype == np.float32 and np.isinf(X.data).any():
@@ -116,16 +116,19 @@ def read_libsvm(
 
 def read_sources(sources: Sequence[Source], request: Request, comm: Communicator, width: int | None) -> Dataset:
     """This rank's rows. The index base is the model's, or is decided once for all files and ranks."""
-    hash_bits, zero_based = request.hash_bits, request.model.zero_based if request.model else None
+    hash_bits, zero_based = request.hash_bits, known_base(request)
     if hash_bits:
-        width, zero_based = 1 << hash_bits, True
+        width = 1 << hash_bits
     threads = available_cores(comm)
     with same_error_everywhere(comm):
         parts = []
         for source in sources:
             parts.append(_parse(source, hash_bits or 0, request.labelled, threads))
             if zero_based is False and parts[-1].indices.min(initial=1) == 0:
-                raise InputError(f"{source.name} holds an index 0, but indices were to start at 1; renumber them")
+                remedy = worded("give zero_based=True", "train with a pair 0:0 in the first row")
+                raise InputError(
+                    f"{source.name} holds an index 0, but indices were to start at 1; renumber them, or {remedy}"
+                )
             source.release()
         labels, lengths, indices, values = _joined(parts)
     extents = comm.allgather((len(labels), int(indices.min(initial=1)), int(indices.max(initial=0))))
@@ -146,11 +149,40 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
             X.resize(len(labels), width)
     ignored = sum(comm.allgather(entries - X.nnz))
     with same_error_everywhere(comm):
-        if ignored:
-            warnings.warn(f"ignored {ignored:,} entry(ies) with an index beyond the {width:,} features", stacklevel=3)
-        if request.model and is_inferred and not zero_based and X.indices.max(initial=0) < X.shape[1] - 1:
-            warnings.warn("the model does not record an index base, so indices were taken to start at 1", stacklevel=2)
+        if width:
+            warn_of_count(ignored, f"ignored {{:,}} entry(ies) with an index beyond the {width:,} features".format)
+        if width and is_inferred and not zero_based and needed < width:
+            _warn_of_unknown_base(request)
     return Dataset(X, labels, request.model or Schema(hash_bits=hash_bits, zero_based=zero_based))
+
+
+def known_base(request: Request) -> bool | None:
+    """Whether indices start at 0. None if that is left to the rows."""
+    stored = request.model.zero_based if request.model else None
+    return True if request.hash_bits else request.zero_based if stored is None else stored
+
+
+def find_base(pieces: Iterable[Source], request: Request, width: int | None) -> bool:
+    """Whether indices start at 0, for rows that come in chunks. The search ends at the first piece that shows it."""
+    for number, piece in enumerate(pieces):
+        codes = np.frombuffer(piece.content, np.uint8)
+        may_hold_zero = ((codes[:-2] <= ord(" ")) & (codes[1:-1] == ord("0")) & (codes[2:] == ord(":"))).any()
+        if may_hold_zero or number == 0:
+            indices = _parse(piece, 0, request.labelled, 1).indices
+            if (has_zero := indices.min(initial=1) == 0) or indices.max(initial=0) == width:
+                return bool(has_zero)
+        if width and piece.content.find(b" %d:" % width) >= 0:
+            width = None  # the last feature occurs, so there is nothing to warn of
+    if width:
+        _warn_of_unknown_base(request)
+    return False
+
+
+def _warn_of_unknown_base(request: Request) -> None:
+    """Rows with neither an index 0 nor the last feature fit the width from either base."""
+    reason = "the model does not record an index base" if request.model else "no index is 0 or n_features"
+    remedy = worded("say which with zero_based=", "if they start at 0, add a pair 0:0 to the first row")
+    warn(f"{reason}, so indices were taken to start at 1; {remedy}")
 
 
 def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> _Parsed:

@@ -1,17 +1,24 @@
 """A file as a run of pieces, each a `Source` that the file's own reader takes, in memory that does not grow."""
 
 import os
+import re
+import shutil
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gramstep.core.errors import InputError
 from gramstep.data.limits import LINE_BYTES
+from gramstep.data.readers.folders import without_partition
 from gramstep.data.readers.formats import CSV, LIBSVM, TABLE, Format, detect_format
-from gramstep.data.readers.sources import Bytes, Source, Stream, next_line
+from gramstep.data.readers.sources import Bytes, Source, is_binary, next_line
+from gramstep.data.readers.streams import Stream
 from gramstep.data.request import Request
 
 if TYPE_CHECKING:
@@ -21,6 +28,7 @@ CHUNK_ROWS = 200_000  # enough to hide what is done once for a chunk
 CHUNK_BYTES = 1 << 25  # ends a chunk of long rows sooner
 _BLOCK_BYTES = 1 << 20  # read at a time, and counted while it is in the cache
 _HEAD_BYTES, _HEAD_LINES = 1 << 20, 256  # at least both: more than a format or a layout is told from
+_COMMENTS = re.compile(rb"(?:[ \t]*(?:#[^\r\n]*)?[\r\n])++")
 _BATCH = Format(TABLE, "pieces:read_batch")
 
 
@@ -45,6 +53,24 @@ class Excerpt(Source):
 
 
 @dataclass
+class _Stored(Source):
+    """A binary file that lies unpacked on a disk, perhaps as a copy, and so may be of any size."""
+
+    title: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.title
+
+    def check_size(self, size: int) -> None:
+        """It is never held whole."""
+
+
+class _LongRowError(Exception):
+    """Holds a line of the row, counted within its piece."""
+
+
+@dataclass
 class Batch(Source):
     table: Any = None
 
@@ -63,60 +89,94 @@ def next_run(pieces: Iterator[Piece], rows: int) -> list[Piece]:
 
 
 def pieces_of(source: Source, request: Request, rows: int) -> Iterator[Piece]:
-    with source.opened() as stream:
-        head = _as(Excerpt, source)
-        head.content = stream.peek(_HEAD_BYTES)
-        if not head.content.startswith((b"PAR1", b"\x93NUMPY", b"PK\x03\x04")) and b"\0" not in head.content:
+    request = without_partition(request, source.partition)
+    with source.opened() as stream, ExitStack() as stack:
+        if not is_binary(stream):
             yield from _excerpts(source, stream, request, rows)
             return
-        if not os.path.isfile(source.path):
-            source.content = source._read_all(stream)
-    found = detect_format(source, request)
-    if found and found.splitter:
-        for table in found.split(source, request, rows):
-            yield Piece(_as(Batch, source, format=_BATCH, table=table), len(table), table.cells.nbytes)
-    elif found:
-        yield Piece(source, rows, len(source.content))
+        stored = _as(_Stored, source, title=source.name)
+        if not stream.plain_file:  # these formats are not read from start to end
+            stored.path = os.path.join(stack.enter_context(TemporaryDirectory(prefix="gramstep-")), "unpacked")
+            with open(stored.path, "wb") as file:
+                shutil.copyfileobj(stream, file, _BLOCK_BYTES)
+        stack.callback(stored.release)
+        found = detect_format(stored, request)
+        assert found
+        for part in found.split(stored, request, rows):
+            if found.kind == TABLE:
+                yield Piece(_as(Batch, source, format=_BATCH, table=part), len(part), part.cells.nbytes)
+            else:
+                yield Piece(excerpt_of(source, part[1], format=found), part[0], len(part[1]))
+
+
+def excerpt_of(source: Source, content: Bytes, **changes: Any) -> Excerpt:
+    excerpt = _as(Excerpt, source, **changes)
+    excerpt.content = content
+    return excerpt
 
 
 def _excerpts(source: Source, stream: Stream, request: Request, rows: int) -> Iterator[Piece]:
-    head = _as(Excerpt, source)
-    head.content = stream.peek(size := _HEAD_BYTES)
-    while len(head.content) == size <= LINE_BYTES and _count_lines(head.content) <= _HEAD_LINES:
-        head.content = stream.peek(size := 2 * size)
-    if not (found := detect_format(head, request) or (len(head.content) == size and LIBSVM)):
+    top = stream.peek(size := _HEAD_BYTES)
+    while len(top) == size <= LINE_BYTES and _count_lines(top) <= _HEAD_LINES:
+        top = stream.peek(size := 2 * size)
+    head = excerpt_of(source, top[: max(top.rfind(b"\n"), top.rfind(b"\r")) + 1 or size] if len(top) == size else top)
+    if not (found := detect_format(head, request) or (len(top) == size and LIBSVM)):
         return
-    row_after: Callable[..., int] = lambda text, position, body: next_line(text, position)  # noqa: E731
-    if found is CSV:
-        from gramstep.data.readers.layout import delimiter_of
-        from gramstep.data.readers.quotes import row_start
-
-        row_after = partial(row_start, delimiter=delimiter_of(head))
-    top = head.content
+    row_after, body = _row_finder(head, found, request)
     if len(top) == size:
-        top = top[: row_after(top, size * 3 // 4, body=head.text_start)]
-    at, lines, top_lines = 0, 0, _count_lines(top)
+        top = top[: row_after(top, size * 3 // 4, body=body)]
+    at, lines, top_lines, preamble = 0, 0, _count_lines(top), _count_lines(top[:body])
     while True:
         before = top[:at]
-        text, count = _take_rows(stream, before, rows + (at == 0), row_after)
+        try:
+            text, count = _take_rows(stream, before, rows + preamble, partial(row_after, body=max(len(before), body)))
+        except _LongRowError as error:
+            raise InputError(
+                f"{source.name}, line {lines + error.args[0]}: the row is over the limit of {LINE_BYTES >> 20} MiB; "
+                "is a quote left open here or above?"
+            ) from None
         if len(text) == len(before):
             return
         start, stop = len(before), len(text)
         text += top[stop:]
-        excerpt = _as(Excerpt, source, format=found, head_bytes=len(top), lines_left_out=max(lines - top_lines, 0))
-        excerpt.content = text
+        excerpt = excerpt_of(source, text, format=found, head_bytes=len(top), lines_left_out=max(lines - top_lines, 0))
         # A share runs from the first row after one position to the first row after another.
-        excerpt.start, excerpt.stop = Fraction(max(start - 1, 0), len(text)), Fraction(stop - 1, len(text))
-        yield Piece(excerpt, count - (at == 0), stop - start)
-        at, lines = at + stop - start, lines + count
+        excerpt.start = Fraction(max(start - 1, 0), len(text))
+        excerpt.stop = Fraction(stop - (stop < len(text)), len(text))
+        excerpt.holds_end = not stream.peek(1)
+        yield Piece(excerpt, count - preamble, stop - start)
+        at, lines, preamble = at + stop - start, lines + count, 0
 
 
-def _take_rows(stream: Stream, before: bytes, lines: int, row_after: Callable[..., int]) -> tuple[bytearray, int]:
+def _row_finder(head: Source, found: Format, request: Request) -> tuple[Callable[..., int], int]:
+    """What finds the start of the row after a position, and where the first row starts."""
+    if found is not CSV:
+        comments = _COMMENTS.match(head.content, head.text_start)
+        return lambda text, position, body: next_line(text, position), comments.end() if comments else 0
+
+    from gramstep.data.readers.layout import find_layout
+    from gramstep.data.readers.quotes import row_start
+
+    layout = find_layout(head, request)
+
+    def row_after(text: Bytes, position: int, body: int) -> int:
+        cut = row_start(text, position, body, layout.delimiter)
+        if cut - position > LINE_BYTES:
+            raise _LongRowError(1 + _count_lines(text[body:position]))
+        return cut
+
+    return row_after, layout.body_start
+
+
+def _take_rows(
+    stream: Stream, before: bytes, lines: int, row_after: Callable[[Bytes, int], int]
+) -> tuple[bytearray, int]:
     """`before` and then the stream's next lines, as far as the end of a row, and how many they are."""
     text, count = bytearray(before), 0
     while len(text) - len(before) < CHUNK_BYTES and (block := stream.read(_BLOCK_BYTES)):
+        if block.endswith(b"\r") and stream.peek(1) == b"\n":
+            block += stream.read(1)
         position, count = len(text), count + (added := _count_lines(block))
-        count -= text.endswith(b"\r") and block.startswith(b"\n")
         text += block
         if count >= lines:
             position += int(np.flatnonzero(_line_ends(block))[added - 1 - (count - lines)])
@@ -126,7 +186,7 @@ def _take_rows(stream: Stream, before: bytes, lines: int, row_after: Callable[..
     if len(text) == len(before):
         return text, 0
     counted = len(text)
-    while (cut := row_after(text, max(position, 1), body=len(before))) == len(text):
+    while (cut := row_after(text, max(position, 1))) == len(text):
         if not (block := stream.read(max(len(text) - position, _BLOCK_BYTES))):
             break
         text += block
@@ -154,4 +214,4 @@ def _rows_of(table: "Table", low: int, high: int) -> "Table":
 
 
 def _as(kind: Any, source: Source, **changes: Any) -> Any:
-    return kind(**{name: getattr(source, name) for name in source.__dataclass_fields__} | changes)
+    return kind(**{name: getattr(source, name) for name in Source.__dataclass_fields__} | changes)

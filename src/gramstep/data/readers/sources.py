@@ -35,7 +35,7 @@ _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 _BINARY = re.compile(rb"PAR1|ARROW1|\xff{4}|\x93NUMPY|PK\x03\x04")  # the formats that no encoding applies to
 _DAMAGE = OSError, EOFError, ValueError, KeyError, tokenize.TokenError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
 _MAGIC_BYTES = 8
-_SAMPLE_BYTES = 1 << 20  # that an encoding is picked from, starting at the first byte that is not ASCII
+_LEAD_BYTES = 256  # of ASCII in a sample, since a lone symbol does not look like text
 _READ_BYTES = 1 << 22  # of a stream at a time, so that one that is too large is refused before memory runs out
 
 
@@ -58,8 +58,9 @@ class Source:
     """The columns that are in the names of its folders."""
     encoding: str | None = None
     """As the user names it."""
+    holds_end: bool = True
+    """Whether `content` ends as the file does. That of a piece may not."""
     _memory: IO[bytes] | None = None
-    _stream: Stream | None = None
 
     @property
     def name(self) -> str:
@@ -80,23 +81,22 @@ class Source:
 
     @contextmanager
     def opened(self) -> Iterator[Stream]:
-        """The bytes of `content` as a stream. While it is open there is no second one, since a pipe has none."""
-        if self._stream:
-            yield self._stream
-            return
+        """The bytes of `content` as a stream."""
         with ExitStack() as stack, self.refusing_damage():
             file = sys.stdin.buffer if self.path == "-" else stack.enter_context(open(self.path, "rb"))
             stream = unpacked(stored := Stream(file.read), stack)
-            if not _BINARY.match(stream.peek(_MAGIC_BYTES)):
-                stream = charsets.recoded(stream, self.name, self.encoding)
+            if not is_binary(stream) and (encoding := self._encoding_at_start(stream)):
+                self.decided["encoding"] = UTF_8
+                stream = stream if encoding == UTF_8 else charsets.recoded(stream, self.name, encoding)
             stream.plain_file = file if stream is stored and _size(self.path) else None
-            self._stream = stream
-            try:
-                yield stream
-            except UnicodeDecodeError as error:
-                raise charsets.undecodable(self.name, error, self.encoding or error.encoding) from None
-            finally:
-                self._stream = None
+            yield stream
+
+    def _encoding_at_start(self, stream: Stream) -> str | None:
+        """None if the bytes can be split into lines as they are. Then it is picked only if `text` needs it."""
+        if self.encoding:
+            return charsets.named(self.encoding)
+        sample = stream.peek(charsets.SAMPLE_BYTES)
+        return charsets.picked(sample, self.name) if b"\0" in sample else None
 
     @cached_property
     def content(self) -> Bytes:
@@ -114,8 +114,8 @@ class Source:
         if (first := charsets.first_beyond_ascii(text)) is None:
             return text
         if "encoding" not in self.decided:
-            sample = self.content[start + first : next_line(self.content, start + first + _SAMPLE_BYTES)]
-            self.decided["encoding"] = UTF_8 if self.encoding else charsets.narrow_encoding(bytes(sample), self.name)
+            sample = memoryview(self.content)[max(start + first - _LEAD_BYTES, start) :][: charsets.SAMPLE_BYTES]
+            self.decided["encoding"] = UTF_8 if self.encoding else charsets.picked(bytes(sample), self.name)
         try:
             return charsets.as_utf8(text, self.decided["encoding"])
         except UnicodeDecodeError as error:
@@ -181,6 +181,10 @@ class Source:
                 f"{self.name} unpacks to over {most / 2**30:.1f} GiB, half of the free memory of its readers; "
                 "store it uncompressed or in several files, and use more nodes"
             )
+
+
+def is_binary(stream: Stream) -> bool:
+    return bool(_BINARY.match(stream.peek(_MAGIC_BYTES)))
 
 
 def as_file(content: Bytes) -> Any:
