@@ -1,6 +1,7 @@
 import errno
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -112,3 +113,56 @@ def test_a_wrong_document_under_a_right_checksum_never_crashes_the_loader(saved)
     write_archive(saved, "model", 1, arrays | {"coef": np.full((1, 4), np.nan)}, document)
     with pytest.raises(InputError, match="not a finite number"):
         gs.load(saved)
+
+
+def clicks():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": rng.integers(0, 40, 300).astype(str), "x": rng.normal(size=300)})
+    return frame, rng.integers(0, 3, 300)
+
+
+@pytest.mark.parametrize(("l1_ratio", "classes"), [(1, 2), (0, 2), (0, 3)])
+def test_a_mostly_empty_model_takes_little_room_and_comes_back_whole(path, l1_ratio, classes):
+    frame, y = clicks()
+    model = gs.LogisticRegression(l1_ratio=l1_ratio, hash_bits=18).fit(frame, y % classes)
+    model.save(path)
+    assert path.stat().st_size < 9000
+    with pytest.raises(InputError, match="version 2"):
+        read_archive(path, "model", 1)
+    np.testing.assert_array_equal((loaded := gs.load(path)).coef_, model.coef_, strict=True)
+    for each in (loaded, model):
+        each.partial_fit(frame[:50], y[50:100] % classes)
+    np.testing.assert_array_equal(loaded.coef_, model.coef_)
+
+
+def test_a_sparse_file_of_format_2_opens():
+    model = gs.load(Path(__file__).parents[1] / "files" / "model-2-sparse.safetensors")
+    expected = np.zeros(5000)
+    expected[[3, 4999]] = 1.5, -2
+    np.testing.assert_array_equal(model.coef_, expected)
+    assert model.predict(np.ones((1, 5000))) == [0.5]
+
+
+@pytest.mark.parametrize(
+    ("part", "wrong"),
+    [
+        ("indices", np.array([3, 5000], np.uint16)),
+        ("indices", np.array([3, 3], np.uint16)),
+        ("indices", np.array([-1, 3])),
+        ("indices", np.array([3], np.uint16)),
+        ("values", np.array([1.5])),
+        ("values", np.array([1.5, np.inf])),
+        ("values", None),
+        ("shape", np.array([6000])),
+        ("shape", np.array([2**50])),
+        ("shape", np.array([2**40, 2**40])),
+        ("shape", np.array([-1, -5000])),
+        ("shape", np.array(5000.0)),
+    ],
+)
+def test_sparse_parts_that_do_not_fit_are_refused(path, part, wrong):
+    arrays, document = read_archive(Path(__file__).parents[1] / "files" / "model-2-sparse.safetensors", "model", 2)
+    arrays[f"coef.{part}"] = wrong
+    write_archive(path, "model", 2, {name: each for name, each in arrays.items() if each is not None}, document)
+    with pytest.raises(InputError, match="not a usable gramstep model"):
+        gs.load(path)

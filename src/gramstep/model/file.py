@@ -12,6 +12,7 @@ from gramstep import __version__
 from gramstep.core.errors import InputError
 from gramstep.core.files.archive import read_archive, write_archive
 from gramstep.core.files.codec import MALFORMED, PLAN, Codec, Record
+from gramstep.core.files.sparse import compressed, expanded
 from gramstep.core.precision import Precision
 from gramstep.core.result import Result
 from gramstep.core.settings import ADMM, SGD
@@ -71,7 +72,8 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     is_plain = not (model.tuning or model.summary or "theta_" in fitted or parameters.keys() & implied)
     is_plain &= model.estimator in _LATER_BY_ESTIMATOR
     is_plain &= model.schema is None or model.schema.is_plain
-    write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, arrays, document)
+    is_plain &= (tensors := compressed(arrays)).keys() == arrays.keys()
+    write_archive(path, "model", _PLAIN_VERSION if is_plain else VERSION, tensors, document)
 
 
 def _is_same(value: Any, implied: Any) -> bool:
@@ -89,8 +91,9 @@ def _with_schema(tuning: dict[str, Any], schema: Schema | None) -> dict[str, Any
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    arrays, document = read_archive(path, "model", VERSION)
+    tensors, document = read_archive(path, "model", VERSION)
     with usable(path):
+        arrays = expanded(tensors)
         parameters, fitted = (
             {key: _CODEC.decode(item) for key, item in document[part].items()} for part in ("parameters", "fitted")
         )
