@@ -56,17 +56,19 @@ INFERS = {
     " comm=None",
     "residuals": "X y=None sample_weight=None * offset=None kind='deviance'",
 }
+STREAMS = {"partial_fit": "X y=None sample_weight=None * classes=None offset=None forget=1.0 comm=None"}
 OWN_METHODS = {
-    "LogisticRegression": CHANCES | INFERS,
+    "LogisticRegression": CHANCES | INFERS | STREAMS,
     "LogisticRegressionCV": CHANCES | GROUPED | INFERS,
     "GLMRegressorCV": GROUPED | INFERS,
-    "LinearSVC": {"decision_function": PREDICTS},
-    "GLMRegressor": INFERS,
+    "LinearSVC": {"decision_function": PREDICTS} | STREAMS,
+    "GLMRegressor": INFERS | STREAMS,
 }
 FLAGS = {
     "train": "-o --output --family --link --power --theta --formula --reference --bounds --penalty-factor --summary"
     " --cov --cluster --weights-are"
-    " -C --alpha --l1-ratio --tune --folds --group --solver --precision --device --tol"
+    " -C --alpha --l1-ratio --tune --folds --group --stream --update --forget --chunk-rows --classes"
+    " --solver --precision --device --tol"
     " --batch-size --epochs -s --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
     " --offset --categorical --drop --hash-bits --impute --header --no-header --decimal --encoding"
     " --valid --plot --history --tensorboard --json",
@@ -108,6 +110,7 @@ def test_methods(name):
     ours = [kind for kind in type(estimator).__mro__ if kind.__module__.startswith("gramstep")]
     public = {key for kind in ours for key in vars(kind) if not key.startswith(("_", "set_"))}
     public -= {"warm_start", "coef_names_"}  # a constant where it is no parameter, and a fitted attribute
+    public -= set() if hasattr(estimator, "partial_fit") else {"partial_fit"}
     assert {key: spelled(getattr(estimator, key)) for key in public} == METHODS | OWN_METHODS[name]
 
 

@@ -35,6 +35,15 @@ def draw_convergence(path: Path, history: Sequence[dict[str, Any]], solver: str)
             panel.set(xlabel="step", title=name.replace("valid_", "held-out ").replace("_", "-"))
 
 
+def draw_stream(path: Path, history: Sequence[dict[str, Any]]) -> None:
+    """Each chunk's measure, before it was learned."""
+    name = next((name for name in ("deviance", "accuracy") if name in history[-1]), "log_loss")
+    with panels_of(path, 1, "Each chunk before it was learned") as (panel,):
+        rows, values = (np.array([record.get(key) for record in history], float) for key in ("rows", name))
+        panel.plot(rows.cumsum() - rows, values, marker="o" if len(rows) < _MOST_MARKERS else None)
+        panel.set(xlabel="rows learned", title=name.replace("_", "-"))
+
+
 def draw_fit(
     path: Path, predicted: Array, observed: Array, weight: Array | None, subject: str, *, is_calibrated: bool = True
 ) -> None:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,20 +24,25 @@ _SECONDS_BETWEEN_MEASURES, _SECONDS_OF_SILENCE = 1.0, 30.0  # between lines in a
 
 
 class HeldOut:
-    """The rows of --valid. Each rank has a part of them, so all must measure together."""
+    """Rows that a model has not learned from. Each rank has a part of them, so all must measure together."""
 
-    def __init__(self, specification: Specification, data: Dataset, training_y: Array, comm: Communicator) -> None:
-        self._classifies, self._data, self._comm, self._y = specification.classifies, data, comm, data.y
+    def __init__(
+        self, family: Family, classes: Array | None, data: Dataset, comm: Communicator, prefix: str = "valid_"
+    ) -> None:
+        self._family, self._classifies, self._prefix = family, classes is not None, prefix
+        self._data, self._comm, self._y = data, comm, data.y
         self._weight = len(data.y) if data.weight is None else data.weight.sum()
-        count = 0
+        self._outputs = 1 if classes is None or len(classes) == 2 else len(classes)
         if not summed(comm, self._weight)[0]:
             raise InputError("every weight in the --valid data is 0, so there is nothing to measure")
-        if specification.classifies:
-            classes = np.unique(np.concatenate(comm.allgather(np.unique(training_y))))
-            count = len(classes)
+        if classes is not None:
             with same_error_everywhere(comm):
                 self._y = class_positions(data.y, classes)
-        self._family, self._outputs = specification.family_of(count), count if count > 2 else 1
+
+    @classmethod
+    def before_fit(cls, specification: Specification, training_y: Array, data: Dataset, comm: Communicator) -> Self:
+        classes = np.unique(np.concatenate(comm.allgather(np.unique(training_y)))) if specification.classifies else None
+        return cls(specification.family_of(0 if classes is None else len(classes)), classes, data, comm)
 
     def measure(self, coef: Array, family: Family | None = None) -> dict[str, float]:
         """Nothing while one class of several is being fitted against the rest. A fitted `family` has its own theta."""
@@ -50,7 +55,7 @@ class HeldOut:
         if self._weight:
             mine = scoring.headline(family or self._family, self._classifies, self._y, margins, self._data)
         names, values, weights = zip(*self._comm.allgather((*mine, self._weight)), strict=True)
-        return {f"valid_{max(names)}": float(np.average(values, weights=weights))}
+        return {self._prefix + max(names): float(np.average(values, weights=weights))}
 
 
 class Reporter:

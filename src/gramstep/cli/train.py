@@ -4,37 +4,29 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from gramstep.cli import options
 from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
 from gramstep.cli.history import tensorboard_log, write_json_lines
 from gramstep.cli.show import facts_of, theta_of
-from gramstep.cli.summary import SummaryFlags, as_json
+from gramstep.cli.summary import SummaryFlags
 from gramstep.cli.terminal import emit, emit_facts, emit_json, say
 from gramstep.cli.terms import TermFlags
+from gramstep.cli.training import Trained, Training
 from gramstep.cli.tune import TuneFlags
+from gramstep.cli.updating import StreamFlags, flags_of
 from gramstep.core.errors import InputError, check_choice, check_number
 from gramstep.core.settings import DEVICES, SOLVER_NAMES
 from gramstep.display.progress import progress_bar
 
-if TYPE_CHECKING:
-    from gramstep.data.request import Dataset
-
-_EXPOSURE_NOTE = (
-    "note: --exposure is an offset: it takes the mean to be proportional to the exposure, and the {family} variance to "
-    "depend on that mean alone. Short exposures then count for more, and the actual total may differ from the expected "
-    "one. For a pure premium, make the target the amount per unit of exposure, and give the exposure as --weight"
-)
-_MANY_CLASSES = 30  # more whole numbers than this are more often amounts than labels
-
 
 def train(
     data: options.Data,
-    output: Annotated[Path, Option("-o", "--output", metavar="MODEL", help="The model file to write.")],
-    family: Annotated[str, Option(metavar="NAME", help=f"{', '.join(FAMILIES)}.")] = "logistic",
+    output: Annotated[Path | None, Option("-o", "--output", metavar="MODEL", help="The model file to write.")] = None,
+    family: Annotated[str | None, Option(metavar="NAME", help=f"{', '.join(FAMILIES)}; the first by default.")] = None,
     link: Annotated[str | None, Option(metavar="NAME", help="identity, log, logit, probit, cloglog, inverse.")] = None,
     power: Annotated[float | None, Option(metavar="P", help="Tweedie's power; 1.5.")] = None,
     theta: Annotated[float | None, Option(metavar="T", help="The negative binomial's; estimated if not given.")] = None,
@@ -58,10 +50,19 @@ def train(
         float | None, Option("-C", metavar="C", help="Inverse strength of the penalty; 1 for classes.")
     ] = None,
     alpha: Annotated[float | None, Option(metavar="A", help="Strength of the penalty; 0 for regression.")] = None,
-    l1_ratio: Annotated[float, Option(metavar="R", help="The share of the penalty that is L1.")] = 0.0,
+    l1_ratio: Annotated[float | None, Option(metavar="R", help="The share of the penalty that is L1; 0.")] = None,
     tune: Annotated[bool, Option("--tune", help="Choose the strength, on --valid or by cross-validation.")] = False,
     folds: Annotated[int | None, Option(metavar="N", help="For --tune: the number of folds; 5.")] = None,
     group: Annotated[str | None, Option(metavar="COL", help="For --tune: keep each of its values in one fold.")] = None,
+    stream: Annotated[bool, Option("--stream", help="Learn chunk by chunk, in memory that does not grow.")] = False,
+    update: Annotated[
+        Path | None, Option(metavar="MODEL", help="Add the rows to this model; in place, unless -o is given.")
+    ] = None,
+    forget: Annotated[float | None, Option(metavar="F", help="For --update: multiplies its rows' weight; 1.")] = None,
+    chunk_rows: Annotated[int | None, Option(metavar="N", help="For --stream: the size of a chunk.")] = None,
+    classes: Annotated[
+        list[str] | None, Option(metavar="LABELS", help="For --stream: all labels, as a,b,c, if some come late.")
+    ] = None,
     solver: Annotated[str | None, Option(metavar="NAME", help=f"{', '.join(SOLVER_NAMES)}.")] = None,
     precision: Annotated[str, Option(metavar="NAME", help="auto, fp64, fp32, bf16, bf16-wire, fp16.")] = "auto",
     device: Annotated[str, Option(metavar="D", help="cpu or cuda.")] = "cpu",
@@ -106,24 +107,38 @@ def train(
           --target claims --exposure years --drop id --tune
       gramstep train policies.csv -o freq.safetensors --family poisson --summary \\
           --formula "claims ~ zone + bs(age, df=5) + offset(log(years))"
+      gramstep train today.csv.gz --update clicks.safetensors --stream --forget 0.9
       mpiexec -n 8 gramstep train train.svm -o model.safetensors \\
           --solver ca-sgd --precision bf16
     """
-    from gramstep.cli import plots
     from gramstep.cli.ranks import reporting_on_rank_zero
     from gramstep.comm.launch import world
-    from gramstep.core.collective import same_error_everywhere, summed
+    from gramstep.core.collective import same_error_everywhere
     from gramstep.core.precision import PRESETS
     from gramstep.data.request import Request
     from gramstep.display.figures import check_can_draw
+    from gramstep.model import file
 
+    if not (output := output or update):
+        raise BadParameter("name the model file to write", param_hint="-o")
     comm = world(device if device == "cuda" else "cpu")
     with reporting_on_rank_zero(comm), ExitStack() as stack:
         tuning = TuneFlags(tune, folds, group, valid)
         tuning.check(C is not None or alpha is not None)
-        flags = ModelFlags(family, C, 1.0 if tune else alpha, l1_ratio, link, power, theta)
+        streaming = StreamFlags(stream, update, forget, chunk_rows, options.columns(classes))
+        streaming.check(tune=tune, summary=summary, checkpoint=checkpoint, cache=cache)
         terms = TermFlags.of(formula, reference or [], bounds or [], penalty_factor or [])
-        if terms.penalty_factor and flags.is_unpenalised:
+        with same_error_everywhere(comm):
+            earlier = file.load(update) if update else None
+        if earlier:
+            kept = {"formula": formula, "reference": terms.reference, "hash_bits": hash_bits, "impute": impute}
+            flags = flags_of(earlier, family=family, link=link, power=power, theta=theta, **kept)
+            flags = replace(flags, C=C, alpha=alpha, l1_ratio=l1_ratio or 0.0)
+        else:
+            flags = ModelFlags(family or FAMILIES[0], C, 1.0 if tune else alpha, l1_ratio or 0.0, link, power, theta)
+        if classes and not flags.classifies:
+            raise InputError(f"--classes is for classifiers, not --family {flags.family}; leave it out")
+        if terms.penalty_factor and flags.is_unpenalised and not earlier:
             raise InputError("--penalty-factor multiplies a penalty, and there is none; give --alpha, -C or --tune")
         summarising = SummaryFlags(summary, cov, cluster, weights_are)
         summarising.check(flags)
@@ -160,99 +175,65 @@ def train(
             decimal=decimal,
             encoding=encoding,
             classes=flags.classifies,
-            signed=family == "gaussian",
+            signed=flags.family == "gaussian",
         )
         log = None
         with same_error_everywhere(comm):
             if comm.rank == 0:
                 options.check_outputs([output, plot, history], [*data, valid])
+                options.check_outputs([plot, history], [update])
                 if plot:
                     check_can_draw(plot)
                 log = stack.enter_context(tensorboard_log(tensorboard)) if tensorboard else None
+        settings = {"solver": method, "precision": precision, "device": device, "tol": tol}
+        training = Training(data, valid, request, flags, terms, settings, solver_name, comm, log)
 
-        with progress_bar(comm.rank == 0) as progress:
+        with progress_bar(comm.rank == 0 and not streaming.wanted) as progress:  # a stream prints its own lines
             progress("reading", None)
-            import numpy as np
-
             from gramstep.backends.cpu.jit import before_compiling
-            from gramstep.cli.progress import HeldOut, Reporter
-            from gramstep.cli.scoring import actual_over_expected, read_held_out
-            from gramstep.data.cache import cached_dataset
-            from gramstep.data.dataset import read_dataset
-            from gramstep.estimators.base import fit_model, job_of, named_path
             from gramstep.fitting.checkpoints.request import CheckpointRequest
-            from gramstep.model.file import save
-            from gramstep.model.summary import Summary
 
             before_compiling.append(partial(say, "compiling kernels for this machine; later runs will reuse them"))
             stack.callback(before_compiling.clear)  # or a later fit in this process would say it
-            read = partial(read_dataset, data, request, comm, reference_levels=flags.is_unpenalised)
-            rows = cached_dataset(cache, data, (request, flags.is_unpenalised), comm, read) if cache else read()
-            count, total = summed(comm, len(rows.y), len(rows.y) if rows.weight is None else rows.weight.sum())
-            settings = {"solver": method, "precision": precision, "device": device, "tol": tol}
-            estimator = flags.estimator(float(total), **settings, **asdict(terms), hash_bits=hash_bits, impute=impute)
-            if flags.classifies and comm.rank == 0:
-                _note_many_classes(rows)
-            others = read_held_out(valid, request, rows, comm) if valid else None
-            held_out = HeldOut(flags.specification(), others, rows.y, comm) if others else None
-            progress("fitting", None)
-            reporter = Reporter(held_out, progress, log, reports=comm.rank == 0)
-            keeping = CheckpointRequest(checkpoint, checkpoint_every) if checkpoint else None
-            given, tuned = (rows.X, rows.y, rows.weight, rows.offset), None
-            if tune:
-                job = job_of(estimator, given, comm, keeping, solver_name, rows.schema, tuning.grid)
-                tuned = tuning.run(job, rows.groups, others, reporter)
-                path = named_path(tuned.path, estimator)
-                model = path.model(tuned.place)
+            if streaming.wanted:
+                from gramstep.cli.stream import Learner
+
+                penalty = {
+                    "C": C,
+                    "alpha": alpha,
+                    "l1_ratio": l1_ratio,
+                    "bounds": bounds,
+                    "penalty_factor": penalty_factor,
+                }
+                given = tuple(name for name, value in penalty.items() if value is not None)
+                trained = Learner(training, streaming, earlier, given).run()
             else:
-                model = fit_model(estimator, given, comm, keeping, reporter, solver_name, rows.schema)
-            estimates, refusal = None, None
-            if summary:
-                progress("summarising", None)
-                try:
-                    estimates = summarising.run(model, rows, comm)
-                    model = replace(model, summary=estimates.stored())
-                except InputError as error:  # the fit is still worth keeping
-                    refusal = InputError(f"{output} is written, but has no summary: {error}")
-        measures = held_out.measure(np.column_stack([model.coef, model.intercept]), model.family) if held_out else {}
-        if exposure and family in ("gamma", "tweedie", "inverse-gaussian"):  # amounts, whose two totals may differ
-            measures["actual_over_expected"] = actual_over_expected(model, rows, comm)
-            if comm.rank == 0:
-                say(_EXPOSURE_NOTE.format(family=family))
+                from gramstep.cli.batch import fit_files
+
+                keeping = CheckpointRequest(checkpoint, checkpoint_every) if checkpoint else None
+                trained = fit_files(training, tuning, summarising, cache, keeping, progress)
 
         with same_error_everywhere(comm):
             if comm.rank == 0:
-                save(model, output)
+                file.save(trained.model, output)
                 if history:
-                    write_json_lines(history, reporter.history)
-                if plot and tuned:
-                    path.draw(plot)
-                elif plot:
-                    plots.draw_convergence(plot, reporter.history, model.result.plan.solver)
-        if refusal:
-            raise refusal
+                    write_json_lines(history, trained.history)
+                if plot:
+                    trained.draw(plot)
+        if trained.refusal:
+            raise InputError(f"{output} is written, but has no summary: {trained.refusal}")
     if comm.rank == 0:
-        facts = {
-            "rows": int(count),
-            **theta_of(model),
-            **(tuning.facts(tuned) if tuned else {}),
-            **measures,
-            "saved_to": str(output),
-        }
-        if json:
-            facts |= {"cv_results": tuned.results} if tuned else {}
-            facts |= {"summary": as_json(estimates, model)} if estimates else {}
-            emit_json(asdict(model.result) | {"history": reporter.history, "features": rows.X.shape[1]} | facts)
-        else:
-            emit_facts(facts_of(model) | facts)
-            if estimates:
-                emit(f"\n{Summary(estimates, model.schema)}")
+        _print(trained, output, json)
 
 
-def _note_many_classes(rows: "Dataset") -> None:
-    import numpy as np
-
-    if rows.y.dtype.kind not in "iu" or not len(rows.y) or int(rows.y.max()) - int(rows.y.min()) < _MANY_CLASSES:
-        return  # without a sort
-    if (count := len(np.unique(rows.y))) > _MANY_CLASSES:
-        say(f"note: each of {count:,} target values is a class; if they are amounts, give --family gaussian or poisson")
+def _print(trained: Trained, output: Path, json: bool) -> None:
+    model = trained.model
+    facts = {"rows": trained.rows, **theta_of(model), **trained.facts, "saved_to": str(output)}
+    if json:
+        emit_json(
+            asdict(model.result) | {"history": trained.history, "features": model.width} | facts | trained.details
+        )
+        return
+    emit_facts(facts_of(model) | facts)
+    if trained.report:
+        emit(f"\n{trained.report}")

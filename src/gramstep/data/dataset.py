@@ -19,9 +19,7 @@ def read_dataset(
     paths: Paths, request: Request, comm: Communicator, *, width: int | None = None, reference_levels: bool = False
 ) -> Dataset:
     """Rows for training, or for the model that the request names, which has `width` coefficients."""
-    sources = partition_files(paths, comm, request.encoding)
-    unpack_once(sources, comm)
-    return _read(sources, request, comm, width, reference_levels)
+    return whole_files(paths, request, comm).dataset(request, width=width, reference_levels=reference_levels)
 
 
 @dataclass
@@ -55,10 +53,16 @@ class Chunk:
 
     def dataset(self, request: Request, *, width: int | None = None, reference_levels: bool = False) -> Dataset:
         """Collective. What `read_dataset` gives for whole files. A chunk after the first may hold no rows."""
-        request = replace(request, may_be_empty=self.number > 0 and request.model is not None)
-        if self._base:
+        request = replace(request, may_be_empty=request.model is not None and (self.number > 0 or request.grows))
+        if self._base and not (request.grows and request.model is None):  # a new model can take a late index 0
             request = self._base.settled(self, request, width)
         return _read(self.sources, request, self.comm, width, reference_levels)
+
+
+def whole_files(paths: Paths, request: Request, comm: Communicator) -> Chunk:
+    """Collective. As one chunk."""
+    unpack_once(sources := partition_files(paths, comm, request.encoding), comm)
+    return Chunk(sources, comm, 0)
 
 
 def read_chunks(paths: Paths, request: Request, comm: Communicator, *, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:

@@ -26,6 +26,7 @@ class Request:
     extra: columns to hand back as they are, whatever other role they have.
     may_be_empty: whether to accept no rows, as from a chunk that follows others.
     zero_based: whether LIBSVM indices start at 0, where no model says.
+    grows: whether levels and LIBSVM indices that the model lacks get columns, for it to learn.
     """
 
     target: str | None = None
@@ -51,6 +52,7 @@ class Request:
     may_be_empty: bool = False
     encoding: str | None = None
     zero_based: bool | None = None
+    grows: bool = False
 
     def __post_init__(self) -> None:
         if self.hash_bits is not None and not 1 <= self.hash_bits <= INDEX_BITS:

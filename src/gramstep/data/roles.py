@@ -13,6 +13,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.growth import grown
 from gramstep.data.encoding.tables import features_of, learn_features
 from gramstep.data.formulas.encoding import offset_of, target_of, values_for
 from gramstep.data.formulas.expressions import columns_of
@@ -55,6 +56,8 @@ def read_tables(
         tables = _without_unexposed(tables, request, comm)
     if not sum(comm.allgather(sum(map(len, tables)))) and not request.may_be_empty:
         raise InputError(f"{name} has no rows of data")
+    if request.grows and request.model:
+        request = replace(request, model=grown(request.model, tables, comm))
 
     def joined(column: str | None, read: Callable[[Table, str], Array]) -> Array | None:
         parts = [read(table, column) for table in tables if len(table)] if column else []

@@ -1,6 +1,6 @@
 """Class labels: agreed over the ranks, turned into codes, matched to a model's classes, and weighted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,14 @@ def class_positions(y: Array, classes: Array) -> Array:
             raise InputError(f"the label {label!r} is not one of the model's classes, {known}")
         positions.append(position)
     return np.array(positions, np.intp)[codes]
+
+
+def labels_like(given: Sequence[Any], labels: Array) -> Array:
+    """Sorted, and of the type that a reader gave these labels."""
+    try:
+        return np.unique(np.array(given, str if labels.dtype.kind == "U" else labels.dtype))
+    except ValueError:
+        raise InputError(f"the classes {list(given)} are not whole numbers, as the labels are; correct them") from None
 
 
 def _normalised(label: str | float) -> str | float:

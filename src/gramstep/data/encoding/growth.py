@@ -33,7 +33,8 @@ def new_places(old: Schema | None, new: Schema | None, old_width: int, new_width
     """Where each old coefficient goes, and then the intercept. They keep their order."""
     before, after = (schema and old_width != new_width and schema.coefficient_names() for schema in (old, new))
     if not (before and after):
-        return np.append(np.arange(old_width), new_width)
+        has_index_zero = bool(old and new and old.zero_based is False and new.zero_based)
+        return np.append(np.arange(old_width) + has_index_zero, new_width)
     candidates = enumerate(after)
     return np.array([*(next(at for at, other in candidates if other == name) for name in before), new_width])
 

@@ -210,7 +210,7 @@ def _warn_of_new_values(factor: Factor, values: Values) -> None:
             numbers, knots = values.numbers(factor.tree), factor.basis.knots
             ends = f"{number_text(knots[0])} to {number_text(knots[-1])}"
             warn_of_count(
-                np.count_nonzero((numbers < low) | (numbers > high)),
+                int(np.count_nonzero((numbers < low) | (numbers > high))),
                 lambda count: (
                     f"{factor.name}: {count:,} row(s) lie outside the range of training, {ends}, "
                     "and get the effect at its nearer end"

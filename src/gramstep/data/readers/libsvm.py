@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -119,12 +120,13 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
     hash_bits, zero_based = request.hash_bits, known_base(request)
     if hash_bits:
         width = 1 << hash_bits
+    grows = request.grows and not hash_bits and bool(request.model and request.model.zero_based is not None)
     threads = available_cores(comm)
     with same_error_everywhere(comm):
         parts = []
         for source in sources:
             parts.append(_parse(source, hash_bits or 0, request.labelled, threads))
-            if zero_based is False and parts[-1].indices.min(initial=1) == 0:
+            if zero_based is False and not grows and parts[-1].indices.min(initial=1) == 0:
                 remedy = worded("give zero_based=True", "train with a pair 0:0 in the first row")
                 raise InputError(
                     f"{source.name} holds an index 0, but indices were to start at 1; renumber them, or {remedy}"
@@ -137,7 +139,11 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
         raise InputError("the data has no rows")
     if is_inferred := zero_based is None:
         zero_based = min(lowest) == 0
+    schema = request.model or Schema(hash_bits=hash_bits, zero_based=zero_based)
+    if grows and width and not zero_based and min(lowest) == 0:  # the earlier rows happened to lack it
+        width, zero_based, schema = width + 1, True, replace(schema, zero_based=True)
     needed = max(highest) + zero_based
+    width = max(needed, width or 0) if grows else width
     with same_error_everywhere(comm):
         if not zero_based:
             indices -= 1
@@ -153,7 +159,7 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
             warn_of_count(ignored, f"ignored {{:,}} entry(ies) with an index beyond the {width:,} features".format)
         if width and is_inferred and not zero_based and needed < width:
             _warn_of_unknown_base(request)
-    return Dataset(X, labels, request.model or Schema(hash_bits=hash_bits, zero_based=zero_based))
+    return Dataset(X, labels, schema)
 
 
 def known_base(request: Request) -> bool | None:

@@ -7,8 +7,11 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.fitting.job import Job
+from gramstep.fitting.objectives import objectives_of, target_sets
+from gramstep.fitting.prepare import prepare
 from gramstep.fitting.streaming.expanding import expansion_of
 from gramstep.fitting.streaming.state import Stream, meaning_of
+from gramstep.model.model import Model
 from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective
@@ -40,6 +43,18 @@ def stream_after_fit(job: Job, problem: Objective, coef: Array, theta: float | N
     return Stream(
         expansions, information * problem.totals.weight / sample.totals.weight, None, meaning_of(job.specification)
     )
+
+
+def with_stream(model: Model, job: Job) -> Model:
+    """Collective. For a model that is the job's optimum but has no record yet, such as a point of a path."""
+    specification, shard, job = job.specification, job.shard, replace(job, remembers="all rows")
+    sets, coef = target_sets(specification, shard, job.comm), np.column_stack([model.coef, model.intercept])
+    with job.running():
+        design = prepare(shard, specification, job.options, job.comm)
+        problems = list(objectives_of(specification, shard.schema, design, sets, None))
+        coefs = np.split(coef.take(design.columns, axis=1), len(problems))
+        streams = [stream_after_fit(job, *each, model.family.theta) for each in zip(problems, coefs, strict=True)]
+    return replace(model, stream=stored(streams))
 
 
 def stored(streams: list[Stream | None]) -> dict[str, Any]:

@@ -120,7 +120,6 @@ def _learned(
         if not result.converged:
             Messages(None, problem.design.columns).of_solve(result, Findings([], []), job.options.tol, False)
         expansions.append(after)
-        results.append(
-            replace(result, objective=max(objective, 0.0), gap=result.gap if problem.family.convex else None)
-        )
+        is_bound = problem.family.convex and not before.weight  # a gap beside the expansion says nothing of its error
+        results.append(replace(result, objective=max(objective, 0.0), gap=result.gap if is_bound else None))
     return Stream(tuple(expansions), theta.information if theta else 0.0), theta and theta.estimate, merged(results)
