@@ -48,6 +48,7 @@ METHODS = {
     "path": "X y=None sample_weight=None * alphas=100 min_ratio='auto' offset=None comm=None checkpoint=None",
     "predict": PREDICTS,
     "save": "path",
+    "export": "path format=None",
 }
 CHANCES = dict.fromkeys(["decision_function", "predict_proba", "predict_log_proba"], PREDICTS)
 GROUPED = {"fit": "X y=None sample_weight=None * groups=None offset=None comm=None checkpoint=None"}
@@ -76,6 +77,7 @@ FLAGS = {
     "evaluate": "--json --plot --by --target --weight --exposure --offset --header --no-header --decimal --encoding",
     "show": "--json --plot",
     "compare": "--quasi --target --weight --exposure --offset --header --no-header --decimal --encoding --json",
+    "export": "-o --output --format",
     "plan": "--ranks --machine --family --precision --batch-size --epochs --target --categorical --drop --hash-bits"
     " --encoding --json",
     "simulate": "--machine --workers --solver --test --family -C --alpha --precision --epochs --batch-size --grid -s"

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from gramstep import __version__
-from gramstep.cli import compare, demo, doctor, evaluate, plan, predict, show, simulate, train
+from gramstep.cli import compare, demo, doctor, evaluate, export, plan, predict, show, simulate, train
 from gramstep.cli.terminal import plain_warnings, say
 from gramstep.core.errors import GramstepError, wording_for_command_line
 
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_ON_MODELS = (train.train, predict.predict, evaluate.evaluate, show.show, compare.compare)
+_ON_MODELS = (train.train, predict.predict, evaluate.evaluate, show.show, compare.compare, export.export)
 for command in (*_ON_MODELS, plan.plan, simulate.simulate, doctor.doctor, demo.demo):
     app.command()(command)
 

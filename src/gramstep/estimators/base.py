@@ -225,6 +225,37 @@ class LinearModel(ABC):
         """
         self._write(path)
 
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Write the fitted model for another program to use.
+
+        Parameters
+        ----------
+        path : str or path
+            The file. One that exists is replaced only once the new one is whole.
+        format : {"onnx", "liblinear", "csv"}, default=None
+            None goes by the suffix of `path`. "onnx" predicts from the raw columns, and needs the extra of that name.
+            "csv" is a table of terms, levels, coefficients and relativities.
+
+        Raises
+        ------
+        ValueError
+            If the format cannot express the model. Nothing is written then.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import gramstep as gs
+        >>> gs.GLMRegressor("poisson").fit(pd.DataFrame({"zone": ["n", "s"]}), [2, 6]).export("rates.csv")
+        >>> pd.read_csv("rates.csv")[["term", "level", "relativity"]].round(3)
+                  term level  relativity
+        0  (intercept)   NaN         2.0
+        1         zone     n         1.0
+        2         zone     s         3.0
+        """
+        from gramstep.model.export import export
+
+        export(self._model(), path, format)
+
     def _write(self, path: Any) -> None:
         file.save(replace(self._model(), summary=self._stored_summary, stream=self._stream), path)
 

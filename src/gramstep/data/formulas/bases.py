@@ -30,6 +30,10 @@ class BSpline:
     def width(self) -> int:
         return len(self.knots) + self.degree - 2 + self.spans_constant
 
+    def curves(self) -> Any:
+        """SciPy's spline, which holds between the ends."""
+        return _b_spline(self)
+
     def __call__(self, x: Array) -> Array:
         return _b_spline(self)(x.clip(self.knots[0], self.knots[-1])).T
 
@@ -52,6 +56,8 @@ class NaturalSpline:
     knots: tuple[float, ...]
     means: tuple[float, ...] = ()
 
+    degree = 3
+
     @property
     def spans_constant(self) -> bool:
         return not self.means
@@ -59,6 +65,10 @@ class NaturalSpline:
     @property
     def width(self) -> int:
         return len(self.knots) - bool(self.means)
+
+    def curves(self) -> Any:
+        """SciPy's spline, which holds between the ends."""
+        return _natural_spline(self)
 
     def __call__(self, x: Array) -> Array:
         spline = _natural_spline(self)
@@ -102,6 +112,17 @@ class Polynomial:
             if degree:
                 monic[degree + 1] -= self.norms[degree] / self.norms[degree - 1] * monic[degree - 1]
         return monic
+
+    def in_powers(self) -> tuple[float, Array]:
+        """An origin, and each column's coefficients of the powers of x - origin, from the 0th."""
+        monic = np.eye(self.width + 1)
+        if not self.norms:
+            return 0.0, monic[1:]
+        for degree, centre in enumerate(self.centres):
+            monic[degree + 1] = np.roll(monic[degree], 1) - (centre - self.centres[0]) * monic[degree]
+            if degree:
+                monic[degree + 1] -= self.norms[degree] / self.norms[degree - 1] * monic[degree - 1]
+        return self.centres[0], monic[1:] / np.sqrt(self.norms[1:])[:, None]
 
 
 @dataclass(frozen=True)

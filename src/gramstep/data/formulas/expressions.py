@@ -3,6 +3,7 @@
 A condition is 1 or 0. NaN stands for a missing number, and passes through every operation.
 """
 
+import keyword
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -54,6 +55,7 @@ _CONDITIONS: dict[str, Callable[..., Array]] = {
     "or": lambda left, right: _negation(_conjunction(_negation(left), _negation(right))),
 }
 OPERATIONS = _ARITHMETIC | _CONDITIONS
+_FUNCTIONS = tuple(filter(str.isidentifier, _ARITHMETIC))
 
 
 def is_condition(tree: Tree) -> bool:
@@ -63,6 +65,30 @@ def is_condition(tree: Tree) -> bool:
 def columns_of(*trees: Tree, read_by: tuple[str, ...] = ("column", *CELL_TESTS)) -> tuple[str, ...]:
     """In the order of their first use."""
     return tuple(dict.fromkeys(leaf[1] for tree in trees for leaf in _leaves(tree) if leaf[0] in read_by))
+
+
+def text_of(tree: Tree) -> str:
+    """As a formula would have it, in Python's spelling and with every digit."""
+
+    def operand(each: Tree) -> str:
+        text = text_of(each)
+        is_whole = each[0] in ("column", "number", "isna", *_FUNCTIONS) and not text.startswith("-")
+        return text if is_whole else f"({text})"
+
+    match tree:
+        case "number", number:
+            return repr(number).removesuffix(".0")
+        case "column", name:
+            return name if name.isidentifier() and not keyword.iskeyword(name) and name != "inf" else f"`{name}`"
+        case "isna", name:
+            return f"isna({text_of(('column', name))})"
+        case "is one of", name, *levels:
+            return f"{text_of(('column', name))} in {levels!r}"
+        case "not", condition:
+            return f"not {operand(condition)}"
+    if tree[0] in _FUNCTIONS:
+        return f"{tree[0]}({', '.join(map(text_of, tree[1:]))})"
+    return f" {tree[0]} ".join(map(operand, tree[1:]))
 
 
 def _leaves(tree: Tree) -> Iterator[Tree]:
