@@ -2,6 +2,7 @@ import bz2
 import gzip
 import lzma
 import os
+import random
 import subprocess
 import sys
 from decimal import Decimal, localcontext
@@ -231,3 +232,28 @@ def test_real_files_match_scikit_learn(real_data, name):
     X, y = gs.read_libsvm(path)
     assert (sparse.csr_matrix(X) != expected).nnz == 0
     assert np.array_equal(y, labels)
+
+
+def test_a_test_file_that_fits_either_base_is_named(write):
+    with pytest.warns(UserWarning, match="taken to start at 1; say which with zero_based="):
+        gs.read_libsvm(write("4 1:1"), n_features=2)
+    for text, base in (("4 1:1", True), ("4 2:1", "auto"), ("4 0:0 1:1", "auto")):
+        assert gs.read_libsvm(write(text), n_features=2, zero_based=base)[0].toarray().tolist() == [[0, 1]]
+
+
+def test_any_rows_are_read_as_scikit_learn_reads_them(write, monkeypatch):
+    monkeypatch.setattr(libsvm, "_CHUNK_BYTES", 64)
+    rng = random.Random(0)
+
+    def number():
+        return rng.choice(["%g", "%+.17g", "%.3E", "%.0f.", "%.25f"]) % (rng.gauss(0, 1) * 10 ** rng.randint(-9, 9))
+
+    def line():
+        pairs = [f"{index}:{number()}" for index in sorted(rng.sample(range(30), rng.randint(1, 6)))]
+        tokens = [number(), *rng.choice([[], ["qid:3"]]), *pairs]
+        return rng.choice([" ", "\t", "  "]).join(tokens) + rng.choice(["", " ", " # 1:2", "\r", "\n", "\n# a"])
+
+    for _ in range(40):
+        path = write("\n".join(line() for _ in range(rng.randint(1, 20))))
+        (X, y), (expected, labels) = gs.read_libsvm(path), load_svmlight_file(path)
+        assert (X.toarray().tolist(), y.tolist()) == (expected.toarray().tolist(), labels.tolist())

@@ -6,14 +6,13 @@ The splitter of a binary format takes `(source, request, rows)` and yields at mo
 if it is a TABLE, or else as their count and the content of a file that holds just them.
 """
 
-import re
 import zipfile
-from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from gramstep.core.errors import InputError
 from gramstep.data.readers.sources import Source, as_file
+from gramstep.data.readers.text_formats import FILLED_LINE, HEAD_BYTES, is_libsvm
 from gramstep.data.request import Request
 
 
@@ -41,18 +40,13 @@ SPARSE_NPZ = Format("a sparse matrix", "binary:read_sparse_npz", "array_pieces:s
 LIBSVM = Format("LIBSVM text", "libsvm:read_sources")
 
 _MAGIC = {b"PAR1": PARQUET, b"ARROW1\0\0": ARROW, b"\xff\xff\xff\xff": ARROW, b"\x93NUMPY": NPY, b"PK\x03\x04": NPZ}
-_HEAD_BYTES, _HEAD_LINES, _LINE_BYTES = 1 << 20, 20, 1000  # enough to outvote a title or a bad row, at a bounded cost
-# Loose, so that a bad row gets the parser's message; but a table of labels and times, "1<tab>10:30<tab>x", must fail.
-_LIBSVM_ROW = re.compile(rb"([^\s,;:]+[ \t]+|[\d,]+ +)?(qid|\d+):[^\s;:,]*(\s*$|\s*#|\s+\w+:| )")
-_LABEL_OR_COMMENT = re.compile(rb"([-+]?[\d.]+\s*)?(#|$)")
-_FILLED_LINE = re.compile(rb"\S[^\r\n]*")
 
 
 def detect_format(source: Source, request: Request) -> Format | None:
     """None for an empty file, which goes with any."""
     if source.format:
         return source.format
-    head = bytes(source.content[source.text_start : _HEAD_BYTES])
+    head = bytes(source.content[source.text_start : HEAD_BYTES])
     for magic, found in _MAGIC.items():
         if head.startswith(magic):
             return SPARSE_NPZ if found is NPZ and _holds_sparse_matrix(source) else found
@@ -60,14 +54,11 @@ def detect_format(source: Source, request: Request) -> Format | None:
         raise InputError(
             f"{source.name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz; save it as one of these"
         )
-    if not _FILLED_LINE.search(source.content, source.text_start):
+    if not FILLED_LINE.search(source.content, source.text_start):
         return None
     if len(request.features) == 1 and source.content.find(b":") < 0:
         return CSV  # a lone column of numbers, not LIBSVM rows that are all empty
-    lines = (line[0][:_LINE_BYTES] for line in _FILLED_LINE.finditer(head))
-    informative = (line for line in lines if not _LABEL_OR_COMMENT.match(line))
-    votes = [bool(_LIBSVM_ROW.match(line)) for line in islice(informative, _HEAD_LINES)]
-    return LIBSVM if 2 * sum(votes) >= len(votes) else CSV
+    return LIBSVM if is_libsvm(source, request) else CSV
 
 
 def _holds_sparse_matrix(source: Source) -> bool:

@@ -22,6 +22,7 @@ from gramstep.core.system import allocate, available_cores
 from gramstep.data.limits import INDEX_BITS, QUOTED_CHARACTERS
 from gramstep.data.readers import libsvm_kernels as kernels
 from gramstep.data.readers.sources import Paths, Source, next_line, partition_files
+from gramstep.data.readers.text_formats import VOWPAL_ADVICE, find_weighted_label
 from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 from gramstep.data.schema import Schema
@@ -29,6 +30,10 @@ from gramstep.data.tallies import warn_of_count
 
 _CHUNK_BYTES = 1 << 20  # enough to hide a call's overhead, and few enough to balance the threads
 _TOKEN = re.compile(rb"[^ \t\r\n#]*")
+_TWO_NUMBERS = re.compile(rb"[-+]?[\d.]+:[-+\d.e]+")
+_WEIGHTED_LABEL = (
+    "is not a label; if it is label:weight, remove the weight, and if it is index:value, put a label before it"
+)
 _REASONS = {
     kernels.BAD_LABEL: "is not a label; a line starts with one finite number, then index:value pairs",
     kernels.BAD_PAIR: "is not an index:value pair with a whole index of 0 or more",
@@ -125,6 +130,8 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
     with same_error_everywhere(comm):
         parts = []
         for source in sources:
+            if not request.labelled and (position := find_weighted_label(source, zero_based)) is not None:
+                raise _bad_token(source, position, _WEIGHTED_LABEL)
             parts.append(_parse(source, hash_bits or 0, request.labelled, threads))
             if zero_based is False and not grows and parts[-1].indices.min(initial=1) == 0:
                 remedy = worded("give zero_based=True", "train with a pair 0:0 in the first row")
@@ -211,7 +218,10 @@ def _parse(source: Source, hash_bits: int, needs_labels: bool, threads: int) -> 
         status, position, row_count, entry_count = kernels.parse_rows(chunks[at], hash_bits, needs_labels, *into)
         if status != kernels.OK:
             remedy = worded("number the features anew", "--hash-bits folds indices of up to 64 bits into fewer")
-            raise _bad_token(source, edges[at] + position, _REASONS[status].format(remedy=remedy))
+            reason = _REASONS[status].format(remedy=remedy)
+            if status == kernels.BAD_LABEL and _TWO_NUMBERS.fullmatch(_token(source, edges[at] + position)):
+                reason = _WEIGHTED_LABEL
+            raise _bad_token(source, edges[at] + position, reason)
         filled = _window(into, 0, row_count, 0, entry_count)
         _convert_deferred(filled.labels, source, edges[at])
         _convert_deferred(filled.values, source, edges[at])
@@ -260,4 +270,6 @@ def _bad_token(source: Source, position: int, reason: str) -> InputError:
     token = _token(source, position)[:QUOTED_CHARACTERS].decode(errors="replace")
     if re.fullmatch(r"\d+:", token):
         reason = "has no value; is the file cut short?"
+    elif "|" in token:
+        reason += f". {VOWPAL_ADVICE}"
     return InputError(f'{source.name}, line {source.line_at(position)}: "{repr(token)[1:-1]}" {reason}')
