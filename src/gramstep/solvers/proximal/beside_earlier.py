@@ -14,13 +14,14 @@ from gramstep.core.arrays import Array, inner
 from gramstep.core.buffers import on_host
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.expansion import Expansion
-from gramstep.problem.objective import Objective, Point, shifted_coef
+from gramstep.problem.objective import Objective, Point, relative_gap, shifted_coef
 from gramstep.solvers.newton.preconditioners import lower_hessian, symmetric
 from gramstep.solvers.proximal.solver import ProxNewton, ProxNewtonState
 from gramstep.solvers.proximal.subproblems import GRAM_RTOL, SWEEPS
 
 _SLOW = 0.03  # of the last decrement: a step that leaves more would gain by a new Gram matrix
 _NEGLIGIBLE = 0.01  # of the tolerance: a decrement that ends the solve, however old the Gram matrix
+_RESOLUTION = 1e-12  # of the intercept's square: with targets that are all equal, no more can be asked
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,12 @@ class BesideEarlier(ProxNewton):
 
     def verify(self, state: ProxNewtonState, tol: float) -> None:
         """The earlier rows keep their curvature, whatever the chunk's does."""
+
+    def _relative(self, gap: float, point: Point) -> float:
+        """Where the fit is perfect, the spread of the margins stands for the null model's loss, which is not kept."""
+        assert self._hessian is not None
+        squares = (self._hessian.diagonal().reshape(point.coef.shape) * point.coef**2).sum(axis=0)
+        return relative_gap(gap, point.objective, squares[:-1].sum() + _RESOLUTION * squares[-1])
 
     def _of_all_rows(self, own: Array) -> Array:
         size = self._earlier.coef.size

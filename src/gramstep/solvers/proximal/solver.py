@@ -60,9 +60,12 @@ class ProxNewton(Solver[ProxNewtonState]):
         state.objective, state.finished = state.point.objective, state.point is point
         # The model vouches only for the gap before this step. When steps shrink slowly, more than that is left.
         ratio, state.decrement = min(max(decrement, 0.0) / state.decrement, _SLOWEST), max(decrement, 1e-300)
-        gap = state.decrement * 2 * max(1.0, ratio / (1 - ratio)) + remainder
-        state.gap = self.problem.relative(gap, state.objective)
+        gap = max(decrement, 0.0) * 2 * max(1.0, ratio / (1 - ratio)) + remainder
+        state.gap = self._relative(gap, state.point)
         return state
+
+    def _relative(self, gap: float, point: Point) -> float:
+        return self.problem.relative(gap, point.objective)
 
     def verify(self, state: ProxNewtonState, tol: float) -> None:
         def newton_step(rest: Objective, point: Point, cost: float = state.iterative_cost) -> tuple[Array, float]:
