@@ -18,6 +18,7 @@ from table_to_model import METER
 
 PIECE_ROWS = 500_000  # generated at a time
 FEW_ROWS = 1000
+FIRST_ID = 0xA000_0000  # none then looks like a number
 
 
 def numbers(rng, rows, count):
@@ -26,7 +27,7 @@ def numbers(rng, rows, count):
 
 def categories(rng, rows, counts):
     """Identifiers of eight characters, of which a few are frequent."""
-    levels = {f"c{at}": pa.array([f"{level:08x}" for level in range(2**31, 2**31 + n)]) for at, n in enumerate(counts)}
+    levels = {f"c{at}": pa.array([f"{level:08x}" for level in range(FIRST_ID, FIRST_ID + n)]) for at, n in enumerate(counts)}
     return {name: own.take((len(own) ** rng.random(rows)).astype(int)) for name, own in levels.items()}
 
 
@@ -43,7 +44,7 @@ def write(stem, rows, count, levels):
     for start in range(0, rows, PIECE_ROWS):
         height = min(PIECE_ROWS, rows - start)
         columns = numbers(rng, height, count) | categories(rng, height, levels)
-        margin = columns["x0"] if count else np.asarray(columns["c0"]) < "80000003"
+        margin = columns["x0"] if count else np.asarray(columns["c0"]) < "a0000003"
         pieces.append(pa.table(columns | {"y": (rng.logistic(size=height) < margin - 1.5).astype(np.int64)}))
     table = pa.concat_tables(pieces)
     parquet.write_table(table, f"{stem}.parquet")

@@ -1,7 +1,7 @@
 """The types that pandas, Polars and Spark leave in Arrow, as the numbers, text and categories that a `Table` reads."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -25,8 +25,8 @@ class PandasNotes:
     categoricals: the columns that were categories. texts: those, and the ones that were text.
     """
 
-    def __init__(self, schema: pa.Schema, rows: int = -1) -> None:
-        self.index = {name for name in schema.names if name.startswith(UNNAMED_INDEX)}
+    def __init__(self, schema: pa.Schema, rows: int, names: Sequence[str]) -> None:
+        self.index = {name for name in names if name.startswith(UNNAMED_INDEX)}
         self.ranges: dict[str, range] = {}
         self.categoricals: set[str] = set()
         self.texts: set[str] = set()
@@ -35,7 +35,7 @@ class PandasNotes:
             for level in notes["index_columns"]:
                 if isinstance(level, str):
                     self.index.add(level)
-                elif level["name"] is not None and str(level["name"]) not in schema.names:
+                elif level["name"] is not None and str(level["name"]) not in names:
                     labels = range(level["start"], level["stop"], level["step"])
                     self.ranges |= {str(level["name"]): labels} if len(labels) == rows else {}
             for column in notes["columns"]:
@@ -44,6 +44,11 @@ class PandasNotes:
                     self.categoricals.add(name)
                 if column["pandas_type"] in ("categorical", "unicode") or column["numpy_type"] in ("str", "string"):
                     self.texts.add(name)
+
+    def header(self, names: Sequence[str], asked: Collection[str]) -> tuple[str, ...]:
+        """An index that has no name or no column is listed only if it is `asked` for, and then comes last."""
+        unlisted = (name for name in (*names, *self.ranges) if name in asked)
+        return tuple(dict.fromkeys([*(name for name in names if not name.startswith(UNNAMED_INDEX)), *unlisted]))
 
 
 def with_plain_types(table: Table, model: Schema | None, unread: Collection[str] = ()) -> Table:
@@ -67,6 +72,8 @@ def with_plain_types(table: Table, model: Schema | None, unread: Collection[str]
 
 
 def _plain(field: pa.Field, column: pa.ChunkedArray, model: Schema | None) -> pa.ChunkedArray:
+    if field.metadata is None and pa.types.is_primitive(field.type):
+        return column
     is_coded = pa.types.is_dictionary(column.type)
     kind = column.type.value_type if is_coded else column.type
     if isinstance(kind, pa.ExtensionType):

@@ -28,6 +28,7 @@ class Table:
 
     place: says where the user can find a row. header: every column there, whether it was read or not.
     categoricals: the columns whose levels come in an order that the user declared.
+    categories: the columns that the user gave a categorical type, with such an order or without.
     index: the columns that label the rows, and are features only on request.
     texts: the names that the file's metadata gives to text or categories, even if they are in its folder's name.
     vectors: for a column of vectors, the names of its entries. Each is a column of `cells`, or else `cells` has the
@@ -39,6 +40,7 @@ class Table:
     place: Callable[[int], str]
     header: tuple[str, ...]
     categoricals: Collection[str] = ()
+    categories: Collection[str] = ()
     index: Collection[str] = ()
     texts: Collection[str] = ()
     vectors: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -94,6 +96,8 @@ class Table:
         """The column as float64, with NaN where a cell is missing."""
         if self.holds_numbers(name):
             return self.column(name).cast(pa.float64(), safe=False).to_numpy()
+        if pa.types.is_duration(self.kind(name)):  # its number would depend on the unit that it is stored in
+            raise InputError(f"{self.name}, column {name!r} holds times; make numbers of them, such as days")
         levels, codes = self.levels(name)
         numbers = np.full(len(levels), np.nan)
         for code, level in enumerate(levels):
@@ -188,8 +192,9 @@ def canonical(values: pa.Array) -> list[str]:
     return [level if level.isascii() else normalize("NFC", level) for level in text.to_pylist()]
 
 
-def check_header(source: str, names: Sequence[str]) -> None:
-    if len(names) > limits.COLUMNS:
+def check_header(source: str, names: Sequence[str], sparse: int = 0) -> None:
+    """So many `sparse` columns do not count against the limit."""
+    if len(names) - sparse > limits.COLUMNS:
         raise InputError(f"{source} has {len(names):,} columns, over the limit of {limits.COLUMNS:,}; use LIBSVM text")
     for name, count in Counter(names).items():
         if count > 1:

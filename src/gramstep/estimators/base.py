@@ -88,7 +88,8 @@ class LinearModel(ABC):
         """Collective. The fitted model, and the job of which it is the optimum if these are the rows of the fit."""
         with same_error_everywhere(comm):
             model, specification = self._model(), self._fitted_specification()
-            rows = model.encoded(X), model.target(X, y), weight, model.total_offset(X, offset)
+            y = model.target(X, y, sample_weight=weight, offset=offset)
+            rows = model.encoded(X), y, weight, model.total_offset(X, offset)
         return model, replace(job_of(self, rows, comm, schema=model.schema), specification=specification)
 
     @property

@@ -103,7 +103,7 @@ class _Classifier(StreamingModel):
         """
         from sklearn.metrics import accuracy_score
 
-        predicted, y = self.predict(X, offset=offset), self._model().target(X, y)
+        predicted, y = self.predict(X, offset=offset), self._model().target(X, y, sample_weight=sample_weight)
         return float(accuracy_score(y, predicted, sample_weight=as_score_weights(sample_weight, len(predicted))))
 
 

@@ -93,7 +93,8 @@ class StreamingModel(LinearModel):
                 schema = frames.grown_schema(X, earlier.schema, comm)
                 with same_error_everywhere(comm):
                     reader = replace(earlier, schema=schema)
-                    rows = reader.encoded(X), reader.target(X, y), sample_weight, reader.total_offset(X, offset)
+                    y = reader.target(X, y, sample_weight=sample_weight, offset=offset)
+                    rows = reader.encoded(X), y, sample_weight, reader.total_offset(X, offset)
                     if schema == earlier.schema:
                         earlier.check_width(as_rows(rows[0]))
                 model = updated_model(self, earlier, rows, comm, classes, forget, observer, schema)

@@ -73,6 +73,8 @@ class Model:
             if (margins := record_margins(self, records, offset)) is not None:
                 return margins
             X = as_frame(records, self.schema)
+        if offset is not None:
+            arrays.warn_of_other_order(X, offset=offset)
         return self.encoded_margins(self.encoded(X), self.total_offset(X, offset))
 
     def encoded(self, X: Any) -> Any:
@@ -84,8 +86,9 @@ class Model:
             warn(message)
         return encoded
 
-    def target(self, X: Any, y: Any) -> Any:
-        """`y` if it is given, or else the left side of the formula."""
+    def target(self, X: Any, y: Any, **beside: Any) -> Any:
+        """`y` if it is given, or else the left side of the formula. What is `beside` it must be in X's order too."""
+        arrays.warn_of_other_order(X, y=y, **beside)
         return frames.target_in(as_frame(X, self.schema) if y is None else X, y, self.schema, self.classes is not None)
 
     def check_width(self, X: Any) -> None:
@@ -147,7 +150,7 @@ class Model:
 
     def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
         X = as_frame(X, self.schema)
-        y, offset = self.target(X, y), self.total_offset(X, offset)
+        y, offset = self.target(X, y, sample_weight=weight, offset=offset), self.total_offset(X, offset)
         margins = self.encoded_margins(self.encoded(X), offset)
         y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
         targets = Targets(y, arrays.as_score_weights(weight, len(y)), arrays.as_offset(offset, len(y)))

@@ -17,7 +17,7 @@ def residuals(model: Model, X: Any, y: Any, weight: Any, offset: Any, kind: str)
     """Of a regression, or of two classes, whose greater counts as 1."""
     check_choice("kind", kind, KINDS)
     family, (margins,) = model.family, model.margins(X, offset)
-    y = arrays.as_vector(arrays.on_host(model.target(X, y)), len(margins), model.estimator)
+    y = arrays.as_vector(model.target(X, y, sample_weight=weight), len(margins), model.estimator)
     y = arrays.as_targets(y, family) if model.classes is None else class_positions(y, model.classes).astype(np.float64)
     weight, margins = arrays.as_weights(arrays.on_host(weight), len(y)), family.in_range(margins)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):

@@ -11,7 +11,7 @@ from gramstep.core import buffers
 from gramstep.core.arrays import Array, Csr
 from gramstep.core.buffers import OffHost, contiguous
 from gramstep.core.coded import Coded
-from gramstep.core.errors import InputError, MissingExtraError
+from gramstep.core.errors import InputError, MissingExtraError, warn
 from gramstep.core.precision import format_of
 from gramstep.objective.families import Family
 
@@ -19,6 +19,11 @@ MOST_COLUMNS = 2**31 - 2  # indices are 32-bit, and the intercept takes one
 _NOT_FINITE = "is not a finite number; drop the row or fill it in"
 _DLPACK_GPU = (2, 13)  # device memory, and managed memory
 _SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
+_LAZY = (
+    ("polars", "LazyFrame", "collect()"),
+    ("pyarrow", "RecordBatchReader", "read_all()"),
+    ("pyarrow.dataset", "Dataset", "to_table()"),
+)
 
 
 def as_numeric(X: Any) -> Any:
@@ -32,7 +37,11 @@ def as_numeric(X: Any) -> Any:
     if not (plain and X.ndim == 2 and X.shape[1] and format_of(X.dtype)):
         from sklearn.utils import check_array
 
+        dtypes = list(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else []
+        if any(hasattr(dtype, "fill_value") for dtype in dtypes):  # scikit-learn takes any fill for 0, or fails on it
+            X = X if all(map(is_sparse_type, dtypes)) else X.to_numpy(np.float64)
         X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
+        _refuse_times(X, "X")
     if X.shape[1] > MOST_COLUMNS:
         raise InputError(f"X has {X.shape[1]:,} columns and the limit is {MOST_COLUMNS:,}; hash them into fewer")
     if not sp.issparse(X):
@@ -42,6 +51,37 @@ def as_numeric(X: Any) -> Any:
     if not ordered or X.indptr[-1] > min(len(X.data), len(X.indices)):
         raise InputError("X is a damaged sparse matrix: its indptr does not describe its entries")
     return X
+
+
+def is_sparse_type(dtype: Any) -> bool:
+    """Of a pandas column of numbers that leaves out its zeros."""
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, int | float | np.number | np.bool_) and fill == 0 and dtype.kind in "biuf"
+
+
+def _refuse_times(values: Any, name: str) -> None:
+    """Their numbers would depend on the unit that they are stored in."""
+    kind = getattr(getattr(values, "dtype", None), "kind", None) or np.asarray(values).dtype.kind
+    if kind in "mM":
+        raise InputError(f"{name} holds dates or times; make numbers of them, such as days since a start")
+
+
+def refuse_lazy(values: Any) -> None:
+    """A query may give its rows in another order each time that it runs, so only the user can pair them with others."""
+    for module, name, method in _LAZY:
+        if isinstance(values, getattr(sys.modules.get(module), name, ())):
+            raise InputError(f"a {type(values).__name__} holds no rows yet; pass the result of its {method}")
+
+
+def warn_of_other_order(X: Any, **others: Any) -> None:
+    """pandas would pair these with X's rows by their index."""
+    for name, values in others.items() if hasattr(X, "iloc") else ():
+        if hasattr(values, "iloc") and len(values) == len(X) and not X.index.equals(theirs := values.index):
+            if X.index.nlevels == theirs.nlevels and theirs.isin(X.index).all() and X.index.isin(theirs).all():
+                warn(
+                    f"{name} has X's index in another order, but rows are paired by position; "
+                    f"to pair them by index, pass {name}.loc[X.index]"
+                )
 
 
 def as_dense(X: Any) -> Array:
@@ -55,8 +95,11 @@ def check_index(greatest: int, width: int) -> None:
 
 
 def on_host(values: Any) -> Any:
-    """Any input in a form that NumPy or SciPy can read."""
+    """Any input in a form that NumPy or SciPy can read. A masked cell is missing."""
+    if isinstance(values, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        return _unmasked(values)
     if (tensor := as_tensor(values)) is None:
+        refuse_lazy(values)
         return values
     import torch
 
@@ -67,6 +110,12 @@ def on_host(values: Any) -> Any:
     entries = tensor.detach().cpu().to_sparse_coo().coalesce()
     data = entries.values().float() if entries.dtype.itemsize <= 2 else entries.values()
     return sp.coo_array((as_array(data), tuple(as_array(entries.indices()))), tuple(entries.shape))
+
+
+def _unmasked(values: Any) -> Array:
+    if values.dtype.names or values.dtype.kind in "mM" or not values.mask.any():  # the first two are refused later
+        return values.data
+    return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
 
 
 def as_tensor(values: Any) -> Any:
@@ -126,11 +175,13 @@ def as_vector(y: Any, rows: int, owner: str) -> Any:
 
 
 def as_numbers(values: Any, name: str) -> Array:
+    values = values if isinstance(values, OffHost) else on_host(values)
     try:
-        numbers = values.astype(float) if isinstance(values, OffHost) else np.asarray(on_host(values), np.float64)
+        numbers = values.astype(float) if isinstance(values, OffHost) else np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:
         advice = f"; for a column, pass X[{values!r}]" if isinstance(values, str) else ""
         raise InputError(f"{name} must hold numbers: {error}{advice}") from None
+    _refuse_times(values, name)
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.isfinite(numbers.sum()):
             refuse(~np.isfinite(numbers), numbers, name, _NOT_FINITE)

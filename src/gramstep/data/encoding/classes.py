@@ -24,7 +24,7 @@ def own_classes(y: Array) -> Array:
         except TypeError:
             raise InputError("Unknown label type: y mixes text with numbers or missing values") from None
         if y.dtype.kind == "O" and not all(isinstance(label, str) for label in classes):
-            raise InputError("Unknown label type: y holds objects that are not text; give it a numeric type")
+            raise InputError("Unknown label type: y holds objects that are not text; make them numbers or text")
         return classes
     if not len(y):
         return on_host(y)

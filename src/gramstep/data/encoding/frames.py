@@ -34,6 +34,8 @@ def learn_rows(
     """
     X, y, weight, offset = rows
     with same_error_everywhere(comm):
+        arrays.refuse_lazy(X)
+        arrays.warn_of_other_order(X, y=y, sample_weight=weight, offset=offset)
         is_table = _is_frame(X) and (request.formula is not None or not _is_plain_matrix(X))
         for name in ("formula", "reference"):
             if getattr(request, name) is not None and not is_table:
@@ -41,7 +43,8 @@ def learn_rows(
         if request.hash_bits and not is_table and np.shape(X)[1:] != (1 << request.hash_bits,):  # or hashed already
             raise InputError("hash_bits= hashes categories; give X as a pandas, Polars or Arrow frame that has some")
         parsed = request.parsed
-        table = _as_table(X, set(parsed.named) if parsed and not parsed.has_dot else None) if is_table else None
+        wanted = set(parsed.named) if parsed and not parsed.has_dot else None
+        table = _as_table(X, wanted, None, keep_sparse=not parsed) if is_table else None
         if table is not None and (parsed or request.reference is not None):
             weight = arrays.as_weights(arrays.on_host(weight), len(table))
     headers, everyones = zip(*comm.allgather((None if table is None else list(table.header), settings)), strict=True)
@@ -77,11 +80,12 @@ def _is_doubled(total: Array, offset: Any) -> bool:
 def apply_columns(X: Any, schema: Schema | None, threads: int = 1) -> Any:
     """A frame encoded as in training, its columns matched by name."""
     if schema is None or not (schema.formula or (schema.columns and _is_frame(X))):
+        arrays.refuse_lazy(X)
         return imputing.filled(X, schema.fills) if schema and schema.fills else X
 
     from gramstep.data.encoding.tables import features_of
 
-    return features_of([_with_columns(X, [column.name for column in schema.columns])], schema, threads)
+    return features_of([_with_columns(X, [column.name for column in schema.columns], schema)], schema, threads)
 
 
 def grown_schema(X: Any, schema: Schema | None, comm: Communicator) -> Schema | None:
@@ -92,27 +96,25 @@ def grown_schema(X: Any, schema: Schema | None, comm: Communicator) -> Schema | 
     from gramstep.data.encoding.growth import grown
 
     with same_error_everywhere(comm):
-        table = _with_columns(X, [column.name for column in schema.columns])
+        table = _with_columns(X, [column.name for column in schema.columns], schema)
     return grown(schema, [table], comm)
 
 
 def target_in(X: Any, y: Any, schema: Schema | None, classes: bool) -> Any:
     """`y` if it is given, or else the formula's left side. A column of labels keeps its own type."""
     if y is not None or not (schema and schema.formula and (response := schema.formula.response)):
-        return y
-
-    import narwhals
+        return arrays.on_host(y) if np.ma.isMaskedArray(y) else y
 
     from gramstep.data.formulas.encoding import target_of
     from gramstep.data.formulas.values import Values
 
-    table = _with_columns(X, columns_of(response))
+    table = _with_columns(X, columns_of(response), schema)
     if classes and response[0] == "column":
         if table.column(name := response[1]).null_count:
             raise table.error(
                 int(np.argmax(table.column(name).is_null())), name, "the label is missing; remove the row"
             )
-        return narwhals.from_native(table.cells, eager_only=True)[name].to_numpy()
+        return table.column(name).to_numpy()
     return target_of(response, Values([table]), classes)
 
 
@@ -123,7 +125,7 @@ def with_offsets(X: Any, offset: Any, schema: Schema | None) -> Any:
 
     from gramstep.data.formulas.encoding import offset_of, values_for
 
-    own: Any = offset_of(trees, values_for(schema, [_with_columns(X, columns_of(*trees))]))
+    own: Any = offset_of(trees, values_for(schema, [_with_columns(X, columns_of(*trees), schema)]))
     given = arrays.as_offset(arrays.on_host(offset), len(own))
     return own if given is None else (given + own).T
 
@@ -132,14 +134,14 @@ def offset_in(X: Any, schema: Schema | None) -> Array | None:
     """A frame's own values of the column that was the offset in training."""
     if schema is None or not schema.offset or not _is_frame(X):
         return None
-    return _with_columns(X, [schema.offset]).finite_numbers(schema.offset, "fill it in")
+    return _with_columns(X, [schema.offset], schema).finite_numbers(schema.offset, "fill it in")
 
 
 def exposure_of(X: Any, schema: Schema | None) -> Array | None:
     """A frame's own values of the column that was the exposure in training."""
     if schema is None or not schema.exposure or not _is_frame(X):
         return None
-    cells = _as_table(X, {schema.exposure}).cells
+    cells = _as_table(X, {schema.exposure}, schema).cells
     if not cells.num_columns:
         return None
     name = f"X, column {schema.exposure!r}"
@@ -153,59 +155,26 @@ def _is_frame(X: Any) -> bool:
 
 
 def _is_plain_matrix(frame: Any) -> bool:
-    """A pandas frame of numbers with no names, or of sparse columns, which scikit-learn treats as an array."""
+    """A pandas frame of numbers with no names to match its columns by, which scikit-learn treats as an array."""
     if not hasattr(frame, "iloc"):
         return False
-    is_named = any(isinstance(name, str) for name in frame.columns)
-    return hasattr(frame, "sparse") or (not is_named and all(dtype.kind in "biuf" for dtype in frame.dtypes))
+    if any(isinstance(name, str) for name in frame.columns):
+        return not frame.columns.is_unique and all(map(arrays.is_sparse_type, frame.dtypes))
+    return all(dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
-def _with_columns(X: Any, names: Collection[str]) -> "Table":
+def _with_columns(X: Any, names: Collection[str], schema: Schema) -> "Table":
     if not _is_frame(X):
+        arrays.refuse_lazy(X)
         raise InputError(
             "the model has a formula, which needs named columns; give X as a pandas, Polars or Arrow frame"
         )
-    table = _as_table(X, set(names))
+    table = _as_table(X, set(names), schema, keep_sparse=not schema.formula)
     table.require(names)
     return table
 
 
-def _as_table(X: Any, wanted: set[str] | None = None) -> "Table":
-    """The frame in Arrow. Columns that are not `wanted` may hold anything."""
-    import narwhals
-    import pyarrow as pa
+def _as_table(X: Any, wanted: set[str] | None, model: Schema | None, keep_sparse: bool = False) -> "Table":
+    from gramstep.data.encoding.frame_tables import as_table
 
-    from gramstep.data.table import Table, check_header
-
-    frame = narwhals.from_native(pa.table(X) if isinstance(X, pa.RecordBatch) else X, eager_only=True)
-    names = [str(name) for name in frame.columns]
-    check_header("X", names)
-    if not names:
-        raise InputError("X has no columns")
-    columns, categoricals = {}, []
-    for name, label in zip(names, frame.columns, strict=True):
-        if wanted is not None and name not in wanted:
-            continue
-        try:
-            columns[name] = _as_arrow(series := frame.get_column(label))
-        except (pa.ArrowException, TypeError) as error:
-            raise InputError(f"X, column {name!r} must hold only numbers or only text: {error}") from None
-        is_unordered = series.implementation.is_polars() and series.dtype != narwhals.Enum
-        if pa.types.is_dictionary(columns[name].type) and not is_unordered:
-            categoricals.append(name)
-    cells = pa.table(columns) if columns else pa.table({"": pa.nulls(len(frame))}).select([])
-    return Table("X", cells, lambda row: f"X, row {row}", tuple(names), categoricals)
-
-
-def _as_arrow(series: Any) -> Any:
-    """Arrow reads a pandas column cell by cell to find the missing ones, though its codes or numbers can be shared."""
-    import pyarrow as pa
-
-    native = series.to_native()
-    if hasattr(native, "iloc") and isinstance(native.dtype, np.dtype) and native.dtype.kind == "f":
-        numbers = native.to_numpy()
-        if not np.isnan(numbers.max(initial=0.0)):
-            return pa.array(numbers)
-    elif hasattr(native, "iloc") and native.dtype == "category" and (codes := native.array.codes).min(initial=0) >= 0:
-        return pa.DictionaryArray.from_arrays(pa.array(codes), pa.array(native.dtype.categories), safe=False)
-    return series.to_arrow()
+    return as_table(X, wanted, model, keep_sparse)

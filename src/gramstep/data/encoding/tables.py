@@ -11,6 +11,7 @@ from gramstep.core.errors import InputError, warn
 from gramstep.core.protocols import Communicator
 from gramstep.data.arrow_types import UNNAMED_INDEX
 from gramstep.data.encoding.columns import encode, learn_encoding
+from gramstep.data.encoding.many_levels import warn_of_many_levels
 from gramstep.data.encoding.references import References, with_references
 from gramstep.data.formulas.encoding import encode_formula, values_for
 from gramstep.data.formulas.learning import learn_formula
@@ -38,9 +39,12 @@ def learn_features(
             tables, names, request, weight, comm, penalised=penalised, threads=threads
         )
         assert formula_schema.formula
+        factors = [each for each in formula_schema.formula.factors if each.tree[0] == "column" and not each.bands]
+        warn_of_many_levels({each.tree[1]: each.levels or () for each in factors}, tables, request, comm)
         with same_error_everywhere(comm):
             return encode_formula(formula_schema.formula, values), formula_schema
     schema = learn_encoding(tables, names, request, comm)
+    warn_of_many_levels({each.name: each.levels or () for each in schema.columns}, tables, request, comm)
     free = set() if not request.intercept else set(request.unpenalised if penalised else names)
     columns = (replace(each, reference=True) if each.levels and each.name in free else each for each in schema.columns)
     schema = replace(schema, columns=tuple(columns))

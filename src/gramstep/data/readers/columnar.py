@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from gramstep.core.arrays import starts_of
-from gramstep.data.arrow_types import UNNAMED_INDEX, PandasNotes, with_plain_types
+from gramstep.data.arrow_types import PandasNotes, with_plain_types
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import Table, check_header
@@ -93,12 +93,10 @@ class _Columns:
         self, source: str, schema: pa.Schema, request: Request, coded: Iterable[str] = (), rows: int = -1
     ) -> None:
         check_header(source, schema.names)
-        self._source, self._notes = source, PandasNotes(schema, rows)
-        header = [name for name in schema.names if not name.startswith(UNNAMED_INDEX)]
+        self._source, self._notes = source, PandasNotes(schema, rows, names := schema.names)
         if request.model and not request.features:  # it takes all columns, by position
-            header = [name for name in header if name not in self._notes.index]
-        unlisted = (name for name in (*schema.names, *self._notes.ranges) if name in request.known_names)
-        self._header = tuple(dict.fromkeys([*header, *unlisted]))
+            names = [name for name in names if name not in self._notes.index or name in request.known_names]
+        self._header = self._notes.header(names, request.known_names)
         self._request = request = request.resolved(self._header)
         self._wanted = [name for name in self._header if request.wants(name) or entry_name(name, 0) in request.features]
         self.read = [name for name in self._wanted if name not in self._notes.ranges]
@@ -132,6 +130,7 @@ class _Columns:
             lambda row: f"{source}, row {first + row + 1}",
             self._header,
             self._declared,
+            categories={*self._declared, *self._coded},
             index=notes.index | notes.ranges.keys(),
             texts=notes.texts,
         )
