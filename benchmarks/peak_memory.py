@@ -27,7 +27,9 @@ def numbers(rng, rows, count):
 
 def categories(rng, rows, counts):
     """Identifiers of eight characters, of which a few are frequent."""
-    levels = {f"c{at}": pa.array([f"{level:08x}" for level in range(FIRST_ID, FIRST_ID + n)]) for at, n in enumerate(counts)}
+    levels = {
+        f"c{at}": pa.array([f"{level:08x}" for level in range(FIRST_ID, FIRST_ID + n)]) for at, n in enumerate(counts)
+    }
     return {name: own.take((len(own) ** rng.random(rows)).astype(int)) for name, own in levels.items()}
 
 

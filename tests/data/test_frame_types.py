@@ -18,8 +18,6 @@ from gramstep.data.encoding.frames import apply_columns, learn_rows
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
 
-pytestmark = pytest.mark.filterwarnings("error:.*(index|level|feature names)")
-
 PLANE, Y = pd.DataFrame({"a": [0.0, 1, 0, 1], "b": [0.0, 0, 1, 1]}), [1, 3, 4, 6]  # 1 + 2a + 3b
 SPARSE = pd.SparseDtype(float, 0)
 

@@ -76,12 +76,16 @@ def refuse_lazy(values: Any) -> None:
 def warn_of_other_order(X: Any, **others: Any) -> None:
     """pandas would pair these with X's rows by their index."""
     for name, values in others.items() if hasattr(X, "iloc") else ():
-        if hasattr(values, "iloc") and len(values) == len(X) and not X.index.equals(theirs := values.index):
-            if X.index.nlevels == theirs.nlevels and theirs.isin(X.index).all() and X.index.isin(theirs).all():
-                warn(
-                    f"{name} has X's index in another order, but rows are paired by position; "
-                    f"to pair them by index, pass {name}.loc[X.index]"
-                )
+        if hasattr(values, "iloc") and _is_reordered(X.index, values.index):
+            warn(
+                f"{name} has X's index in another order, but rows are paired by position; "
+                f"to pair them by index, pass {name}.loc[X.index]"
+            )
+
+
+def _is_reordered(one: Any, other: Any) -> bool:
+    is_alike = len(one) == len(other) and one.nlevels == other.nlevels
+    return is_alike and not one.equals(other) and one.isin(other).all() and other.isin(one).all()
 
 
 def as_dense(X: Any) -> Array:
