@@ -73,7 +73,7 @@ FLAGS = {
     " --batch-size --epochs -s --s --tau --grid --checkpoint --checkpoint-every --cache --target --weight --exposure"
     " --offset --categorical --drop --hash-bits --impute --header --no-header --decimal --encoding"
     " --valid --plot --history --tensorboard --json",
-    "predict": "-o --output --proba --exposure --offset --header --no-header --decimal --encoding",
+    "predict": "-o --output --proba --keep --exposure --offset --header --no-header --decimal --encoding",
     "evaluate": "--json --plot --by --target --weight --exposure --offset --header --no-header --decimal --encoding",
     "show": "--json --plot",
     "compare": "--quasi --target --weight --exposure --offset --header --no-header --decimal --encoding --json",

@@ -124,7 +124,7 @@ def _as_stored(path: Path) -> _Fit:
 
 
 def _on_rows(path: Path, data: list[str], request: "Request", quasi: bool) -> _Fit:
-    from gramstep.cli.scoring import load_with_data
+    from gramstep.cli.model_input import load_with_data
     from gramstep.comm.single import Single
     from gramstep.fitting.inference.summarise import SummaryOptions, summarise
 

@@ -10,7 +10,7 @@ from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table
 from gramstep.core.errors import InputError
 
 if TYPE_CHECKING:
-    from gramstep.data.request import Dataset
+    from gramstep.cli.scored import Scored
     from gramstep.model.model import Model
 
 
@@ -44,9 +44,10 @@ def evaluate(
     if world().rank:
         return
 
-    from gramstep.cli.scoring import load_with_data
+    from gramstep.cli.scored import Scored
     from gramstep.data.request import Request
     from gramstep.display.figures import check_can_draw
+    from gramstep.model.file import load
 
     options.check_outputs([plot], [model, *data])
     if plot:
@@ -61,7 +62,12 @@ def evaluate(
         decimal=decimal,
         encoding=encoding,
     )
-    fitted, rows = load_with_data(model, data, request)
+    fitted = load(model)
+    if fitted.classes is None and len(fitted.coef) > 1:
+        raise InputError(f"{model} has {len(fitted.coef)} targets, and evaluate measures one; call its score in Python")
+    if by and fitted.classes is not None and (len(fitted.classes) > 2 or not fitted.family.logistic):
+        raise InputError("--by needs expected values, so a regression or a logistic model of two classes")
+    rows = Scored.of(fitted, data, request)
     if rows.weight is not None and not rows.weight.any():
         raise InputError("every weight is 0, so there is nothing to measure")
     measure = _measure_classifier if fitted.classes is not None else _measure_regressor
@@ -76,13 +82,13 @@ def evaluate(
         _emit_groups(by, _subject(fitted, rows)[1], groups)
 
 
-def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> dict[str, Any]:
+def _measure_regressor(model: "Model", data: "Scored", plot: Path | None) -> dict[str, Any]:
     from gramstep.cli import plots, scoring
     from gramstep.cli.groups import Outcomes
     from gramstep.data.encoding.arrays import as_offset, as_targets
     from gramstep.objective.targets import Targets
 
-    offset, margins = as_offset(data.offset, len(data.y)), model.encoded_margins(data.X)
+    offset, margins = as_offset(data.offset, len(data.y)), data.margins
     targets = Targets(as_targets(data.y, model.family), data.weight, offset)
     explained = model.family.deviance_explained(targets, margins if offset is None else margins + offset)
     _, deviance = scoring.headline(model.family, False, data.y, margins, data)
@@ -92,24 +98,23 @@ def _measure_regressor(model: "Model", data: "Dataset", plot: Path | None) -> di
     return {"deviance": deviance, "deviance_explained": float(explained), "gini": outcomes.gini()}
 
 
-def _subject(model: "Model", data: "Dataset") -> tuple[str, str]:
+def _subject(model: "Model", data: "Scored") -> tuple[str, str]:
     """What the rates are, and what they are averaged by."""
-    target = data.schema.target_name or "target"
+    target = data.target or "target"
     if data.offset is not None and model.family.link.name == "log":
         return f"{target} per unit of exposure", "exposure"
     subject = target if model.classes is None else f"share of class {model.classes[1]}"
     return subject, "rows" if data.weight is None else "weight"
 
 
-def _by_column(model: "Model", data: "Dataset", column: str, plot: Path | None) -> list[dict[str, Any]]:
+def _by_column(model: "Model", data: "Scored", column: str, plot: Path | None) -> list[dict[str, Any]]:
     from gramstep.cli import plots
     from gramstep.cli.groups import Groups, Outcomes
     from gramstep.fitting.inference.likelihood import has_dispersion
 
-    if model.classes is not None and (len(model.classes) > 2 or not model.family.logistic):
-        raise InputError("--by needs expected values, so a regression or a logistic model of two classes")
+    assert data.by
     outcomes = Outcomes.of(model, data)
-    groups = Groups.of(outcomes, data.extra[column])
+    groups = Groups.of(outcomes, *data.by)
     if plot:
         dispersion = outcomes.dispersion() if has_dispersion(model.family) else 1.0
         plots.draw_groups(plot, groups, dispersion, column, *_subject(model, data))
@@ -134,15 +139,14 @@ def _emit_groups(column: str, volume: str, records: list[dict[str, Any]]) -> Non
     )
 
 
-def _measure_classifier(model: "Model", data: "Dataset", plot: Path | None) -> dict[str, Any]:
+def _measure_classifier(model: "Model", data: "Scored", plot: Path | None) -> dict[str, Any]:
     from gramstep.cli import plots, scoring
-    from gramstep.data.encoding.classes import class_positions
     from gramstep.model.model import probabilities
 
     assert model.classes is not None
-    y, margins = class_positions(data.y, model.classes), model.encoded_margins(data.X, data.offset)
+    y, margins = data.y, data.margins if data.offset is None else data.margins + data.offset
     is_calibrated, is_binary = model.family.logistic, len(margins) == 1
-    scores = probabilities(margins) if is_calibrated else margins.T
+    scores = probabilities(margins) if is_calibrated and (plot or not is_binary) else margins.T
     if plot and is_binary:
         subject = f"share of class {model.classes[1]}"
         plots.draw_fit(plot, scores[:, -1], y == 1, data.weight, subject, is_calibrated=is_calibrated)

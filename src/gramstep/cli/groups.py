@@ -4,10 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gramstep.cli.scored import Scored
+from gramstep.cli.scoring import share_ranked_above
 from gramstep.core.arrays import Array
-from gramstep.data.encoding.classes import class_positions
 from gramstep.data.levels import in_display_order, label_of
-from gramstep.data.request import Dataset
 from gramstep.model.model import Model
 from gramstep.objective.links import LOG
 
@@ -28,14 +28,14 @@ class Outcomes(NamedTuple):
     """Of volume * actual, under the model with a dispersion of 1."""
 
     @classmethod
-    def of(cls, model: Model, data: Dataset) -> Self:
+    def of(cls, model: Model, data: Scored) -> Self:
         """Under a log link, any offset is the logarithm of an exposure. Of two classes, the greater counts as 1."""
-        y = data.y if model.classes is None else class_positions(data.y, model.classes)
+        y = data.y
         weight = np.ones(len(y)) if data.weight is None else data.weight
         offset = np.zeros(len(y)) if data.offset is None else data.offset
         exposure, shift = (np.exp(offset), 0.0) if model.family.link is LOG else (np.ones(len(y)), offset)
         rates, rows = (
-            model.family.link.mean(model.family.in_range(model.encoded_margins(data.X)[0] + shift)),
+            model.family.link.mean(model.family.in_range(data.margins[0] + shift)),
             np.flatnonzero(weight * exposure),
         )
         rates, weight, exposure = rates[rows], weight[rows], exposure[rows]
@@ -46,9 +46,7 @@ class Outcomes(NamedTuple):
         """One less twice the area under the Lorenz curve: the target against the volume, from the lowest rate up."""
         if (self.actual < 0).any() or not self.actual.any():
             return None
-        _, ranks = np.unique(self.expected, return_inverse=True)  # equal predictions go together, in a straight line
-        volumes, amounts = np.bincount(ranks, self.volume), np.bincount(ranks, self.volume * self.actual)
-        return float(1 - volumes @ (2 * np.cumsum(amounts) - amounts) / (volumes.sum() * amounts.sum()))
+        return 2 * share_ranked_above(self.expected, self.volume * self.actual, self.volume) - 1
 
     def dispersion(self) -> float:
         """Pearson's."""
@@ -69,8 +67,10 @@ class Groups(NamedTuple):
     variance: Array
 
     @classmethod
-    def of(cls, outcomes: Outcomes, cells: Array) -> Self:
-        distinct, codes = np.unique(cells[outcomes.rows], return_inverse=True)
+    def of(cls, outcomes: Outcomes, distinct: Array, codes: Array) -> Self:
+        """`codes` are the rows' positions among a column's sorted values."""
+        occurs = np.bincount(codes := codes[outcomes.rows], minlength=len(distinct)) > 0
+        distinct, codes = distinct[occurs], (np.cumsum(occurs) - 1)[codes]
         volume, is_number, values = outcomes.volume, distinct.dtype.kind == "f", None
         labels, places = (_of_numbers if is_number else _of_levels)(distinct, np.bincount(codes, volume))
         if is_number and len(labels) == len(distinct) and np.isfinite(distinct).all():

@@ -1,28 +1,31 @@
 """`gramstep predict`"""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from gramstep.cli import options
-from gramstep.cli.terminal import emit, say
+from gramstep.cli.terminal import say
 from gramstep.core.errors import InputError
-from gramstep.core.files.atomic import replacing
-from gramstep.display.text import printable
 
-_ROWS_AT_ONCE = 1 << 16  # so that the text is never all in memory
+if TYPE_CHECKING:
+    from gramstep.data.request import Request
+    from gramstep.model.model import Model
 
 
 def predict(
     model: options.Model,
     data: options.Data,
     output: Annotated[
-        Path | None, Option("-o", "--output", metavar="FILE", help="Write here instead of standard output.")
+        Path | None,
+        Option("-o", "--output", metavar="FILE", help="Write here instead; as Parquet if it ends in .parquet."),
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Give each class's probability instead of a label.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLS", help="Columns to copy, as a,b,c. The output then has a header.")
+    ] = None,
     exposure: options.Exposure = None,
     offset: options.Offset = None,
     header: options.Header = None,
@@ -32,8 +35,9 @@ def predict(
     """Print one prediction for each row.
 
     \b
-    Example:
+    Examples:
       gramstep predict model.safetensors new.csv -o predictions.csv
+      gramstep predict model.safetensors new.csv --keep id -o predictions.parquet
     """
     from gramstep.comm.launch import world
 
@@ -41,45 +45,38 @@ def predict(
         return
     options.check_outputs([output], [model, *data])
 
-    from gramstep.cli.scoring import load_with_data
+    from gramstep.cli.prediction_files import write_predictions
+    from gramstep.data.readers.folders import note_on_order
     from gramstep.data.request import Request
-    from gramstep.model.model import probabilities
+    from gramstep.data.tallies import summing_warnings
+    from gramstep.model.file import load
 
     request = Request(
         exposure=exposure, offset=offset, header=header, decimal=decimal, encoding=encoding, labelled=False
     )
-    fitted, rows = load_with_data(model, data, request)
-    if proba:
-        if fitted.classes is None or not fitted.family.logistic:
-            raise InputError("--proba needs a model of --family logistic; leave it out")
-        say(f"note: the columns are the classes {', '.join(map(_cell, fitted.classes.tolist()))}")
-    predictions = (probabilities if proba else fitted.predictions)(fitted.encoded_margins(rows.X, rows.shift))
-    if rows.exposure is not None:
-        predictions = predictions * rows.exposure
-    elif rows.schema.exposure:
-        say(f"note: the data has no column {rows.schema.exposure!r}, so these are rates per unit of exposure")
-
-    blocks = _blocks(predictions, None if proba else fitted.classes)
-    if output is None:
-        for block in blocks:
-            emit(block)
-    else:
-        with replacing(output) as file:
-            file.writelines(f"{block}\n".encode() for block in blocks)
+    fitted, kept = load(model), tuple(dict.fromkeys(options.columns(keep)))
+    if keep and not kept:
+        raise InputError("--keep needs the names of columns, as a,b,c")
+    if proba and (fitted.classes is None or not fitted.family.logistic):
+        raise InputError("--proba needs a model of --family logistic; leave it out")
+    if note := note_on_order(data):
+        say(f"note: {note}")
+    with summing_warnings():
+        write_predictions(_predictions(fitted, data, request, kept, proba), fitted.classes, output)
 
 
-def _blocks(predictions: Any, classes: Any) -> Iterator[str]:
-    as_text = repr if classes is None else {label: _cell(label) for label in classes.tolist()}.__getitem__
-    for start in range(0, len(predictions), _ROWS_AT_ONCE):
-        rows = predictions[start : start + _ROWS_AT_ONCE].tolist()
-        yield "\n".join(map(as_text, rows) if predictions.ndim == 1 else (",".join(map(repr, row)) for row in rows))
+def _predictions(
+    model: "Model", paths: list[str], request: "Request", keep: tuple[str, ...], proba: bool
+) -> Iterator[tuple[Any, Any]]:
+    """For each chunk, with its kept columns."""
+    from gramstep.cli.model_input import in_chunks
+    from gramstep.model.model import probabilities
 
-
-def _cell(label: Any) -> str:
-    """A label as a CSV cell on one line, which a spreadsheet will not run as a formula."""
-    if not isinstance(label, str):
-        return str(label).removesuffix(".0")
-    text = printable(label)
-    if re.match(r"\s*[-+=@]", text) and not re.fullmatch(r"[-+]?[\d.]*", text):
-        text = "'" + text
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;]', text) else text
+    for number, (rows, kept) in enumerate(in_chunks(model, paths, request, keep)):
+        margins = model.encoded_margins(rows.X, rows.shift, among_many=True)
+        predictions = probabilities(margins) if proba else model.predictions(margins)
+        if rows.exposure is not None:
+            predictions = (predictions.T * rows.exposure).T
+        elif rows.schema.exposure and not number:
+            say(f"note: the data has no column {rows.schema.exposure!r}, so these are rates per unit of exposure")
+        yield predictions, kept

@@ -1,59 +1,22 @@
-"""A stored model applied to files, and measures of how well it does."""
+"""Measures of how well a model does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gramstep.cli.terminal import say
-from gramstep.comm.single import Single
+from gramstep.cli.scored import Scored
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.dataset import read_dataset
 from gramstep.data.encoding.arrays import as_numeric
 from gramstep.data.encoding.classes import class_positions
 from gramstep.data.request import Dataset, Request
-from gramstep.data.schema import Schema
-from gramstep.model.file import load
 from gramstep.model.margins import products
 from gramstep.model.model import Model, class_codes, log_probabilities
 from gramstep.objective.families import Family
-from gramstep.objective.links import LOG
-
-
-def load_with_data(model_path: Path, paths: Sequence[str], request: Request) -> tuple[Model, Dataset]:
-    """The model, and the files' rows encoded as in training."""
-    model = load(model_path)
-    asked, has_log_link = request.exposure, model.family.link is LOG
-    if asked and not has_log_link:
-        raise InputError(f"--exposure needs a model with a log link, which {model_path} is not")
-    named = {"--weight": request.weight, "--exposure": asked, "--offset": request.offset}
-    request = request.for_model(model.schema or Schema(), classes=model.classes is not None)
-    data = read_dataset(paths, request, Single(), width=model.width)
-    for (flag, column), found in zip(named.items(), (data.weight, data.exposure, data.shift), strict=True):
-        if column and found is None:
-            raise InputError(f"{flag} {column}: the data has no such column")
-    _warn_of_other_roles(model, request)
-    return model, data
-
-
-def _warn_of_other_roles(model: Model, request: Request) -> None:
-    """Where the rows lack an offset or weights that the fit had, or have one offset more."""
-    schema = model.schema or Schema()
-    if model.expects_offset and not (request.exposure or request.offset):
-        remedy = "name its column with --offset"
-        remedy += ", or with --exposure if it was an exposure" * (model.family.link is LOG)
-        say(f"warning: the model was fitted with an offset, and these results have none; {remedy}")
-    if schema.exposure or schema.offset or (model.had_offset and not model.expects_offset):
-        for role in ("exposure", "offset"):
-            if getattr(request, role) and not getattr(schema, role):
-                say(f"warning: --{role} is added to the model's own offset, which is taken from the data already")
-    if request.labelled and not request.weight and schema.formula and schema.formula.weighted:
-        say("warning: the model was fitted with weights, and these results have none; name their column with --weight")
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
@@ -69,7 +32,7 @@ def margins_of(coef: Array, X: Any) -> Array:
     return products(as_numeric(X), coef[:, :-1], 1) + coef[:, -1:]
 
 
-def headline(family: Family, classifies: bool, y: Array, margins: Array, data: Dataset) -> tuple[str, float]:
+def headline(family: Family, classifies: bool, y: Array, margins: Array, data: Dataset | Scored) -> tuple[str, float]:
     """The name and value of the family's own measure. For a classifier, y holds positions among its classes."""
     if not classifies:
         return "deviance", family.deviance(y, margins + (0 if data.offset is None else data.offset), data.weight)
@@ -106,11 +69,25 @@ def accuracy(y: Array, margins: Array, weight: Array | None) -> float:
 
 def auc(y: Array, scores: Array, weight: Array | None) -> float | None:
     """Of the last class for two, and otherwise the mean of each class against the rest. None if one is alone."""
-    from sklearn.metrics import roc_auc_score
-
     present = np.unique(y if weight is None else y[weight > 0])
     if len(present) < 2:
         return None
+
+    def against_the_rest(own: Array, is_one: Array) -> float:
+        ones, rest = (is_one, ~is_one) if weight is None else (weight * is_one, weight * ~is_one)
+        return share_ranked_above(own, ones, rest)
+
     if scores.shape[1] == 1:
-        return float(roc_auc_score(y, scores[:, 0], sample_weight=weight))
-    return float(np.mean([roc_auc_score(y == one, scores[:, one], sample_weight=weight) for one in present]))
+        return against_the_rest(scores[:, 0], y == 1)
+    return float(np.mean([against_the_rest(scores[:, one], y == one) for one in present]))
+
+
+def share_ranked_above(scores: Array, first: Array, second: Array) -> float:
+    """How often a row drawn by the `first` weights outscores one drawn by the `second`. A tie counts half."""
+    order = np.argsort(scores)
+    ranked = scores[order]
+    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
+    del ranked  # each of these is as long as the data
+    first, second = (np.add.reduceat(each[order], starts, dtype=np.float64) for each in (first, second))
+    del order, starts
+    return float((first @ np.cumsum(second) - first @ second / 2) / (first.sum() * second.sum()))

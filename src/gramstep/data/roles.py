@@ -41,7 +41,7 @@ def read_tables(
     mapped = mapped if all(comm.allgather(mapped is not None)) else None
     with same_error_everywhere(comm):
         reading = replace(request, drop=(*request.drop, *mapped[1])) if mapped else request
-        tables = list(_tables(sources, reading))
+        tables = list(tables_of(sources, reading))
     headers = [header for theirs in comm.allgather([(t.name, t.header) for t in tables]) for header in theirs]
     name, header = headers[0]
     request = request.resolved(header)
@@ -91,7 +91,7 @@ def read_tables(
     return Dataset(X, np.empty(0) if y is None else y, schema, weight, exposure, groups, shift, extra)
 
 
-def _tables(sources: list[Source], request: Request) -> Iterator[Table]:
+def tables_of(sources: list[Source], request: Request) -> Iterator[Table]:
     for source in sources:
         if found := detect_format(source, request):
             if found.kind != TABLE:
@@ -149,7 +149,7 @@ def _check_offsets(request: Request) -> None:
 
 def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, ...]]], width: int | None) -> Request:
     """A model can do without weights, and predict rates without exposure. One that knows no names goes by position."""
-    source, header = headers[0]
+    source, header = headers[0][0], tuple(name for name in headers[0][1] if name not in request.drop)
     if request.weight and not any(request.weight in header for _, header in headers):
         request = replace(request, weight=None)
         if request.labelled:

@@ -97,9 +97,10 @@ class Model:
             hint = f"; read_libsvm takes n_features={self.width}" * sp.issparse(X)
             raise InputError(f"X has {X.shape[1]} features, but {expected}{hint}")
 
-    def encoded_margins(self, X: Any, offset: Any = None) -> Array:
+    def encoded_margins(self, X: Any, offset: Any = None, *, among_many: bool = False) -> Array:
+        """`among_many` sums a lone row as it does any other, so that no last digit depends on where a chunk ends."""
         self.check_width(X := as_rows(X))
-        if X.shape[0] == 1 and (row := as_row(X, self.schema)) is not None:
+        if X.shape[0] == 1 and not among_many and (row := as_row(X, self.schema)) is not None:
             margins = np.array([own := self.row_margins(row)]).T
             is_finite = math.isfinite(sum(own))
         else:
