@@ -140,6 +140,7 @@ def test_a_folder_keeps_its_partitions_and_no_file_open(form, write, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*(title|is not UTF-8)")
+@pytest.mark.filterwarnings("ignore:.*a quoted cell takes in")
 def test_any_table_in_chunks_of_any_size_holds_the_cells_that_were_written(write):
     rng = random.Random(0)
     for _ in range(25):

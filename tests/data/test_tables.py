@@ -88,7 +88,7 @@ def test_saved_forms_give_the_clean_matrix(write, form):
     [
         ("y,x\n1,2\n\n0,3\n1,oops\n", {}, "line 5, column 'x': 'oops' is not a number.*--categorical 'x'"),
         ("y,x\n1,12%\n0,3%\n", {}, "line 2, column 'x': '12%'"),
-        ("y,x\n1,2\n0,NA\n", {}, "line 3, column 'x': the number is missing.*--impute"),
+        ("y,x\n1,2\n0,NA\n", {}, "line 3, column 'x': the number is missing.*impute"),
         ("y,x\n1,2\n0,inf\n", {"impute": True}, "line 3, column 'x': the number is infinite"),
         ("y,x\n1,2\n,3\n", {"impute": True}, "line 3, column 'y': the number is missing"),
         ("y,x\na,2\n,3\n", {"classes": True}, "line 3, column 'y': the label is missing"),

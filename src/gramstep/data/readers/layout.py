@@ -1,25 +1,52 @@
-"""The shape of a delimited file, told from its first lines: the delimiter, any title, and the header."""
+"""The shape of a delimited file, told from its first lines: what parts its cells, any title, and the header."""
 
 import csv
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 from unicodedata import normalize
 
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
 from gramstep.data.readers.number_formats import NO_NUMBER, are_numbers, resembles_number
+from gramstep.data.readers.quotes import QUOTED_CELL, with_doubled_quotes
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import check_header
 
-_DELIMITERS = "\t;|,"  # a tie goes to the earlier: commas also turn up inside numbers
+AROUND_A_NAME = '\ufeff"'  # `cat` keeps each file's byte-order mark, and a quote after that opens no cell
+
 _LINE = re.compile(rb"[^\r\n]{1,%d}(\r\n?|\n)?|\r\n?|\n" % (LINE_BYTES + 1))
+_MARK_IN_A_CELL = re.compile(r"[;|]|(?<!\d),|,(?!\d)")
+_ROW_NAME = re.compile(rb'^"[^"\r\n]*" \S', re.MULTILINE)
 _SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 14, 50  # at least both, so that a title or a few odd rows are outvoted
 _LEAST_COUNTING = 4  # fewer cells that read 0, 1, 2 may well be data
+
+
+class Dialect(NamedTuple):
+    """Where columns are lined up with spaces, `aligned_cell` matches each cell of a line."""
+
+    delimiter: str
+    aligned_cell: re.Pattern[bytes] | None = None
+
+    @property
+    def separator(self) -> str:
+        """Between the cells of `standard` text."""
+        return "\t" if self.aligned_cell else self.delimiter
+
+    def standard(self, text: bytes) -> bytes:
+        """The same lines as RFC 4180 has them."""
+        text = with_doubled_quotes(text, self.delimiter)
+        if cell := self.aligned_cell:
+            return b"".join(b"\t".join(cell.findall(line)) + b"\n" for line in text.splitlines())
+        return text
+
+
+# In each, a tie goes to the earlier: commas also turn up inside numbers, and single spaces inside cells.
+_MARKED = tuple(map(Dialect, "\t;|,"))
+_SPACED = (Dialect(" "), Dialect(" ", re.compile(QUOTED_CELL + rb"|\S+")), Dialect(" ", re.compile(rb"\S+(?: \S+)*")))
 
 
 class Record(NamedTuple):
@@ -30,22 +57,50 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` has "" for a column that the header leaves unnamed. `sample` holds the first rows of data."""
+    """names: of a row's cells, with "" where the header gives none. `header` is without R's column of row names.
 
-    delimiter: str
+    heading: the cells of the header as they are written, if there is one. sample: the cells of the first rows of data.
+    """
+
+    dialect: Dialect
     names: list[str]
+    header: tuple[str, ...]
+    heading: list[str]
     body_start: int
-    sample: list[Record]
+    sample: list[list[str]]
+
+    @property
+    def delimiter(self) -> str:
+        return self.dialect.delimiter
 
 
-def decoded(text: bytes) -> str:
-    try:
-        return text.decode()
-    except UnicodeDecodeError:
-        return text.decode("cp1252", errors="replace")
+class _Split(NamedTuple):
+    """The first rows under a dialect, and the width that `agreeing` of them have."""
+
+    dialect: Dialect
+    rows: list[Record]
+    width: int
+    agreeing: int
+
+    @property
+    def fitting(self) -> int:
+        """With R's header, which is one cell short. So is one word above a column of two, which does not count."""
+        is_short = self.dialect.delimiter == " " and len(self.rows[0].cells) == self.width - 1 > 1
+        return self.agreeing + is_short
+
+    @property
+    def score(self) -> tuple[bool, int, bool]:
+        """A run of spaces is padding, unless the rows are more even with an empty cell there."""
+        has_runs = self.dialect == Dialect(" ") and not all(all(row.cells) for row in self.rows)
+        return self.width > 1, self.fitting, not has_runs
+
+    @property
+    def is_mostly_numbers(self) -> bool:
+        cells = [cell for row in self.rows if len(row.cells) == self.width for cell in row.cells]
+        return 2 * sum(map(resembles_number, cells)) >= len(cells)
 
 
-def records(source: Source, start: int, delimiter: str) -> Iterator[Record]:
+def records(source: Source, start: int, dialect: Dialect) -> Iterator[Record]:
     """The rows from `start` on that are not blank, trimmed. Slow: for the first lines, and to place an error."""
     stop = start
 
@@ -55,10 +110,10 @@ def records(source: Source, start: int, delimiter: str) -> Iterator[Record]:
             if line.end() - line.start() > LINE_BYTES:
                 raise csv.Error(f"the line is over the limit of {LINE_BYTES >> 20} MiB")
             stop = line.end()
-            yield decoded(bytes(line[0]))
+            yield dialect.standard(bytes(source.text(*line.span()))).decode()
 
     try:
-        for row in csv.reader(lines(), delimiter=delimiter):
+        for row in csv.reader(lines(), delimiter=dialect.separator):
             cells = [cell.strip() for cell in row]
             if any(cells):
                 yield Record(start, stop, cells)
@@ -67,60 +122,82 @@ def records(source: Source, start: int, delimiter: str) -> Iterator[Record]:
         raise InputError(f"{source.name}, line {source.line_at(start)}: {error}; is a quote left open?") from None
 
 
+def repeats_header(source: Source, heading: list[str], cells: list[str]) -> bool:
+    """As where `cat` has joined files. A lone name may well be a level, and numbers a row."""
+    if len(heading) < 2 or cells[-1] not in heading or all(map(resembles_number, filter(None, heading))):
+        return False
+    cells = [cells[0].strip(AROUND_A_NAME), *cells[1:]]
+    if cells != heading and sorted(cells) == sorted(heading):
+        raise InputError(
+            f"{source.name} has a second header, {', '.join(cells)[:QUOTED_CHARACTERS]!r}, with the columns in "
+            "another order; give the files that were joined one by one"
+        )
+    return cells == heading
+
+
 def find_layout(source: Source, request: Request) -> Layout:
-    delimiter, width, rows = _split(source)
+    dialect, rows, width, _ = _split(source, request)
     top = _top_of_table(rows, width)
-    first, line = rows[top], source.line_at(rows[top].start)
-    has_header = request.header
-    if has_header is None:
-        has_header = _is_header(first.cells, [row.cells for row in rows[top + 1 :] if len(row.cells) == width], request)
-        if has_header is None or (top and not has_header):
-            quoted = delimiter.join(first.cells)[:QUOTED_CHARACTERS]
-            raise InputError(
-                f"{source.name}, line {line}: cannot tell whether {quoted!r} names the columns or is a row; "
-                "say so with --header or --no-header"
-            )
-    if top:
-        warnings.warn(f"{source.name}: took the text above line {line} for a title, and skipped it", stacklevel=2)
-    if has_header:
-        names = [normalize("NFC", cell) for cell in first.cells]
+    if top and _is_short_header(rows[top - 1].cells, [row.cells for row in rows[top:]], request):
+        top, has_header = top - 1, True
     else:
-        names = request.names_by_position(source.name, width)
-    check_header(source.name, [name for name in names if name])
-    sample = [row for row in rows[top + has_header :] if len(row.cells) == width]
-    return Layout(delimiter, names, first.stop if has_header else first.start, sample)
+        has_header = _has_header(source, rows, top, width, request)
+    first, heading = rows[top], rows[top].cells if has_header else []
+    if top:
+        warn(f"{source.name}: took the text above line {source.line_at(first.start)} for a title, and skipped it")
+    below = (row.cells for row in rows[top + has_header :] if len(row.cells) == width)
+    sample = [cells for cells in below if not repeats_header(source, heading, cells)]
+    header = [normalize("NFC", cell) for cell in heading] or request.names_by_position(source.name, width)
+    check_header(source.name, [name for name in header if name])
+    names = header
+    if len(header) == width - 1:  # each row starts with its name, or ends with a delimiter
+        names = ["", *header] if any(cells[-1] for cells in sample) else [*header, ""]
+    return Layout(dialect, names, tuple(header), heading, first.stop if has_header else first.start, sample)
 
 
-def delimiter_of(source: Source) -> str:
-    return _split(source)[0]
+def _split(source: Source, request: Request) -> _Split:
+    """Under the dialect that gives most of the first rows one width."""
+    head, errors = source.content[:_SAMPLE_BYTES], []
 
+    def best(dialects: tuple[Dialect, ...]) -> _Split | None:
+        splits = []
+        for dialect in (each for each in dialects if each.delimiter == "," or each.delimiter.encode() in head):
+            try:
+                rows = _first_rows(source, dialect)
+            except InputError as error:
+                errors.append(error)
+                continue
+            if widths := Counter(len(row.cells) for row in rows):
+                splits.append(_Split(dialect, rows, *max(widths.items(), key=lambda pair: pair[::-1])))
+        return max(splits, key=lambda split: split.score, default=None)
 
-def _split(source: Source) -> tuple[str, int, list[Record]]:
-    """The delimiter under which most of the first rows have one width, that width, and those rows."""
-    best, errors = None, []
-    head = source.content[:_SAMPLE_BYTES]
-    for delimiter in (mark for mark in _DELIMITERS + " " if mark == "," or mark.encode() in head):
-        try:
-            rows = _first_rows(source, delimiter)
-        except InputError as error:
-            errors.append(error)
-            continue
-        widths = Counter(len(row.cells) for row in rows)
-        if not widths:
-            continue
-        width = max(widths, key=lambda width: (widths[width], width))
-        # Spaces are common inside cells, so they split only a file that nothing else splits, and splits evenly.
-        score = (width > 1 and (delimiter != " " or len(widths) == 1), delimiter != " ", widths[width])
-        if best is None or score > best[0]:
-            best = score, delimiter, width, rows
-    if best is None or (errors and best[2] == 1):
+    marked = best(_MARKED)
+    if marked is None or marked.width == 1 or len(marked.rows[0].cells) == 1:
+        is_one_column = marked and marked.width == 1 and marked.rows[0].cells[0] in request.known_names
+        spaced = None if is_one_column and not _ROW_NAME.search(head) else best(_SPACED)
+        if spaced and _is_spaced(source, spaced, marked):
+            return spaced
+    if marked is None or (errors and marked.width == 1):
         raise errors[0] if errors else InputError(f"{source.name} has no rows")
-    return best[1:]
+    return marked
 
 
-def _first_rows(source: Source, delimiter: str) -> list[Record]:
+def _is_spaced(source: Source, spaced: _Split, marked: _Split | None) -> bool:
+    """Spaces are common inside cells, so they split only what looks a table that way, and no other way."""
+    text = bytes(source.content[spaced.rows[0].start : spaced.rows[-1].stop]).lstrip()
+    is_even = spaced.fitting == len(spaced.rows)
+    if spaced.width == 1 or not (is_even or spaced.is_mostly_numbers or text.startswith(b'"')):
+        return False
+    if marked is None or marked.width == 1:
+        return True
+    unquoted = re.sub(QUOTED_CELL, b"", with_doubled_quotes(text, " ")).decode(errors="replace")
+    splits_header = len(spaced.rows[0].cells) >= spaced.width - 1 and spaced.agreeing >= len(spaced.rows) - 1
+    return splits_header and marked.dialect.delimiter != "\t" and not _MARK_IN_A_CELL.search(unquoted)
+
+
+def _first_rows(source: Source, dialect: Dialect) -> list[Record]:
     rows = []
-    for row in records(source, source.text_start, delimiter):
+    for row in records(source, source.text_start, dialect):
         rows.append(row)
         if row.stop > LINE_BYTES or (row.stop > _SAMPLE_BYTES and len(rows) > _SAMPLE_ROWS):
             break
@@ -137,8 +214,37 @@ def _top_of_table(rows: list[Record], width: int) -> int:
     return 0
 
 
+def _is_short_header(above: list[str], rows: list[list[str]], request: Request) -> bool:
+    """Whether what seems a title names all the cells of the rows but one, as R's write.table does."""
+    if request.header is False or len(above) != len(rows[0]) - 1 or not all(above):
+        return False
+    if any(row[-1] for row in rows) and len({row[0] for row in rows}) < len(rows) and above not in rows:
+        return False  # the names of rows are distinct
+    if _has_known_name(above, request):
+        return True
+    return _is_header(rows[0], rows[1:], request) is False
+
+
+def _has_header(source: Source, rows: list[Record], top: int, width: int, request: Request) -> bool:
+    if request.header is not None:
+        return request.header
+    first = rows[top]
+    has_header = _is_header(first.cells, [row.cells for row in rows[top + 1 :] if len(row.cells) == width], request)
+    if has_header is None or (top and not has_header):
+        quoted = str(source.text(first.start, first.stop), "utf-8").strip()[:QUOTED_CHARACTERS]
+        raise InputError(
+            f"{source.name}, line {source.line_at(first.start)}: cannot tell whether {quoted!r} names the columns or "
+            "is a row; say so with --header or --no-header"
+        )
+    return has_header
+
+
+def _has_known_name(cells: list[str], request: Request) -> bool:
+    return any(cell in request.known_names and not resembles_number(cell) for cell in cells)
+
+
 def _is_header(first: list[str], rest: list[list[str]], request: Request) -> bool | None:
-    if any(cell in request.known_names and not resembles_number(cell) for cell in first):
+    if _has_known_name(first, request):
         return True
     counting = [str(position) for position in range(len(first))]
     if len(first) >= _LEAST_COUNTING and first in (counting, ["", *counting[:-1]]):  # pandas' unnamed columns

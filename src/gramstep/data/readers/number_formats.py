@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from gramstep.data.schema import BOOLEANS
 
 # These mean "missing" only among numbers. In a column of text, NA is Namibia.
-NO_NUMBER = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "?", "-")
+NO_NUMBER = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N", "?", "-", ".")
+OTHER_MARK = {".": ",", ",": "."}
 
 _MINUS_SIGN = "\u2212"
 _GAPS = " '\u00a0\u202f\u2019"  # between thousands
@@ -56,9 +57,20 @@ def first_ambiguous(cells: pa.ChunkedArray, marks: str) -> int:
     return pc.index(pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}[{marks}]\d{{3}}$"), True).as_py()
 
 
+def plain_numbers(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray | None:
+    """The trimmed cells as float64, if Arrow can convert them all, which is far quicker than `to_numbers`."""
+    cells = pc.if_else(pc.is_in(cells, pa.array(NO_NUMBER)), None, cells)
+    if mark == "," and pc.any(pc.match_substring(cells, ".")).as_py():
+        return None
+    try:
+        return (cells if mark == "." else pc.replace_substring(cells, ",", ".")).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
 def to_numbers(cells: pa.ChunkedArray, mark: str) -> tuple[pa.ChunkedArray, int]:
     """The trimmed cells as float64, and the first that is neither a number nor missing; -1 if there is none."""
-    separator = f"[{',' if mark == '.' else '.'}{_GAPS}]"
+    separator = f"[{OTHER_MARK[mark]}{_GAPS}]"
     cells = pc.replace_substring(cells, _MINUS_SIGN, "-")
     for word, value in BOOLEANS.items():
         cells = pc.if_else(pc.equal(pc.ascii_lower(cells), word), str(value), cells)
