@@ -4,6 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,43 @@ _LISTED_NAMES = 12  # about a line of a message
 _LISTED_LEVELS = 5  # in a warning, which comes once for each column
 _NUMBER, _DIGITS = re.compile(r"\d+"), 20  # 64 bits have 20 digits
 _SPELLING = str.maketrans('"', "'", " `")
+_BOOLEAN_SPELLINGS = (("false", "False", "FALSE"), ("true", "True", "TRUE"))
+# 2.50, .5 and 1e+05. Not 007 or 1e5, which are codes more often than numbers.
+_PADDED_NUMBER = re.compile(r"-?((0|[1-9]\d*)\.\d*0|\.\d+|[1-9](\.\d+)?[eE][-+]\d{1,3})", re.ASCII)
+
+
+class LevelIndex(dict[str | None, int]):
+    """The positions of a model's levels. `index[level]` also finds another program's spelling, and is -1 for none.
+
+    TRUE is true and 2.50 is 2.5, unless training told such numbers apart, as it does the versions 1.1 and 1.10.
+    """
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        super().__init__(zip(levels, count()))
+        for spellings in _BOOLEAN_SPELLINGS:
+            if found := [self[each] for each in spellings if each in self]:
+                self.update({each: self.get(each, found[0]) for each in spellings})
+
+    def __missing__(self, level: str | None) -> int:
+        if not level or self._padded is None:
+            return -1
+        plain = _plain(level) if _PADDED_NUMBER.fullmatch(level) else level
+        return self.get(plain, self._padded.get(plain, -1))
+
+    def positions(self, levels: Sequence[str | None]) -> Array:
+        return np.fromiter(map(self.__getitem__, levels), np.int64, len(levels))
+
+    @cached_property
+    def _padded(self) -> dict[str, int] | None:
+        """Its own levels that have a plainer spelling, by that. None if two levels are one number."""
+        own = list(filter(_PADDED_NUMBER.fullmatch, filter(None, self)))
+        padded = {_plain(level): self[level] for level in own}
+        return padded if len(padded) == len(own) and self.keys().isdisjoint(padded) else None
+
+
+def _plain(number: str) -> str:
+    digits = format(Decimal(number), "f")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def label_of(level: str) -> str:
@@ -37,10 +77,10 @@ def listing(names: Collection[str], most: int = _LISTED_NAMES) -> str:
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def count_unseen(known: Collection[Any], levels: Sequence[Any], codes: Array) -> Counter[str]:
-    """The rows of each level that is not known. `codes` are positions among `levels`."""
+def count_unseen(positions: Array, levels: Sequence[Any], codes: Array) -> Counter[str]:
+    """The rows of each level that has no position in the model. `codes` are positions among `levels`."""
     unseen = Counter[str]()
-    if unknown := [code for code, level in enumerate(levels) if level not in known]:
+    if unknown := [code for code in np.flatnonzero(positions < 0).tolist() if levels[code] is not None]:
         counts = np.bincount(codes, minlength=len(levels))
         for code in unknown:
             unseen[levels[code]] += int(counts[code])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import chain, compress, count, pairwise
+from itertools import chain, compress, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from gramstep.core.pool import in_parallel
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
 from gramstep.data.hashing import level_hashes
-from gramstep.data.levels import count_unseen, in_natural_order, warn_of_unseen
+from gramstep.data.levels import LevelIndex, count_unseen, in_natural_order, warn_of_unseen
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table
@@ -175,9 +175,9 @@ def _places(table: Table, column: Column, buckets: int, unseen: Counter[str]) ->
         return np.array(level_hashes(column.name, levels), np.int64) % buckets, codes
     if tuple(levels) == column.levels:
         return np.arange(len(levels)) - column.reference, codes
-    known = dict(zip(column.levels, count(-column.reference)))
-    unseen.update(count_unseen(known, levels, codes))
-    return np.array([known.get(level, -1) for level in levels], np.int64), codes
+    positions = LevelIndex(column.levels).positions(levels)
+    unseen.update(count_unseen(positions, levels, codes))
+    return positions - column.reference, codes
 
 
 def _look_up(columns: Array, codes: Array, out: Array) -> None:

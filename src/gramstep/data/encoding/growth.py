@@ -13,7 +13,7 @@ from gramstep.data.formulas.encoding import values_for
 from gramstep.data.formulas.formula import Block, Factor, Formula
 from gramstep.data.formulas.learning import levels_seen, with_cells
 from gramstep.data.formulas.values import Values
-from gramstep.data.levels import in_display_order, in_natural_order
+from gramstep.data.levels import LevelIndex, in_display_order, in_natural_order
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table
 
@@ -42,7 +42,8 @@ def new_places(old: Schema | None, new: Schema | None, old_width: int, new_width
 def _new_levels(column: Column, tables: Sequence[Table]) -> list[str]:
     if column.levels is None:
         return []
-    return sorted({level for table in tables for level in table.levels(column.name)[0]}.difference(column.levels))
+    known = LevelIndex(column.levels)
+    return sorted({level for table in tables for level in table.levels(column.name)[0] if known[level] < 0})
 
 
 def _with_levels(column: Column, news: Sequence[list[str]]) -> Column:

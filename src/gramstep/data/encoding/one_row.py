@@ -6,7 +6,7 @@ The numbers are those that `tables.features_of` gives. What is unusual raises, a
 import math
 import operator
 from collections.abc import Callable, Sequence
-from itertools import accumulate, count
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from gramstep.data.cells import SIMPLE, are_levels, level_of, number_of
 from gramstep.data.encoding.records import REALS, Record
 from gramstep.data.formulas.one_row import Entries, FormulaEncoder, Unseen, getter
 from gramstep.data.hashing import text_hashes
+from gramstep.data.levels import LevelIndex
 from gramstep.data.schema import Schema
 
 Encoder = Callable[[Record], tuple[Entries | Array, Unseen, float | None]]
@@ -34,7 +35,7 @@ class _ColumnEncoder:
         self._numbers, self._is_dense = getter([column.name for column, _ in numbers]), len(numbers) == len(placed)
         self._fills, self._number_columns = [column.fill for column, _ in numbers], [first for _, first in numbers]
         self._categories = [
-            (column.name, dict(zip(column.levels, count(first - column.reference))), first)
+            (column.name, LevelIndex(column.levels), first, int(column.reference))
             for column, first in placed
             if column.levels is not None
         ]
@@ -47,13 +48,13 @@ class _ColumnEncoder:
             return np.array([numbers], np.float64), unseen, None
         entries = self._hashed_entries(self._hashed(record)) if self._keys else {}
         entries.update(zip(self._number_columns, map(float, numbers), strict=False))
-        for name, columns, first in self._categories:
-            if type(level := record[name]) is not str or (column := columns.get(level)) is None:
-                column = columns.get(level := level_of(level))
-            if column is None:
+        for name, known, first, left_out in self._categories:
+            if type(level := record[name]) is not str or (position := known.get(level)) is None:
+                position = known[level := level_of(level)]
+            if position < 0:
                 unseen[name] = name, level
-            elif column >= first:
-                entries[column] = 1.0
+            elif position >= left_out:
+                entries[first + position - left_out] = 1.0
         return entries, unseen, None
 
     def _finite(self, cells: Sequence[Any]) -> Sequence[Any]:

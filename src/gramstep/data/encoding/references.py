@@ -54,8 +54,8 @@ class References:
                 return None
             return self._by_rule(factor, self._rule)
         levels, level = factor.levels or (), _as_level(factor, wanted)
-        if level in levels:
-            return replace(factor, reference=levels.index(level)), False
+        if (position := factor.known_levels()[level]) >= 0:
+            return replace(factor, reference=position), False
         if level in _RULES:
             return self._by_rule(factor, level)
         labels = list(map(label_of, levels))

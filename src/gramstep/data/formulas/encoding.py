@@ -203,7 +203,7 @@ def _warn_of_new_values(factor: Factor, values: Values) -> None:
     if factor.levels is not None and not factor.hashed:
         own, rows = values.levels(factor.tree, factor.bands)
         if tuple(own) != factor.levels:
-            warn_of_unseen(factor.stem, count_unseen({None, *factor.known_levels()}, own, rows))
+            warn_of_unseen(factor.stem, count_unseen(factor.positions(own), own, rows))
     elif isinstance(factor.basis, BSpline):
         (x, _), (low, high) = values.distinct(factor.tree), factor.basis.expected
         if ((x < low) | (x > high)).any():

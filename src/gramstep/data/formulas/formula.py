@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, product, repeat
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,7 @@ from gramstep.core.caching import cached
 from gramstep.core.files.codec import Codec, Record
 from gramstep.data.formulas.bases import Bands, Basis, BSpline, NaturalSpline, Polynomial, Steps, number_text
 from gramstep.data.formulas.expressions import Tree, columns_of
-from gramstep.data.levels import label_of
-
-_BOOLEAN_SPELLINGS = (("false", "False", "FALSE"), ("true", "True", "TRUE"))
+from gramstep.data.levels import LevelIndex, label_of
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,10 @@ class Factor:
         """Among its own levels, or -1."""
         if tuple(levels) == self.levels:
             return np.arange(len(levels))
-        return np.fromiter(map(self.known_levels().get, levels, repeat(-1)), np.int64)
+        return self.known_levels().positions(levels)
 
-    def known_levels(self) -> dict[str | None, int]:
-        """With their positions. pandas, R and Arrow each spell a boolean in their own way, and all of them count."""
-        known: dict[str | None, int] = dict(zip(self.levels or (), count()))
-        for spellings in _BOOLEAN_SPELLINGS:
-            if found := [known[each] for each in spellings if each in known]:
-                known = {**dict.fromkeys(spellings, found[0]), **known}
-        return known
+    def known_levels(self) -> LevelIndex:
+        return LevelIndex(self.levels or ())
 
     def column_names(self) -> list[str]:
         if self.levels is not None:

@@ -166,7 +166,7 @@ def _level(factor: Factor, fills: _Fills) -> Callable[[_Cells], tuple[str | None
             return None, -1
         else:
             level = labels[bands(x) if bands else int(x)] if bands or is_condition(tree) else level_of(x)  # type: ignore[arg-type]
-        return level, known.get(level, -1)
+        return level, known[level]
 
     return read
 
