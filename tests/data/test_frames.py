@@ -80,8 +80,3 @@ def test_the_frame_is_left_as_it_was():
 def test_arrays_need_no_table_library():
     script = "import sys, gramstep.estimators.base; print({'pyarrow', 'narwhals', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-def test_a_frame_whose_only_level_is_the_reference_says_so():
-    with pytest.raises(ValueError, match="no features: each column is a category with a single level"):
-        gs.GLMRegressor().fit(pd.DataFrame({"zone": ["a"] * 4}), [1.0, 2, 3, 4])

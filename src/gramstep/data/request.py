@@ -122,6 +122,11 @@ class Request:
     def features(self) -> frozenset[str]:
         return frozenset(column.name for column in self.model.columns) if self.model else frozenset()
 
+    @property
+    def by_position(self) -> bool:
+        """Whether the model was fitted to a matrix, and so takes a table's columns in their order."""
+        return self.model is not None and not (self.model.columns or self.model.formula)
+
     @cached_property
     def known_names(self) -> frozenset[str]:
         return self._model_names | {*self.roles, *self.categorical, *self.drop, *self.extra, *self._formula_names}
@@ -140,11 +145,13 @@ class Request:
             return True
         if name in self.roles:
             return self.labelled or name in (self.exposure, self.offset)
-        return not (self.features or name in self.drop or (self.parsed and not self.parsed.has_dot))
+        if self.model:
+            return self.by_position and name not in self.drop
+        return not (name in self.drop or (self.parsed and not self.parsed.has_dot))
 
     def names_by_position(self, source: str, count: int) -> list[str]:
         """Names for columns that have none: those of the training file, or their positions."""
-        if self.model is None or not (self.model.columns or self.model.formula):
+        if self.model is None or self.by_position:
             return [str(position) for position in range(1, count + 1)]
         features = [column.name for column in self.model.columns]
         header = list(self.model.header) or features

@@ -1,6 +1,5 @@
 """Tables to a dataset: each column gets its role, and the features are encoded."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.growth import grown
 from gramstep.data.encoding.tables import features_of, learn_features
@@ -123,7 +122,7 @@ def _with_checked_columns(request: Request, source: str, header: tuple[str, ...]
     elif request.target is None:
         request = replace(request, target=_default_target(source, header))
         if request.target == "1":
-            warnings.warn(f"{source} has no header, so column 1 is the target; --target N picks another", stacklevel=2)
+            warn(f"{source} has no header, so column 1 is the target; --target N picks another")
     for name in (*request.roles, *request.categorical, *request.drop, *request.extra):
         if name not in header:
             raise no_such_column(source, name, header)
@@ -153,16 +152,16 @@ def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, 
     if request.weight and not any(request.weight in header for _, header in headers):
         request = replace(request, weight=None)
         if request.labelled:
-            warnings.warn(f"{source} lacks the weights that the model had, so all rows count alike", stacklevel=2)
+            warn(f"{source} lacks the weights that the model had, so all rows count alike")
     if not request.labelled and not any(request.exposure in header for _, header in headers):
         request = replace(request, exposure=None)
     if (
         request.target is None
         and not request.response
-        and (request.labelled or (not request.features and len(header) != width))
+        and (request.labelled or (request.by_position and len(header) != width))
     ):
         request = replace(request, target=_default_target(source, header))
-    if request.features or (request.model and request.model.formula):
+    if not request.by_position:
         return request
     if request.hash_bits:
         raise InputError(f"the model was trained on hashed LIBSVM text, but {source} is a table")
@@ -201,8 +200,9 @@ def _learn(
     reference_levels: bool,
 ) -> tuple[Any, Schema]:
     taken = {"", *request.roles, *request.drop}
-    if not (features := [name for name in header if name not in taken]) and request.formula is None:
-        raise InputError(f"no column is left to learn from; the table has {listing(header)}")
+    features = [name for name in header if name not in taken]
+    if not features and request.formula is None:
+        warn(f"no column of {listing(header)} is left to learn from, so the model has only an intercept")
     X, schema = learn_features(tables, features, request, weight, comm, penalised=not reference_levels)
     if request.hash_bits and not schema.hash_bits:
         raise InputError("--hash-bits hashes categories, but every column holds numbers; mark some with --categorical")

@@ -310,13 +310,13 @@ def job_of(
 
 
 def _check_null_model(specification: Specification, options: Options, grid: "Grid | None") -> None:
-    """A formula such as "y ~ 1" has no columns."""
+    """There are no columns, as under the formula "y ~ 1", or where each category has only its reference level."""
     if not specification.fit_intercept:
-        raise InputError("the formula has neither a term nor an intercept; add one")
+        raise InputError("the model has neither a term nor an intercept; add one")
     if grid:
-        raise InputError("the formula has no term, so there is no penalty to choose; add one")
+        raise InputError("the model has only an intercept, so there is no penalty to choose; add a term")
     if options.solver != "auto" or options.precision:
-        raise InputError(f"a formula with no term needs {option('solver', 'auto')} and {option('precision', 'auto')}")
+        raise InputError(f"an intercept alone needs {option('solver', 'auto')} and {option('precision', 'auto')}")
 
 
 def fit_model(

@@ -29,8 +29,6 @@ _LAZY = (
 def as_numeric(X: Any) -> Any:
     """An array, CSR or codes. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
     if isinstance(X, Coded):
-        if not X.width and len(X.levels):
-            raise InputError("X has no features: each column is a category with a single level; add one that varies")
         return X
     X = on_host(X)
     plain = type(X) in (np.ndarray, np.memmap) or sp.issparse(X)

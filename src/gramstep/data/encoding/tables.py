@@ -34,6 +34,8 @@ def learn_features(
 ) -> tuple[Any, Schema]:
     """Collective. The matrix, and the encoding that the ranks agreed on. `names` are the columns that have no role."""
     names = _feature_names(tables, names, request, comm)
+    if not names and request.formula is None:
+        request = replace(request, formula="1")  # a schema with no columns would be that of a matrix
     if request.formula is not None:
         formula_schema, values = learn_formula(
             tables, names, request, weight, comm, penalised=penalised, threads=threads

@@ -94,7 +94,7 @@ class _Columns:
     ) -> None:
         check_header(source, schema.names)
         self._source, self._notes = source, PandasNotes(schema, rows, names := schema.names)
-        if request.model and not request.features:  # it takes all columns, by position
+        if request.by_position:
             names = [name for name in names if name not in self._notes.index or name in request.known_names]
         self._header = self._notes.header(names, request.known_names)
         self._request = request = request.resolved(self._header)
