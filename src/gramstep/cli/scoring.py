@@ -20,8 +20,7 @@ from gramstep.objective.families import Family
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
-    # These come from the schema, by name: a position would be one in the training file.
-    by_name = replace(request, target=None, exposure=None, weight=None, offset=None, extra=())
+    by_name = replace(request.without_roles(), extra=())
     return read_dataset(
         path, by_name.for_model(training.schema, classes=request.classes), comm, width=training.X.shape[1]
     )

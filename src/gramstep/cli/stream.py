@@ -21,7 +21,7 @@ from gramstep.data.dataset import Chunk, read_chunks, read_dataset, whole_files
 from gramstep.data.encoding.classes import class_positions, labels_like, own_classes
 from gramstep.data.encoding.growth import new_places
 from gramstep.data.readers.pieces import CHUNK_ROWS
-from gramstep.data.request import Dataset
+from gramstep.data.request import Dataset, Request
 from gramstep.data.tallies import summing_warnings
 from gramstep.estimators.kinds import KINDS
 from gramstep.estimators.streaming import StreamingModel, updated_model, without_rows
@@ -68,12 +68,15 @@ class Learner:
             return read_chunks(training.data, request, training.comm, rows=rows)
         return [whole_files(training.data, request, training.comm)]
 
+    def _later_request(self, model: Model) -> Request:
+        return request_for(model, self.training.request if self.earlier else self.training.request.without_roles())
+
     def _learn(self, model: Model | None, chunk: Chunk) -> Model | None:
         training = self.training
         if model is None:
             rows = chunk.dataset(replace(training.request, grows=True), reference_levels=training.flags.is_unpenalised)
         else:
-            rows = chunk.dataset(request_for(model, training.request), width=model.width)
+            rows = chunk.dataset(self._later_request(model), width=model.width)
         count, weight = training.size_of(rows)
         if not count:
             return model
@@ -144,7 +147,7 @@ class Learner:
         training = self.training
         if not training.valid:
             return {}
-        request = replace(request_for(model, training.request), grows=False)
+        request = replace(self._later_request(model), grows=False)
         return _measured(model, read_dataset(training.valid, request, training.comm, width=model.width), training)
 
 

@@ -80,6 +80,10 @@ class Request:
             classes=classes,
         )
 
+    def without_roles(self) -> Self:
+        """So that `for_model` finds them by name: a position would be one in the training file."""
+        return replace(self, target=None, weight=None, exposure=None, offset=None)
+
     def resolved(self, names: Sequence[str]) -> Self:
         """With positions turned into names."""
         by_position = {str(at): name for at, name in enumerate(names, 1) if name} | {name: name for name in names}

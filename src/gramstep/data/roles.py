@@ -149,6 +149,8 @@ def _check_offsets(request: Request) -> None:
 def _with_present_columns(request: Request, headers: list[tuple[str, tuple[str, ...]]], width: int | None) -> Request:
     """A model can do without weights, and predict rates without exposure. One that knows no names goes by position."""
     source, header = headers[0][0], tuple(name for name in headers[0][1] if name not in request.drop)
+    if request.model and request.target in request.features - {request.model.target}:
+        raise InputError(f"in {source}, --target is {request.target!r}, a feature of the model; name the target")
     if request.weight and not any(request.weight in header for _, header in headers):
         request = replace(request, weight=None)
         if request.labelled:

@@ -103,7 +103,9 @@ def load(path: str | os.PathLike[str]) -> Model:
             parameters = encoding_parameters(schema) | parameters
         model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
         outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
-        width = schema.width if schema and (schema.width or schema.formula) else fitted["n_features_in_"]
+        width = (
+            schema.width if schema and (schema.width or schema.columns or schema.formula) else fitted["n_features_in_"]
+        )
         if model.coef.shape != (outputs, width) or not isinstance(model.result, Result) or "n_iter_" not in fitted:
             raise ValueError("its parts do not fit together")
         if arrays["coef"].dtype.kind != "f" or not (
