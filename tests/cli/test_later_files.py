@@ -76,7 +76,7 @@ def test_an_intercept_alone_gives_the_shares_of_the_classes(run):
     assert gs.load("m").predict_proba(pd.read_csv("a.csv"))[0] == pytest.approx([0.25, 0.5, 0.25], abs=1e-4)
 
 
-@pytest.mark.parametrize("columns", [["zone"]])
+@pytest.mark.parametrize("columns", [["zone"], []])
 def test_an_intercept_alone_in_python(run, columns):
     X, y = pd.DataFrame({"zone": ["a"] * 4})[columns], [1.0, 2, 3, 6]
     gs.GLMRegressor().fit(X, y).save("m")

@@ -23,7 +23,7 @@ def as_table(X: Any, wanted: Collection[str] | None, model: Schema | None, keep_
     is_arrow, is_pandas = isinstance(X, pa.Table), hasattr(X, "iloc")
     labels = X.column_names if is_arrow else list(X.columns)
     names = [str(label) for label in labels]
-    if not names:
+    if not (names or len(X)):
         raise InputError("X has no columns")
     sparse = set()
     if keep_sparse and is_pandas:

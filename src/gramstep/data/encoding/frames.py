@@ -160,7 +160,7 @@ def _is_plain_matrix(frame: Any) -> bool:
         return False
     if any(isinstance(name, str) for name in frame.columns):
         return not frame.columns.is_unique and all(map(arrays.is_sparse_type, frame.dtypes))
-    return all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    return frame.shape[1] > 0 and all(dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
 def _with_columns(X: Any, names: Collection[str], schema: Schema) -> "Table":
