@@ -57,8 +57,9 @@ def test_the_stated_defaults_are_the_signatures(name):
 @pytest.mark.filterwarnings("ignore:the best penalty")
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_every_fitted_attribute_is_described(kind):
-    own = {"family": "negative-binomial", "theta": 2} if "theta" in kind().get_params() else {}
-    model = kind(**own).fit(pd.DataFrame({"age": np.arange(10.0)}), [0, 1] * 5)
+    own = {"family": "negative-binomial", "theta": 2, "store_cv_results": True}
+    own = {name: value for name, value in own.items() if name in kind().get_params()}
+    model = kind(**own).fit(pd.DataFrame({"age": np.arange(10.0)}), [1, 2] * 5)
     fitted = {name for name in dir(model) if name[0] != "_" and name[-1] == "_"}
     assert {entry.name for entry in entries(kind, "Attributes") if entry.desc} == fitted
 

@@ -25,7 +25,24 @@ COMMON = (
     "n_jobs=None random_state=0 verbose=0"
 )
 SLOTS = "data gram margin vector_wire gram_wire correction residual gradient weights"
+L1 = "warm_start=False positive=False random_state=None selection='cyclic'"
+L1_GRID = "eps=0.001 alphas=100 fit_intercept=True precompute='auto' max_iter=1000 tol=0.0001"
+L1_CV = "n_jobs=None positive=False random_state=None selection='cyclic'"
+GLM = "solver='lbfgs' max_iter=100 tol=0.0001 warm_start=False verbose=0"
 SIGNATURES = {
+    "LinearRegression": "* fit_intercept=True copy_X=True tol=1e-06 n_jobs=None positive=False",
+    "Ridge": "alpha=1.0 * fit_intercept=True copy_X=True max_iter=None tol=0.0001 solver='auto' positive=False "
+    "random_state=None",
+    "RidgeCV": "alphas=(0.1, 1.0, 10.0) * fit_intercept=True scoring=None cv=None gcv_mode=None store_cv_results=False "
+    "alpha_per_target=False",
+    "Lasso": f"alpha=1.0 * fit_intercept=True precompute=False copy_X=True max_iter=1000 tol=0.0001 {L1}",
+    "ElasticNet": "alpha=1.0 * l1_ratio=0.5 fit_intercept=True precompute=False max_iter=1000 copy_X=True tol=0.0001 "
+    f"{L1}",
+    "LassoCV": f"* {L1_GRID} copy_X=True cv=None verbose=False {L1_CV}",
+    "ElasticNetCV": f"* l1_ratio=0.5 {L1_GRID} cv=None copy_X=True verbose=0 {L1_CV}",
+    "PoissonRegressor": f"* alpha=1.0 fit_intercept=True {GLM}",
+    "GammaRegressor": f"* alpha=1.0 fit_intercept=True {GLM}",
+    "TweedieRegressor": f"* power=0.0 alpha=1.0 fit_intercept=True link='auto' {GLM}",
     "LogisticRegression": "C=1.0 * l1_ratio=0.0 class_weight=None penalty='deprecated' dual=False intercept_scaling=1 "
     f"{COMMON}",
     "LinearSVC": "C=1.0 * loss='squared_hinge' penalty='l2' intercept_scaling=1 class_weight=None dual='auto' "

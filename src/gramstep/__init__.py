@@ -9,11 +9,21 @@ if TYPE_CHECKING:
     from gramstep.data.readers.libsvm import read_libsvm
     from gramstep.estimators.path import Path
     from gramstep.estimators.public import (
+        ElasticNet,
+        ElasticNetCV,
+        GammaRegressor,
         GLMRegressor,
         GLMRegressorCV,
+        Lasso,
+        LassoCV,
+        LinearRegression,
         LinearSVC,
         LogisticRegression,
         LogisticRegressionCV,
+        PoissonRegressor,
+        Ridge,
+        RidgeCV,
+        TweedieRegressor,
         load,
     )
     from gramstep.model.summary import Summary
@@ -22,31 +32,35 @@ __version__ = "0.1.0"
 __all__ = [
     "ADMM",
     "SGD",
+    "ElasticNet",
+    "ElasticNetCV",
     "GLMRegressor",
     "GLMRegressorCV",
+    "GammaRegressor",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
     "LinearSVC",
     "LogisticRegression",
     "LogisticRegressionCV",
     "Path",
+    "PoissonRegressor",
     "Precision",
+    "Ridge",
+    "RidgeCV",
     "Summary",
+    "TweedieRegressor",
     "load",
     "read_libsvm",
 ]
 
 # Imported on first use, so that `gramstep --help` pays for neither scikit-learn nor Numba.
-_HOMES = {
+_HOMES = dict.fromkeys(__all__, "estimators.public") | {
     "ADMM": "core.settings",
     "SGD": "core.settings",
-    "GLMRegressor": "estimators.public",
-    "GLMRegressorCV": "estimators.public",
-    "LinearSVC": "estimators.public",
-    "LogisticRegression": "estimators.public",
-    "LogisticRegressionCV": "estimators.public",
     "Path": "estimators.path",
     "Precision": "core.precision",
     "Summary": "model.summary",
-    "load": "estimators.public",
     "read_libsvm": "data.readers.libsvm",
 }
 

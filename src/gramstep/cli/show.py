@@ -124,7 +124,8 @@ def _emit_coefficients(model: "Model") -> None:
         else np.argsort(-np.abs(coef).max(axis=0))[:_LARGEST_ROWS]
     )
     table = np.column_stack([model.intercept, coef[:, shown]])
-    heads = ["coefficient"] if outputs == 1 or model.classes is None else [f"class {label}" for label in model.classes]
+    kind, labels = ("target", range(outputs)) if model.classes is None else ("class", model.classes)
+    heads = ["coefficient"] if outputs == 1 else [f"{kind} {label}" for label in labels]
     if link in (LOG, LOGIT):
         with np.errstate(over="ignore"):
             table = np.vstack([table, np.exp(table)])

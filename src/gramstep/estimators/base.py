@@ -62,6 +62,8 @@ class LinearModel(ABC):
     _had_offset = False
     _stored_summary: Mapping[str, Any] = {}
     _stream: Mapping[str, Any] = {}
+    _tuning: tuple[str, ...] = ()
+    """The names of the fitted attributes that only some estimators have, such as those of a search."""
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments untouched, as scikit-learn requires."""
@@ -79,6 +81,9 @@ class LinearModel(ABC):
         check_number("intercept_scaling", scaling := getattr(self, "intercept_scaling", 1.0), "(0, inf)")
         own.setdefault("intercept_scaling", scaling if self.solver == "liblinear" else None)
         return Specification(family, classifies, fit_intercept=intercept, **shared, **own)
+
+    def _options(self, solver_name: str | None) -> Options:
+        return parameters.options_of(self, solver_name)
 
     def _fitted_specification(self) -> Specification:
         """With what the fit chose or estimated."""
@@ -224,7 +229,7 @@ class LinearModel(ABC):
         >>> gs.load("line.safetensors").predict([[3]]).round(3)
         array([7.])
         """
-        self._write(path)
+        file.save(self._stored_model(), path)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write the fitted model for another program to use.
@@ -257,13 +262,14 @@ class LinearModel(ABC):
 
         export(self._model(), path, format)
 
-    def _write(self, path: Any) -> None:
-        file.save(replace(self._model(), summary=self._stored_summary, stream=self._stream), path)
+    def _stored_model(self) -> Model:
+        tuning = {name: getattr(self, name) for name in self._tuning}
+        return replace(self._model(), tuning=tuning, summary=self._stored_summary, stream=self._stream)
 
     def _holding(self, model: Model) -> Self:
-        for name in ("feature_names_in_", "theta_"):
+        for name in ("feature_names_in_", "theta_", *self._tuning):
             vars(self).pop(name, None)
-        self._stored_summary, self._stream = model.summary, model.stream
+        self._stored_summary, self._stream, self._tuning = model.summary, model.stream, tuple(model.tuning)
         vars(self).update(fitted_attributes(model), _schema=model.schema, _had_offset=model.had_offset)
         return self
 
@@ -294,7 +300,7 @@ def job_of(
 
     comm = Counting(devices.for_device(comm, estimator.device), Traffic())
     with same_error_everywhere(comm):
-        specification, options = estimator._specification(), parameters.options_of(estimator, solver_name)
+        specification, options = estimator._specification(), estimator._options(solver_name)
         checkpoint = parameters.checkpoint_of(estimator, checkpoint, solver_name, grid)
     if grid:
         specification = replace(specification, C=None, alpha=1.0 if grid.values is None else grid.values[0])

@@ -1,8 +1,11 @@
-"""The text that the estimators' docstrings share. Each block below takes the place of its `$name` in them.
+"""The text that the estimators' docstrings share. Each block takes the place of its `$name`, there or in a block.
 
-$parameters
+$fit_intercept
 fit_intercept : bool, default=True
     Whether to add a constant to the margin.
+
+$parameters
+$fit_intercept
 solver : str, SGD or ADMM, default="auto"
     "auto" picks from "newton" (smooth losses with no L1), "prox-newton" (L1 and elastic net), "dual-cd" (wide data
     with an L2 penalty) and "multipliers" (the hinge). These and "admm" go to the optimum. "sgd", "ca-sgd", "ga-sgd",
@@ -44,11 +47,17 @@ hash_bits : int, default=None
 impute : bool, default=False
     Fill each missing number with its column's mean in training, when predicting too.
 
-$running
+$n_jobs
 n_jobs : int, default=None
     The number of threads. None is every core that this process may use, and -2 is all but one.
+
+$running
+$n_jobs
 random_state : int, RandomState, Generator or None, default=0
     Seeds the order of rows in SGD and "dual-cd", and folds that are shuffled.
+$verbose
+
+$verbose
 verbose : int, default=0
     If not 0, show a progress bar on a terminal or in a notebook, and elsewhere print each step to standard error.
 
@@ -133,7 +142,10 @@ import re
 from string import Template
 from typing import Any
 
-_SHARED = dict(re.findall(r"^\$(\w+)\n((?:.+\n)*.+)", __doc__ or "", re.MULTILINE))  # python -OO drops docstrings
+from gramstep.estimators.scikit import docstrings as scikit
+
+_BLOCKS = dict(re.findall(r"\n\n\$(\w+)\n((?:.+\n)*.+)", f"{__doc__}\n{scikit.__doc__}"))  # none under python -OO
+_SHARED = {name: Template(text).safe_substitute(_BLOCKS) for name, text in _BLOCKS.items()}
 
 
 def completed(estimator: type) -> str:

@@ -3,10 +3,12 @@
 import os
 from typing import Any
 
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from gramstep.estimators import classifiers, logistic_cv, regressor, regressor_cv
 from gramstep.estimators.docstrings import completed
+from gramstep.estimators.kinds import KINDS
+from gramstep.estimators.scikit import glms, lasso, lasso_cv, ridge, ridge_cv
 from gramstep.model import file
 from gramstep.model.model import Model
 
@@ -39,12 +41,48 @@ class GLMRegressorCV(regressor_cv.GLMRegressorCV, RegressorMixin, _Estimator):
     __doc__ = completed(regressor_cv.GLMRegressorCV)
 
 
+class ElasticNet(lasso.ElasticNet, MultiOutputMixin, RegressorMixin, _Estimator):
+    __doc__ = completed(lasso.ElasticNet)
+
+
+class ElasticNetCV(lasso_cv.ElasticNetCV, RegressorMixin, _Estimator):
+    __doc__ = completed(lasso_cv.ElasticNetCV)
+
+
+class GammaRegressor(glms.GammaRegressor, RegressorMixin, _Estimator):
+    __doc__ = completed(glms.GammaRegressor)
+
+
+class Lasso(lasso.Lasso, MultiOutputMixin, RegressorMixin, _Estimator):
+    __doc__ = completed(lasso.Lasso)
+
+
+class LassoCV(lasso_cv.LassoCV, RegressorMixin, _Estimator):
+    __doc__ = completed(lasso_cv.LassoCV)
+
+
+class LinearRegression(ridge.LinearRegression, MultiOutputMixin, RegressorMixin, _Estimator):
+    __doc__ = completed(ridge.LinearRegression)
+
+
+class PoissonRegressor(glms.PoissonRegressor, RegressorMixin, _Estimator):
+    __doc__ = completed(glms.PoissonRegressor)
+
+
+class Ridge(ridge.Ridge, MultiOutputMixin, RegressorMixin, _Estimator):
+    __doc__ = completed(ridge.Ridge)
+
+
+class RidgeCV(ridge_cv.RidgeCV, MultiOutputMixin, RegressorMixin, _Estimator):
+    __doc__ = completed(ridge_cv.RidgeCV)
+
+
+class TweedieRegressor(glms.TweedieRegressor, RegressorMixin, _Estimator):
+    __doc__ = completed(glms.TweedieRegressor)
+
+
 def estimator_of(model: Model) -> Any:
-    kinds = {
-        kind.__name__: kind
-        for kind in (GLMRegressor, GLMRegressorCV, LinearSVC, LogisticRegression, LogisticRegressionCV)
-    }
-    return kinds[model.estimator](**model.parameters)._holding(model)
+    return globals()[KINDS[model.estimator].__name__](**model.parameters)._holding(model)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

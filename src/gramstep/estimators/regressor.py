@@ -132,7 +132,8 @@ class GLMRegressor(StreamingModel, LikelihoodModel):
         array([6., 3.])
         """
         model = self._model()
-        return model.predictions(model.margins(X, offset))
+        means = model.predictions(model.margins(X, offset))
+        return means[:, None] if means.ndim < getattr(self.coef_, "ndim", 1) else means
 
     @from_margins
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:

@@ -3,19 +3,16 @@
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
-from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import check_choice, check_number
+from gramstep.core.errors import check_choice
 from gramstep.core.precision import Precision
 from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.regressor import GLMRegressor
-from gramstep.estimators.tuned import TunedModel
+from gramstep.estimators.tuned import TunedModel, checked_ratios
 from gramstep.fitting.options import Specification
-from gramstep.fitting.paths.grid import Grid, checked_values
+from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.selection import RULES
 
 _REMEDIES = "Give alphas that go higher", "Try alphas=np.geomspace({first:.3g}, {last:.3g}, 100)"
@@ -121,14 +118,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     ) -> None:
         self._set_parameters(locals())
 
-    def _l1_ratios(self) -> Array:
-        if np.ndim(self.l1_ratio):
-            return checked_values("l1_ratio", self.l1_ratio, "[0, 1]")
-        check_number("l1_ratio", self.l1_ratio, "[0, 1]")
-        return np.array([self.l1_ratio], float)
-
     def _untuned(self) -> GLMRegressor:
-        return self._as(GLMRegressor, l1_ratio=self._only(self._l1_ratios()))
+        return self._as(GLMRegressor, l1_ratio=self._only(checked_ratios(self.l1_ratio)))
 
     def _specification(self) -> Specification:
         return self._as(GLMRegressor, l1_ratio=0.0)._specification()
@@ -184,7 +175,7 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
 
         with self._running(comm) as (comm, observer):
             with same_error_everywhere(comm):
-                grid, ratios = Grid.of(self.alphas), self._l1_ratios().tolist()
+                grid, ratios = Grid.of(self.alphas), checked_ratios(self.l1_ratio).tolist()
                 check_choice("rule", self.rule, RULES)
             job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
             outcomes = search(job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, X))

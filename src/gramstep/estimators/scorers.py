@@ -1,4 +1,4 @@
-"""scikit-learn's scorers on the held-out rows of a logistic model's folds."""
+"""scikit-learn's scorers on held-out rows."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing
 
@@ -16,6 +16,8 @@ from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
 from gramstep.core.collective import concatenated, summed
 from gramstep.core.errors import InputError, suggestion
+from gramstep.core.placement import in_row_order
+from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.classes import codes_of
 from gramstep.model.model import class_codes, probabilities
 
@@ -56,6 +58,29 @@ def score_of(scoring: Any, classes: Array, margins: Array, codes: Array, weight:
     return called(get_scorer(scoring), _FromMargins(classes), margins.T, classes[codes.astype(np.intp)], weight)
 
 
+class _FromPredictions(RegressorMixin, BaseEstimator):
+    """A regressor whose X is the predictions."""
+
+    def predict(self, X: Array) -> Array:
+        return X
+
+
+def regression_score(scoring: Any, predictions: Array, y: Array, weight: Array | None, comm: Communicator) -> float:
+    """Collective. Both arrays have the shape (targets, rows)."""
+    predictions, y = (as_columns(in_row_order(comm, own)) for own in (predictions, y))
+    weight = None if weight is None else in_row_order(comm, weight)
+    return comm.allgather(called(get_scorer(scoring), _FromPredictions(), predictions, y, weight))[0]
+
+
+def as_columns(targets: Array) -> Array:
+    return targets[0] if len(targets) == 1 else targets.T
+
+
+def rows_of(X: Any, rows: Array) -> Any:
+    """In the user's own type."""
+    return _safe_indexing(X.tocsr() if sp.issparse(X) else X, rows)
+
+
 def _for_folds(scoring: Any, classes: Array) -> Any:
     """A fold may lack a class, so its metric is told them all, as in scikit-learn. That has no public way to say so."""
     scorer = copy(get_scorer(scoring))
@@ -79,7 +104,7 @@ def fold_scores(scoring: Any, job: "Job", X: Any, outcome: "Outcome", fold: int)
 
         own, held = (
             replace(path, coefs=coefs, intercepts=intercepts),
-            _safe_indexing(X.tocsr() if sp.issparse(X) else X, rows),
+            rows_of(X, rows),
         )
         models = (estimator_of(own.model(at)) for at in range(len(path.alphas)))
         return np.array([called(scorer, model, held, shard.y[rows], weight) for model in models])

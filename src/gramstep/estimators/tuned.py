@@ -7,17 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from gramstep.core.errors import InputError
+from gramstep.core.arrays import Array
+from gramstep.core.errors import InputError, check_count, check_number
 from gramstep.estimators.base import LinearModel, origin
 from gramstep.estimators.path import Path
-from gramstep.model import file
+from gramstep.fitting.paths.grid import checked_values
+from gramstep.fitting.paths.splits import FOLDS
 from gramstep.model.model import Model
 
 
 class TunedModel(LinearModel):
     path_: Path
-    _tuning: tuple[str, ...] = ()
-    """The names of the attributes that the search gave."""
 
     @property
     def partial_fit(self) -> Any:
@@ -35,17 +35,38 @@ class TunedModel(LinearModel):
 
     def _holding(self, model: Model) -> Self:
         super()._holding(model)
-        self.path_, self._tuning = Path(model.tuning["path_"]), tuple(model.tuning)
+        if "path_" in model.tuning:
+            self.path_ = Path(model.tuning["path_"])
         return self
 
     def _fitted(self, point: Model, tuning: dict[str, Any]) -> Self:
         name, parameters = origin(self)
         return self._holding(replace(point, estimator=name, parameters=parameters, tuning=tuning))
 
-    def _write(self, path: Any) -> None:
-        model, tuning = self._model(), {name: getattr(self, name) for name in self._tuning}
+    def _stored_model(self) -> Model:
+        model = super()._stored_model()
         parameters = {name: _storable(name, value) for name, value in model.parameters.items()}
-        file.save(replace(model, parameters=parameters, tuning=tuning | {"path_": self.path_._models}), path)
+        tuning = {name: value._models if name == "path_" else value for name, value in model.tuning.items()}
+        return replace(model, parameters=parameters, tuning=tuning)
+
+
+def checked_ratios(l1_ratio: Any) -> Array:
+    if np.ndim(l1_ratio):
+        return checked_values("l1_ratio", l1_ratio, "[0, 1]")
+    check_number("l1_ratio", l1_ratio, "[0, 1]")
+    return np.array([l1_ratio], float)
+
+
+def unshuffled(cv: Any, groups: Any) -> Any:
+    """A count of folds means what it does to scikit-learn's regressors."""
+    from sklearn.model_selection import KFold
+
+    if not (cv is None or isinstance(cv, numbers.Integral)):
+        return cv
+    if groups is not None:
+        raise InputError("groups cannot be combined with a count of unshuffled folds; give cv=GroupKFold()")
+    check_count("cv", count := FOLDS if cv is None else cv, least=2)
+    return KFold(count)
 
 
 def _storable(name: str, value: Any) -> Any:

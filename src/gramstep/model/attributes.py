@@ -11,7 +11,10 @@ from gramstep.data.schema import Schema
 from gramstep.model.model import Model
 from gramstep.objective.families import family_named
 
-_FAMILY_PARAMETER = {"GLMRegressor": "family", "LinearSVC": "loss", "LogisticRegression": None}
+_FAMILY_PARAMETER = {"GLMRegressor": "family", "LinearSVC": "loss"}
+_FAMILY = {"LogisticRegression": "logistic", "PoissonRegressor": "poisson", "GammaRegressor": "gamma"}
+LEAST_SQUARES = ("LinearRegression", "Ridge", "RidgeCV", "Lasso", "LassoCV", "ElasticNet", "ElasticNetCV")
+_FAMILY |= dict.fromkeys(LEAST_SQUARES, "gaussian")
 _family_named = functools.lru_cache(family_named)
 
 
@@ -24,12 +27,28 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
     if model.family.theta is not None:
         fitted["theta_"] = model.family.theta
     if model.classes is None:
-        return fitted | {"coef_": model.coef[0], "intercept_": model.intercept[0]} | model.tuning
+        return fitted | _of_regressor(model) | model.tuning
     if model.family.logistic:
         fitted["n_iter_"] = np.array([model.steps])
     elif not model.parameters["fit_intercept"]:
         fitted["intercept_"] = 0.0
     return fitted | {"classes_": model.classes} | model.tuning
+
+
+def _of_regressor(model: Model) -> dict[str, Any]:
+    """Where y was a single column, scikit-learn keeps the intercept's axis, and in one class the coefficients'."""
+    if not (len(model.coef) > 1 or model.tuning.get("_y_had_columns")):
+        return {"coef_": model.coef[0], "intercept_": model.intercept[0]}
+    coef = model.coef if len(model.coef) > 1 or model.estimator == "LinearRegression" else model.coef[0]
+    return {
+        "coef_": coef,
+        "intercept_": model.intercept if model.parameters["fit_intercept"] or model.intercept.any() else 0.0,
+    }
+
+
+def tweedie_family(power: float, link: str) -> tuple[str, str | None]:
+    """The family and the link that `TweedieRegressor` means."""
+    return "gaussian" if power == 0 else "tweedie", None if link == "auto" else link
 
 
 def encoding_parameters(schema: Schema | None) -> dict[str, Any]:
@@ -45,12 +64,14 @@ def from_attributes(
 
     This runs for every prediction, so it copies no coefficients, and calls none of NumPy's slower functions.
     """
-    coef, key = _as_matrix(fitted["coef_"]), _FAMILY_PARAMETER[estimator.removesuffix("CV")]
-    classes = None if key == "family" else np.asarray(fitted["classes_"])
-    count = 0 if classes is None else len(classes)
-    shape = {"link": parameters.get("link"), "theta": fitted.get("theta_", parameters.get("theta"))}
-    name, power = parameters[key] if key else "logistic", parameters.get("power", 1.5)
-    family = _family_named(name, power=power, classes=count, **shape)
+    coef, kind, link = _as_matrix(fitted["coef_"]), estimator.removesuffix("CV"), parameters.get("link")
+    if kind == "TweedieRegressor":
+        name, link = tweedie_family(parameters["power"], parameters["link"])
+    else:
+        name = _FAMILY.get(kind) or parameters[_FAMILY_PARAMETER[kind]]
+    classes = np.asarray(fitted["classes_"]) if kind in ("LinearSVC", "LogisticRegression") else None
+    count, theta = 0 if classes is None else len(classes), fitted.get("theta_", parameters.get("theta"))
+    family = _family_named(name, power=parameters.get("power", 1.5), classes=count, link=link, theta=theta)
     intercept, steps = np.empty(len(coef)), int(max(np.asarray(fitted.get("n_iter_", 0)).ravel().tolist()))
     intercept[:] = fitted["intercept_"]
     result: Any = fitted.get("result_")

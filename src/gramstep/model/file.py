@@ -18,7 +18,7 @@ from gramstep.core.result import Result
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.schema import Schema
 from gramstep.display.paths import Curve
-from gramstep.model.attributes import encoding_parameters, fitted_attributes, from_attributes
+from gramstep.model.attributes import LEAST_SQUARES, encoding_parameters, fitted_attributes, from_attributes
 from gramstep.model.model import Model
 from gramstep.model.path import ModelPath
 
@@ -87,7 +87,7 @@ def _plain(value: Any) -> Any:
 
 def _with_schema(tuning: dict[str, Any], schema: Schema | None) -> dict[str, Any]:
     """The path's is the model's own, and is stored once."""
-    return tuning | {"path_": replace(tuning["path_"], schema=schema)}
+    return tuning | {"path_": replace(tuning["path_"], schema=schema)} if "path_" in tuning else tuning
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -103,6 +103,7 @@ def load(path: str | os.PathLike[str]) -> Model:
             parameters = encoding_parameters(schema) | parameters
         model = from_attributes(document["estimator"], parameters, fitted, schema, bool(document.get("had_offset")))
         outputs = 1 if model.classes is None or len(model.classes) == 2 else len(model.classes)
+        outputs = max(len(model.coef), 1) if model.estimator in LEAST_SQUARES else outputs
         width = (
             schema.width if schema and (schema.width or schema.columns or schema.formula) else fitted["n_features_in_"]
         )

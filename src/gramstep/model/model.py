@@ -144,18 +144,36 @@ class Model:
         return logarithm if shift is None else logarithm + shift
 
     def predictions(self, margins: Array) -> Array:
-        """The means, or the labels of a classifier."""
+        """The means, with a column for each of several targets, or the labels of a classifier."""
         if self.classes is None:
-            return self.family.link.mean(self.family.in_range(margins) if self.family.confined else margins)[0]
+            means = self.family.link.mean(self.family.in_range(margins) if self.family.confined else margins)
+            return means[0] if len(means) == 1 else means.T
         return self.classes[class_codes(margins)]
 
     def deviance_explained(self, X: Any, y: Any, weight: Any, offset: Any) -> float:
         X = as_frame(X, self.schema)
         y, offset = self.target(X, y, sample_weight=weight, offset=offset), self.total_offset(X, offset)
         margins = self.encoded_margins(self.encoded(X), offset)
-        y = arrays.as_targets(arrays.as_vector(y, margins.shape[1], self.estimator), self.family)
-        targets = Targets(y, arrays.as_score_weights(weight, len(y)), arrays.as_offset(offset, len(y)))
-        return self.family.deviance_explained(targets, margins)
+        (outputs, rows), shares = margins.shape, []
+        weight, offset = (
+            arrays.as_score_weights(weight, rows),
+            arrays.per_output(arrays.as_offset(offset, rows), outputs),
+        )
+        for at, own in enumerate(self._each_target(y)):
+            own = arrays.as_targets(arrays.as_vector(own, rows, self.estimator), self.family)
+            targets = Targets(own, weight, None if offset is None else offset[[at]])
+            shares.append(self.family.deviance_explained(targets, margins[[at]]))
+        return sum(shares) / outputs
+
+    def _each_target(self, y: Any) -> Any:
+        if y is None:
+            return [y]
+        y = arrays.as_numbers(y, "y")
+        if (y.shape[1:] or (1,)) != (len(self.coef),):
+            raise InputError(
+                f"y has shape {y.shape}, and the model has {len(self.coef)} target(s); give a column for each"
+            )
+        return y.T if y.ndim == 2 else [y]
 
 
 def class_codes(margins: Array) -> Array:

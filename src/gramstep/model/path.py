@@ -54,6 +54,8 @@ class ModelPath:
         strength = (
             {"alpha": alpha} if self.classes is None else {"C": 1 / (alpha * self.total_weight) if alpha else np.inf}
         )
+        if self.estimator == "Ridge":  # its alpha stands beside a sum over the rows
+            strength = {"alpha": alpha * self.total_weight}
         return from_attributes(self.estimator, self.parameters | strength, fitted, self.schema, self.had_offset)
 
     def draw(self, file: Path | None) -> Any:
@@ -68,6 +70,8 @@ class ModelPath:
                 else f"{name_of(column)} ({self.classes[output]})"
             )
 
-        ratio = self.parameters.get("l1_ratio", float(self.parameters.get("penalty") == "l1"))
+        ratio = self.parameters.get(
+            "l1_ratio", float(self.parameters.get("penalty") == "l1" or self.estimator == "Lasso")
+        )
         kind = {0: "Ridge path", 1: "Lasso path"}.get(ratio, f"Elastic-net path, l1_ratio={ratio:g}")
         return draw_path(file, kind, self.alphas, self.coefs, name, self.curve)

@@ -226,6 +226,8 @@ def term_estimates(estimates: Estimates, term: Term) -> tuple[Array, Array]:
 
 
 def refuse_softmax(model: Model, what: str) -> None:
+    if model.classes is None and len(model.coef) > 1:
+        raise InputError(f"{what} is for one target, and this model has {len(model.coef):,}; fit one at a time")
     if model.classes is not None and len(model.classes) > 2:
         raise InputError(
             f"{what} is for two classes, and this softmax model has {len(model.classes):,}; fit one against another"

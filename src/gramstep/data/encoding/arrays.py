@@ -178,6 +178,8 @@ def as_vector(y: Any, rows: int, owner: str) -> Any:
 
 def as_numbers(values: Any, name: str) -> Array:
     values = values if isinstance(values, OffHost) else on_host(values)
+    if getattr(getattr(values, "dtype", None), "kind", None) == "c":
+        raise InputError(f"Complex data not supported: {name} must hold real numbers")
     try:
         numbers = values.astype(float) if isinstance(values, OffHost) else np.asarray(values, np.float64)
     except (TypeError, ValueError) as error:

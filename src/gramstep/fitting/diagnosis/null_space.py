@@ -41,13 +41,13 @@ def null_part(problem: Objective, counted: Array, vector: Array) -> Array:
 
 
 def conjugate_gradients(
-    problem: Objective, curvature: Array, preconditioner: Preconditioner, target: Array
+    problem: Objective, curvature: Array, preconditioner: Preconditioner, target: Array, most: int = _MOST_ITERATIONS
 ) -> tuple[Array, bool]:
     """The step whose product with the Hessian is `target`, and whether it was found."""
     step, residual = np.zeros_like(target), target.copy()
     direction = preconditioner.solve(problem, residual)
     first = size = problem.inner(residual, direction)
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(most):
         if size <= _RESIDUAL**2 * first:
             return step, True
         product = problem.hessian_times(curvature, direction)

@@ -45,7 +45,8 @@ def stream_of(model: Model) -> Stream:
     if not model.stream:
         raise InputError(
             "this model has no record of its training rows, so it cannot be updated: it comes from a path, the hinge, "
-            f"SGD, ADMM or an earlier release. Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
+            "SGD, ADMM, several targets or an earlier release. "
+            f"Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
         )
     with usable("the model"):
         return Stream.restored(model.stream, np.column_stack([model.coef, model.intercept]))

@@ -43,7 +43,7 @@ class Kernel:
     def at(cls, problem: Objective, curvature: Buffer) -> Self:
         ridge = _ridge(problem)
         shares = ridge / ridge.max()
-        kernel = problem.design.kept("kernel", lambda: _kernel(problem, shares**-0.5), shares, problem.centre)
+        kernel = problem.design.kept("kernel", lambda: row_kernel(problem, shares**-0.5), shares, problem.centre)
         roots = np.sqrt(np.hstack(problem.comm.allgather(on_host(own_curvature(curvature)))) / problem.totals.weight)
         blocks = kernel * (roots[:, :, None] / ridge.max())
         blocks *= roots[:, None]
@@ -82,7 +82,7 @@ def _weights_of(problem: Objective, duals: Array) -> Array:
     return (sums[:, :-1] - sums[:, -1:] * problem.centre) / _ridge(problem)
 
 
-def _kernel(problem: Objective, scale: Array) -> Buffer:
+def row_kernel(problem: Objective, scale: Array) -> Buffer:
     """Each rank forms its own rows of it, so that all of them end with the same bits."""
     X, comm, rows = problem.X, problem.comm, problem.design.rows
     density = max(problem.design.stored, 1) / (rows * problem.width)

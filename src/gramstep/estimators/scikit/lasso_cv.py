@@ -1,0 +1,220 @@
+"""The lasso and the elastic net, with a penalty chosen as scikit-learn chooses it."""
+
+import numbers
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from gramstep.core.collective import same_error_everywhere
+from gramstep.core.errors import check_number
+from gramstep.display.paths import Curve
+from gramstep.estimators.base import job_of, named_path
+from gramstep.estimators.dask import on_workers
+from gramstep.estimators.scikit.lasso import ElasticNet, L1Model, Lasso
+from gramstep.estimators.tuned import TunedModel, checked_ratios, unshuffled
+from gramstep.fitting.options import Specification
+from gramstep.fitting.paths.grid import Grid
+from gramstep.fitting.paths.selection import least
+
+
+class _L1CV(TunedModel, L1Model):
+    alphas: Any
+    l1_ratio: Any
+    cv: Any
+    eps: float
+    alpha_: float
+
+    def _at_ratio(self, l1_ratio: float) -> ElasticNet:
+        return self._as(ElasticNet, l1_ratio=l1_ratio)
+
+    def _untuned(self) -> ElasticNet:
+        return self._at_ratio(self._only(checked_ratios(self.l1_ratio)))
+
+    def _specification(self) -> Specification:
+        return self._elastic_net(0.0, 0.0)
+
+    def _fitted_specification(self) -> Specification:
+        return self._elastic_net(self.alpha_, getattr(self, "l1_ratio_", 1.0))
+
+    @on_workers
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        comm: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
+        """Choose the penalty by the mean of the folds' squared errors, and fit it to all the rows.
+
+        Parameters
+        ----------
+        $rows
+        $sample_weight
+        $their_groups
+        $fit_keywords
+
+        Returns
+        -------
+        object
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            On bad input or parameters, or several targets. Rows and folds in messages count from 0.
+
+        Examples
+        --------
+        >>> import gramstep as gs
+        >>> gs.LassoCV(alphas=[10, 0.1], cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7]).alpha_
+        0.1
+        """
+        from gramstep.fitting.paths.jobs import search
+        from gramstep.fitting.paths.splits import Splitting
+
+        with self._running(comm) as (comm, observer):
+            with same_error_everywhere(comm):
+                is_count, ratios = isinstance(self.alphas, numbers.Integral), checked_ratios(self.l1_ratio).tolist()
+                check_number("eps", self.eps, "(0, 1)")
+                grid, cv = Grid.of(self.alphas, self.eps if is_count else "auto"), unshuffled(self.cv, groups)
+            job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
+            outcomes = search(job, grid, ratios, observer, Splitting(cv, groups, X))
+        errors = np.array([outcome.fold_deviances.T for outcome in outcomes])
+        alphas, means = np.array([outcome.path.alphas for outcome in outcomes]), errors.mean(axis=2)
+        row, place = least(means)
+        spread = errors.std(axis=2) / np.sqrt(max(errors.shape[2] - 1, 1))
+        curve = Curve("mean squared error", np.array(ratios), alphas, means, spread, (row, place))
+        path = named_path(replace(outcomes[row].path, curve=curve), self._at_ratio(ratios[row]))
+        tuning = {
+            "alpha_": float(alphas[row, place]),
+            "alphas_": alphas if is_count and len(ratios) > 1 else alphas[0],
+            "mse_path_": errors.squeeze(),
+            "path_": path,
+        }
+        return self._fitted(
+            path.model(place), tuning | ({} if isinstance(self, LassoCV) else {"l1_ratio_": ratios[row]})
+        )
+
+
+class LassoCV(_L1CV):
+    """The lasso, with `alpha` chosen by cross-validation, as in scikit-learn.
+
+    Parameters
+    ----------
+    $l1_grid
+    $fit_intercept
+    $precompute_auto
+    $l1_max_iter
+    $their_tol
+    $copy_X
+    $their_cv
+    verbose : bool or int, default=False
+        Show a progress bar on a terminal or in a notebook, and elsewhere print each step to standard error.
+    $n_jobs
+    $positive
+    $their_random_state
+    $selection
+
+    Attributes
+    ----------
+    $l1_cv_attributes
+    $attributes
+
+    See Also
+    --------
+    GLMRegressorCV : The same for any family, with shuffled folds and the rule of one standard error.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> gs.LassoCV(alphas=20, cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7]).mse_path_.shape
+    (20, 2)
+    """
+
+    l1_ratio = 1.0
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _at_ratio(self, l1_ratio: float) -> ElasticNet:
+        return self._as(Lasso)
+
+
+class ElasticNetCV(_L1CV):
+    """The elastic net, with `alpha` and `l1_ratio` chosen by cross-validation, as in scikit-learn.
+
+    Parameters
+    ----------
+    l1_ratio : float or list of float, default=0.5
+        The share of the penalty that is L1, from 0 to 1, or the shares to try.
+    $l1_grid
+    $fit_intercept
+    $precompute_auto
+    $l1_max_iter
+    $their_tol
+    $their_cv
+    $copy_X
+    $verbose
+    $n_jobs
+    $positive
+    $their_random_state
+    $selection
+
+    Attributes
+    ----------
+    l1_ratio_ : float
+        The chosen L1 ratio. With several to try, `mse_path_` has a first axis for them, as does a count's `alphas_`.
+    $l1_cv_attributes
+    $attributes
+
+    See Also
+    --------
+    GLMRegressorCV : The same for any family, with shuffled folds and the rule of one standard error.
+
+    Examples
+    --------
+    >>> import gramstep as gs
+    >>> gs.ElasticNetCV(l1_ratio=[0.5, 1], cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7]).l1_ratio_
+    1.0
+    """
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self._set_parameters(locals())

@@ -1,0 +1,1 @@
+"""Least squares with several targets: closed forms, the shortest answer, and leave-one-out errors."""
