@@ -11,8 +11,10 @@ from sklearn import linear_model
 from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.utils.estimator_checks import check_estimator
+from typer.testing import CliRunner
 
 import gramstep as gs
+from gramstep.cli import app
 from gramstep.comm.threads import run_on_threads
 
 LEAST_SQUARES = ["LinearRegression", "Ridge", "RidgeCV", "Lasso", "ElasticNet"]
@@ -263,5 +265,14 @@ def test_what_cannot_be_honoured_is_refused(estimator, keywords, message):
 @pytest.mark.parametrize("method", ["summary", "residuals", "partial_fit"])
 def test_what_is_for_one_target_refuses_several(method):
     X, y, _ = data(targets=2)
-    with pytest.raises(ValueError, match="one target|several targets"):
+    with pytest.raises(ValueError, match=r"one target|several targets"):
         getattr(gs.Ridge().fit(X, y), method)(X, y[:, 0])
+
+
+def test_several_targets_are_shown_and_neither_exported_nor_scored_by_a_command(tmp_path):
+    X, y, _ = data(targets=2)
+    (model := gs.Ridge().fit(X, y)).save(tmp_path / "m")
+    with pytest.raises(ValueError, match="one target"):
+        model.export(tmp_path / "m.csv")
+    assert "target 1" in CliRunner().invoke(app, ["show", str(tmp_path / "m")]).output
+    assert "has 2 targets" in str(CliRunner().invoke(app, ["predict", str(tmp_path / "m"), "rows.csv"]).exception)

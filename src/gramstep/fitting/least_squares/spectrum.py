@@ -67,8 +67,8 @@ class Spectrum:
         values, vectors = problem.agreed(linalg.eigh(square, driver="evd", overwrite_a=True, check_finite=False))
         singular, vectors, scale = np.sqrt(values[::-1].clip(0)), vectors[:, ::-1].copy(), max(size, values[-1])
         singular[-1] *= is_tall or not problem.fit_intercept  # centring takes one dimension from the rows
-        sides = (None, vectors) if is_tall else (vectors[_own_rows(problem)], None)
-        return cls(problem, problem.centre + shift, singular, *sides, scale, np.sqrt(_ROUNDING * scale))
+        left, right = (None, vectors) if is_tall else (vectors[_own_rows(problem)], None)
+        return cls(problem, problem.centre + shift, singular, left, right, scale, np.sqrt(_ROUNDING * scale))
 
     def condition(self, ridge: float) -> float:
         """Of A'A + ridge, on the span of the rows."""
