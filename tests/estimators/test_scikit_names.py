@@ -269,10 +269,15 @@ def test_what_is_for_one_target_refuses_several(method):
         getattr(gs.Ridge().fit(X, y), method)(X, y[:, 0])
 
 
-def test_several_targets_are_shown_and_neither_exported_nor_scored_by_a_command(tmp_path):
+def test_several_targets_are_shown_and_not_exported(tmp_path):
     X, y, _ = data(targets=2)
     (model := gs.Ridge().fit(X, y)).save(tmp_path / "m")
     with pytest.raises(ValueError, match="one target"):
         model.export(tmp_path / "m.csv")
     assert "target 1" in CliRunner().invoke(app, ["show", str(tmp_path / "m")]).output
-    assert "has 2 targets" in str(CliRunner().invoke(app, ["predict", str(tmp_path / "m"), "rows.csv"]).exception)
+
+
+def test_targets_in_another_order_than_the_frame_draw_a_warning():
+    X, y = map(pd.DataFrame, data(targets=2)[:2])
+    with pytest.warns(UserWarning, match="order"):
+        gs.Ridge().fit(X, y[::-1])

@@ -102,6 +102,7 @@ class LeastSquaresModel(ScikitModel):
 
         X, y, weight, offset = rows
         with same_error_everywhere(comm):
+            arrays.warn_of_other_order(X, y=y)
             if y is not None and (y := arrays.as_numbers(y, "y")).ndim not in (1, 2):
                 raise InputError(f"y has shape {y.shape}; give a vector, or a column for each target")
             if had_columns := np.ndim(y) == 2:
