@@ -34,6 +34,13 @@ def test_the_exposure_and_the_offset_are_columns(run, terms):
     assert (offsets.variable.tolist(), offsets.coefficient.tolist()) == (["share", "log(years)"], [1, 1])
 
 
+def test_an_intercept_alone_keeps_its_exposure(run):
+    Path("rows.csv").write_text("claims,years\n1,0.5\n5,1.5\n")
+    run("train rows.csv -o model --family poisson --target claims --exposure years")
+    run("export model model.onnx")
+    assert_allclose(onnxruntime.InferenceSession("model.onnx").run(None, {"years": np.array([1.0, 2])})[0], [3, 6])
+
+
 @pytest.mark.parametrize("from_zero", [False, True])
 def test_liblinear_counts_features_from_1(run, from_zero):
     Path("theirs.svm").write_text(ROWS)

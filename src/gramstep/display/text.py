@@ -6,7 +6,9 @@ from unicodedata import category, east_asian_width
 
 _HIDDEN = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _SHORT_NUMBER = re.compile(r"(?!.{16})-?(0|[1-9]\d*)(\.\d*[1-9])?")  # a spreadsheet keeps 15 digits
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)"
+)
 _NOT_TEXT = re.compile(
     r"[\t\r].*|\s*[-+=@'\uff0b\uff0d\uff1d\uff20].*"  # formulas, also in full-width signs
     r"|\s*[$.]?\d[-+\d.,:/%e ]*"  # 007, 1e5, 1-5, 12:30

@@ -35,7 +35,7 @@ _IF_USED = "class", "against", "target", "base", "link", "range", "if_missing", 
 
 def as_csv(model: Model) -> Iterable[bytes]:
     schema = model.schema or Schema()
-    formula = formula_of(schema)
+    formula = formula_of(model)
     rows = list(_term_rows(schema, formula) if formula else _matrix_rows(schema, model.width))
     offsets, outputs, intercept = _offsets(model, schema), _outputs(model), _intercept(model)
     used = dict.fromkeys(key for cells in (intercept, *outputs, *offsets, *(row[1] for row in rows)) for key in cells)

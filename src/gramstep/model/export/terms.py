@@ -6,10 +6,11 @@ from gramstep.data.schema import Schema
 from gramstep.model.model import Model
 
 
-def formula_of(schema: Schema | None) -> Formula | None:
+def formula_of(model: Model) -> Formula | None:
     """Without one, each column is a term. A matrix has none."""
-    if schema is None or schema.formula or not schema.columns:
-        return schema.formula if schema else None
+    schema = model.schema or Schema()
+    if schema.formula or (model.width and not schema.columns):
+        return schema.formula
     factors = (Factor(each.name, each.name, ("column", each.name), levels=each.levels) for each in schema.columns)
     terms = (
         FormulaTerm(each.name, (at,), (Block((at,), (each.reference,)),)) for at, each in enumerate(schema.columns)

@@ -19,6 +19,7 @@ from gramstep.model.export.onnx.graph import Graph, Value
 from gramstep.model.export.terms import fills_of, offsets_of
 
 _MISSING_SPELLINGS = "nan", "NaN", "None", "<NA>", "NaT"  # what str() makes of a missing cell
+_MOST_ZEROS = 5  # after a number, as in 2.500000, which is how C prints one
 _INEXACT = "log", "log1p", "**"  # each library rounds these in its own way
 _ROUNDING = 2.0**-48  # a few such roundings
 
@@ -94,7 +95,7 @@ class Columns:
         graph, tree, unseen = self.graph, factor.tree, len(factor.levels or ())
         known = {level: at for level, at in factor.known_levels().items() if level is not None}
         if _reads_levels(factor):
-            return self._cell_positions(tree[1], known, unseen)
+            return self._cell_positions(tree[1], _respelled(factor) | known, unseen)
         x = self.numbers(tree)
         if not (bands := factor.bands):
             places = {float(BOOLEANS.get(level.lower(), level)): at for level, at in known.items()}
@@ -143,6 +144,17 @@ def _is_inexact(tree: Tree) -> bool:
 
 def _reads_levels(factor: Factor) -> bool:
     return factor.levels is not None and factor.tree[0] == "column" and not factor.bands
+
+
+def _respelled(factor: Factor) -> dict[str, int]:
+    """Its levels that are numbers with more zeros or none, where `predict` takes those for the same."""
+    texts = []
+    for level in factor.levels or ():
+        if not level.isdecimal():
+            with suppress(ValueError):
+                texts.append(plain := np.format_float_positional(float(level), trim="-"))
+                texts += [plain + "0" * count for count in range(1, _MOST_ZEROS + 1) if "." in plain]
+    return {text: at for text, at in zip(texts, factor.positions(texts).tolist(), strict=True) if at >= 0}
 
 
 def _spellings(level: str) -> Iterator[str]:

@@ -19,7 +19,7 @@ from gramstep.model.model import Model
 
 def margins_of(graph: Graph, model: Model) -> Value:
     schema = model.schema or Schema()
-    formula = formula_of(schema)
+    formula = formula_of(model)
     margins = _of_table(graph, model, schema, formula) if formula else _of_matrix(graph, model, schema)
     if not takes_offset(model):
         return margins
@@ -41,7 +41,7 @@ def _of_matrix(graph: Graph, model: Model, schema: Schema) -> Value:
 
 def _of_table(graph: Graph, model: Model, schema: Schema, formula: Formula) -> Value:
     if not (names := input_names(schema)) or "" in names:
-        what = "a column whose name is empty" if names else "a formula that reads no column"
+        what = "a column whose name is empty" if names else "a model that reads no column"
         raise InputError(f"the onnx format cannot express {what}; use {option('format', 'csv')}")
     columns, coef = Columns(graph, schema, formula), model.coef.T
     layouts = [layout for layouts in formula.layouts for layout in layouts if layout.width]
