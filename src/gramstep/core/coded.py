@@ -6,9 +6,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array
+from gramstep.core.pool import pieces
 
 # A block of rows stays in cache while its columns are written one by one, and is long enough to hide NumPy's overhead.
 _BLOCK_ROWS, _BLOCK_ENTRIES = 1024, 1 << 16
+_CSR_ROWS, _CSR_ENTRIES = 64, 1 << 16  # expanded at a time, so that nothing but the result is as large as the table
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +36,19 @@ class Coded:
         """`keep_zeros` stores those of the numbers."""
         rows, order = self.shape[0], np.argsort(np.append(self.levels[:, 0], self.number_columns), kind="stable")
         index_type = np.int32 if max(rows * len(order), self.width) < 2**31 else np.int64
-        cells = [*self.codes, *(np.broadcast_to(column, rows) for column in self.number_columns)]
-        indices = row_major([cells[at] for at in order], rows, index_type)
-        cells = [*[np.broadcast_to(1.0, rows)] * len(self.codes), *self.numbers]
-        values = row_major([cells[at] for at in order], rows, np.float64)
-        stored = (indices < self.width) & (keep_zeros or values != 0)
-        indptr = np.zeros(rows + 1, index_type)
-        np.cumsum(stored.sum(axis=1), out=indptr[1:])
-        return sp.csr_array((values[stored], indices[stored], indptr), self.shape)
+        coded, numbered = np.split(np.argsort(order), [len(self.codes)])
+        count = self.codes.size + (self.numbers.size if keep_zeros else np.count_nonzero(self.numbers))
+        data, indices, indptr = np.empty(count), np.empty(count, index_type), np.zeros(rows + 1, index_type)
+        for some in pieces(0, rows, max(_CSR_ROWS, _CSR_ENTRIES // max(len(order), 1))):
+            height = some.stop - some.start
+            columns, values = np.empty((height, len(order)), index_type), np.ones((height, len(order)))
+            columns[:, coded], columns[:, numbered] = self.codes[:, some].T, self.number_columns
+            values[:, numbered] = self.numbers[:, some].T
+            stored = (columns < self.width) & (keep_zeros or values != 0)
+            indptr[1:][some] = indptr[some.start] + np.cumsum(stored.sum(axis=1))
+            entries = slice(indptr[some.start], indptr[some.stop])
+            data[entries], indices[entries] = values[stored], columns[stored]
+        return sp.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), self.shape)
 
 
 def row_major(columns: list[Array], rows: int, dtype: type, out: Array | None = None) -> Array:

@@ -149,6 +149,10 @@ class Table:
         position = np.cumsum(used, dtype=np.min_scalar_type(-len(levels) - 1)) - 1
         return list(compress(levels, used)), position[codes]
 
+    def slice(self, rows: slice) -> "Table":
+        place = self.place
+        return replace(self, cells=self.cells[rows], place=lambda row: place(rows.start + row))
+
     def select(self, keep: Array) -> "Table":
         rows, place = np.flatnonzero(keep), self.place
         return replace(self, cells=self.cells.filter(keep), place=lambda row: place(int(rows[row])))

@@ -117,7 +117,8 @@ def on_host(values: Any) -> Any:
 def _unmasked(values: Any) -> Array:
     if values.dtype.names or values.dtype.kind in "mM" or not values.mask.any():  # the first two are refused later
         return values.data
-    return np.where(values.mask, np.nan if values.dtype.kind in "biuf" else None, values.data)  # type: ignore[arg-type]
+    missing: Any = np.nan if values.dtype.kind in "biuf" else None
+    return np.where(values.mask, missing, values.data)
 
 
 def as_tensor(values: Any) -> Any:

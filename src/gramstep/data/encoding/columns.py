@@ -13,7 +13,7 @@ from gramstep.core.arrays import Array, starts_of
 from gramstep.core.coded import Coded, row_major
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, option, worded
-from gramstep.core.pool import in_parallel
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.core.protocols import Communicator
 from gramstep.data import limits
 from gramstep.data.hashing import level_hashes
@@ -21,6 +21,8 @@ from gramstep.data.levels import LevelIndex, count_unseen, in_natural_order, war
 from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table
+
+_PART_ROWS, _PARTS = 1 << 15, 64  # enough rows to hide Arrow's overhead, and parts that are small beside the table
 
 
 def learn_encoding(tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator) -> Schema:
@@ -105,7 +107,7 @@ def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array |
         is_single = tables and all(t.column(c.name).type == pa.float32() for t in tables for c in schema.columns)
         X = np.empty((starts[-1], len(schema.columns)), np.float32 if is_single else np.float64)
         for table, rows in parts:
-            row_major([_numbers(table, column) for column in schema.columns], len(table), X.dtype.type, X[rows])
+            _fill_dense(table, schema.columns, X[rows])
         return X
     coded = _coded(parts, int(starts[-1]), schema, threads)
     if not schema.buckets:
@@ -113,6 +115,18 @@ def encode(tables: Sequence[Table], schema: Schema, threads: int = 1) -> Array |
     hashed = coded.tocsr()
     hashed.sum_duplicates()
     return hashed
+
+
+def _fill_dense(table: Table, columns: Sequence[Column], out: Array) -> None:
+    """A part of the rows at a time, since a column that is in chunks or of another type is copied on the way."""
+    try:
+        for rows in pieces(0, len(table), max(_PART_ROWS, len(table) // _PARTS)):
+            part = table if len(table) <= _PART_ROWS else table.slice(rows)
+            row_major([_numbers(part, column) for column in columns], len(part), out.dtype.type, out[rows])
+    except InputError:
+        for column in columns:
+            _numbers(table, column)  # raises what holds for the whole column
+        raise
 
 
 def _with_sparse(table: Table, schema: Schema, threads: int) -> csr_array:
