@@ -98,7 +98,12 @@ def _stored(values: pa.Array) -> pa.Array:
     """Arrow cannot filter views, nor encode a type that wraps another."""
     if isinstance(values.type, pa.BaseExtensionType):
         values = values.storage
-    return values.cast(_FOR_VIEWS[str(values.type)]) if str(values.type) in _FOR_VIEWS else values
+    if (plain := _FOR_VIEWS.get(str(values.type))) is None:
+        return values
+    try:
+        return values.cast(plain)
+    except pa.ArrowNotImplementedError:  # pyarrow 16 reads views, but has no cast for them
+        return pa.array(values.to_pylist(), plain)
 
 
 def _coded(codes: pa.Array, levels: Any) -> pa.Array:

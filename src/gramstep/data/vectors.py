@@ -71,7 +71,7 @@ def _indices(table: Table, name: str, column: pa.Array, is_sparse: Array, counts
     lists = pc.struct_field(column, "indices")
     uneven = is_sparse & (_as_numpy(pc.list_value_length(lists).fill_null(0)) != counts)
     _refuse(table, name, uneven, "the vector is damaged: it has not one index for each value")
-    indices = _as_numpy(lists.filter(is_sparse).flatten().fill_null(-1))
+    indices = _as_numpy(lists.filter(pa.array(is_sparse)).flatten().fill_null(-1))
     if (outside := (indices < 0) | (indices >= size)).any():
         row = np.repeat(np.flatnonzero(is_sparse), counts[is_sparse])[np.argmax(outside)]
         raise table.error(row, name, f"the vector is damaged: an index lies outside its {size:,} entries")

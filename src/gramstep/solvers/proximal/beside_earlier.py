@@ -22,6 +22,7 @@ from gramstep.solvers.proximal.subproblems import GRAM_RTOL, SWEEPS
 _SLOW = 0.03  # of the last decrement: a step that leaves more would gain by a new Gram matrix
 _NEGLIGIBLE = 0.01  # of the tolerance: a decrement that ends the solve, however old the Gram matrix
 _RESOLUTION = 1e-12  # of the intercept's square: with targets that are all equal, no more can be asked
+_HESSIAN_ROWS = 1 << 20  # at a time, since a Gram matrix takes five vectors as long as its rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,9 @@ class BesideEarlier(ProxNewton):
 def loss_hessian(problem: Objective, point: Point) -> Array:
     """Summed over all rows, in the shape that an `Expansion` has."""
     curvature, unpenalised = problem.curvature(point), replace(problem, penalty=problem.penalty.times(0.0))
-    rows = np.flatnonzero(curvature.any(axis=0))
-    lower = lower_hessian(unpenalised, curvature, rows, np.ones_like(rows, float), np.dtype(np.float64))
-    return symmetric(on_host(lower) * problem.totals.weight).reshape(point.coef.shape * 2)
+    rows, lower = np.flatnonzero(curvature.any(axis=0)), np.zeros(())
+    for start in range(0, max(problem.design.rows_by_rank), _HESSIAN_ROWS):
+        some = rows[start : start + _HESSIAN_ROWS]
+        part = lower_hessian(unpenalised, curvature, some, np.ones_like(some, float), np.dtype(np.float64))
+        lower = lower + on_host(part)
+    return symmetric(lower * problem.totals.weight).reshape(point.coef.shape * 2)
