@@ -59,6 +59,10 @@ def test_a_named_encoding_is_used_without_a_word(read, encoding, word):
     assert read(text.encode(encoding), encoding) == (text, [])
 
 
+def test_a_byte_order_mark_alone_is_an_empty_file(read):
+    assert read("".encode("utf-16"))[0] == read("".encode("utf-8-sig"))[0] == ""
+
+
 def test_a_wrong_name_is_an_error(read):
     with pytest.raises(InputError, match="--encoding base64 is not known"):
         read(b"a\n", "base64")

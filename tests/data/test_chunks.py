@@ -20,7 +20,7 @@ from gramstep.comm.single import Single
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.errors import InputError
 from gramstep.data.dataset import read_chunks, read_dataset
-from gramstep.data.readers import pieces
+from gramstep.data.readers import charsets, pieces
 from gramstep.data.request import Request
 from gramstep.data.schema import Schema
 from gramstep.data.tallies import summing_warnings
@@ -210,11 +210,26 @@ def test_a_late_index_0_sets_the_base_of_earlier_chunks(write, pipe):
     assert joined(datasets(pipe(text[-6:] + text[:-6]), 9, width=2, model=Schema()))[0] == [[7, 0]] + [[0, 5]] * 90
 
 
+def test_the_encoding_is_picked_once_from_the_first_bytes_that_tell(write, monkeypatch):
+    monkeypatch.setattr(charsets, "SAMPLE_BYTES", 400)
+    notes = ["a"] * 150 + ["café"] + ["a"] * 150 + ["Ã©"]  # the last would be valid UTF-8
+    path = write(("y,x,n\n" + "".join(f"1,2,{note}\n" for note in notes)).encode("cp1252"))
+    with pytest.warns(UserWarning, match="read as cp1252") as caught:
+        parts = datasets(path, 60, target="y", drop=("n",), extra=("n",))
+    assert ([note for part in parts for note in part.extra["n"]], len(caught)) == (notes, 1)
+
+
+def test_the_decimal_mark_of_one_chunk_holds_for_the_next(write):
+    rows = ["1\t2"] * 5000 + ["1\t2,5"] + ["1\t2"] * 3000 + ["1\t1.250"]
+    assert joined(datasets(write("\n".join(["y\tx", *rows])), 3000, target="y"))[0][-1] == [1250]
+
+
 @pytest.mark.parametrize(
     ("text", "settings", "message"),
     [
         ("1 1:1\n" * 5 + "1 1:1 2:1\n" * 40, {}, "ignored 40 entry"),
         ("y,g\n" + "1,a\n1,b\n" * 3 + "1,c\n" * 40, {"target": "y"}, "1 unseen level(s) in 40 row(s)"),
+        ("y,x\n" + "1,2\n,\n" * 40, {"target": "y"}, "skipped 40 row(s)"),
         ("1 1:1\n" * 40, {"model": Schema(), "width": 2}, "does not record an index base"),
     ],
 )

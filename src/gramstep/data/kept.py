@@ -1,6 +1,5 @@
 """Columns that are copied beside predictions. They are read apart from the features, which turn 007 into 7."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import fields
 
@@ -40,7 +39,7 @@ class Keeper:
         for source in sources:
             if (found := detect_format(source, self._request)) and found.kind != TABLE:
                 raise InputError(f"--keep needs a table, but {source.name} is {found.kind}; leave it out")
-        with warnings.catch_warnings(action="ignore"), collecting_tallies():  # reading the features gives them
+        with collecting_tallies():  # reading the features counts them
             tables = list(tables_of(sources, self._request))
         self.header, parts = tables[-1].header, []
         for table in [table for table in tables if len(table)] or tables[:1]:

@@ -38,8 +38,8 @@ def collecting_tallies() -> Iterator[list[Tally]]:
 @contextmanager
 def summing_warnings() -> Iterator[None]:
     """Those of this thread, which are given at the end."""
-    totals = Totals()
-    with _handing_to(lambda tally: totals.add([tally])):
+    totals = _Totals()
+    with _handing_to(totals.add):
         yield
     totals.warn()
 
@@ -53,18 +53,18 @@ def _handing_to(collect: Callable[[Tally], None]) -> Iterator[None]:
         _collected.reset(token)
 
 
-class Totals:
+class _Totals:
     def __init__(self) -> None:
         self._totals: dict[str, Tally] = {}
         self._cut_short: set[str] = set()
 
-    def add(self, tallies: list[Tally]) -> None:
-        for counts, describe in tallies:
-            total, _ = self._totals.setdefault(subject := describe(Counter()), (Counter(), describe))
-            if len(total) > _MOST_KINDS:
-                self._cut_short.add(subject)
-            else:
-                total.update(counts)
+    def add(self, tally: Tally) -> None:
+        counts, describe = tally
+        total, _ = self._totals.setdefault(subject := describe(Counter()), (Counter(), describe))
+        if len(total) > _MOST_KINDS:
+            self._cut_short.add(subject)
+        else:
+            total.update(counts)
 
     def warn(self) -> None:
         for subject, (total, describe) in self._totals.items():

@@ -27,10 +27,7 @@ def picked(sample: bytes, name: str) -> str:
         sample = _WHOLE_CHARACTERS.match(sample)[0]  # type: ignore[index]
     matches = from_bytes(sample, 1, threshold=_MOST_CHAOS, cp_isolation=list(_RANKS), preemptive_behaviour=False)
     if not matches:
-        raise InputError(
-            f"{name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz, or its text is not in UTF-8, UTF-16, "
-            f"UTF-32 or Windows-1252; save it as one of these{_or_name_it()}"
-        )
+        raise unreadable(name)
     if (encoding := codecs.lookup(min((match.encoding for match in matches), key=_RANKS.__getitem__)).name) != UTF_8:
         warn(f"{name} is not UTF-8, so it was read as {encoding}" + worded("", "; --encoding names another"))
     return encoding
@@ -82,6 +79,13 @@ def as_utf8(text: memoryview, encoding: str) -> bytes | memoryview:
         else:
             return text
     return str(text, encoding).encode()
+
+
+def unreadable(name: str) -> InputError:
+    return InputError(
+        f"{name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz, or its text is not in UTF-8, UTF-16, UTF-32 "
+        f"or Windows-1252; save it as one of these{_or_name_it()}"
+    )
 
 
 def undecodable(place: str, error: UnicodeDecodeError, encoding: str) -> InputError:

@@ -10,7 +10,7 @@ import zipfile
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from gramstep.core.errors import InputError
+from gramstep.data.readers.charsets import unreadable
 from gramstep.data.readers.sources import Source, as_file
 from gramstep.data.readers.text_formats import FILLED_LINE, HEAD_BYTES, is_libsvm
 from gramstep.data.request import Request
@@ -51,9 +51,7 @@ def detect_format(source: Source, request: Request) -> Format | None:
         if head.startswith(magic):
             return SPARSE_NPZ if found is NPZ and _holds_sparse_matrix(source) else found
     if b"\0" in head or head.lstrip().startswith((b"{", b"[{", b"<?xml", b"<!")):
-        raise InputError(
-            f"{source.name} is not LIBSVM text, CSV, Parquet, Arrow, .npy or .npz; save it as one of these"
-        )
+        raise unreadable(source.name)
     if not FILLED_LINE.search(source.content, source.text_start):
         return None
     if len(request.features) == 1 and source.content.find(b":") < 0:

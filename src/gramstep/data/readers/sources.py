@@ -96,7 +96,8 @@ class Source:
         if self.encoding:
             return charsets.named(self.encoding)
         sample = stream.peek(charsets.SAMPLE_BYTES)
-        return charsets.picked(sample, self.name) if b"\0" in sample else None
+        is_empty = sample == codecs.BOM_UTF16_LE  # as PowerShell writes no text
+        return charsets.picked(sample, self.name) if b"\0" in sample or is_empty else None
 
     @cached_property
     def content(self) -> Bytes:
