@@ -121,6 +121,14 @@ def test_ranks_share_each_chunk_in_order(form, write, pipe):
         assert joined(parts) == (X.tolist() * 2, Y.tolist() * 2)
 
 
+@pytest.mark.parametrize("form", ["csv", "parquet", "npy", "sparse npz"])
+def test_long_rows_end_a_chunk_sooner_unless_more_rows_are_asked_for(form, write, monkeypatch):
+    monkeypatch.setattr(pieces, "CHUNK_BYTES", 40)
+    content, target = FORMS[form]
+    assert len(datasets(write(content), pieces.CHUNK_ROWS, target=target)) > 3
+    assert len(datasets(write(content), 100 * pieces.CHUNK_ROWS, target=target)) == 1
+
+
 def test_a_sparse_matrix_by_column_is_one_chunk(write):
     assert joined(datasets(write(as_sparse_npz("csc")), 5)) == (X.tolist(), Y.tolist())
 
@@ -219,7 +227,9 @@ def test_the_encoding_is_picked_once_from_the_first_bytes_that_tell(write, monke
     assert ([note for part in parts for note in part.extra["n"]], len(caught)) == (notes, 1)
 
 
-def test_the_decimal_mark_of_one_chunk_holds_for_the_next(write):
+def test_the_decimal_mark_of_one_chunk_holds_for_the_next(write, monkeypatch):
+    monkeypatch.setattr(pieces, "_HEAD_BYTES", 23_000)  # holds the rows that a layout is told from
+    monkeypatch.setattr(pieces, "_BLOCK_BYTES", 4096)
     rows = ["1\t2"] * 5000 + ["1\t2,5"] + ["1\t2"] * 3000 + ["1\t1.250"]
     assert joined(datasets(write("\n".join(["y\tx", *rows])), 3000, target="y"))[0][-1] == [1250]
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.data.readers.binary import read_npy, read_npz
-from gramstep.data.readers.pieces import CHUNK_BYTES, excerpt_of
+from gramstep.data.readers.pieces import excerpt_of, most_bytes
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import Table
@@ -57,7 +57,7 @@ def sparse_npz_pieces(source: Source, request: Request, rows: int) -> Iterator[t
 
 def _runs(count: int, rows: int, size: int) -> Iterator[tuple[int, int]]:
     """Of so many rows, which take `size` bytes. There is at least one."""
-    rows = max(min(rows, CHUNK_BYTES * count // max(size, 1)), 1)
+    rows = max(min(rows, most_bytes(rows) * count // max(size, 1)), 1)
     return ((low, min(low + rows, count)) for low in range(0, max(count, 1), rows))
 
 

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from gramstep.core.arrays import starts_of
 from gramstep.data.arrow_types import PandasNotes, with_plain_types
+from gramstep.data.readers.pieces import most_bytes
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import Table, check_header
 from gramstep.data.vectors import entry_name
 
 _BUFFER_BYTES = 1 << 16  # for each column of a piece; with none, Arrow reads all of a row group's bytes at once
+_LEAST_CELL_BYTES = 2  # low, so that only a wide table comes in shorter pieces
 _TEXT = ("string", "large_string", "string_view")
 
 
@@ -35,6 +37,7 @@ def read_parquet(source: Source, request: Request) -> Table:
 def parquet_pieces(source: Source, request: Request, rows: int) -> Iterator[Table]:
     with source.refusing_damage(pa.ArrowException), _opened(source) as stored:
         file, columns = _parquet_file(source, stored, request, _BUFFER_BYTES)
+        rows = min(rows, 1 + most_bytes(rows) // (_LEAST_CELL_BYTES * max(len(columns.read), 1)))
         yield from columns.tables(file.iter_batches(rows, columns=columns.read), file.schema_arrow, rows)
 
 

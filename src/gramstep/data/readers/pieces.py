@@ -79,12 +79,17 @@ def read_batch(source: Batch, request: Request) -> "Table":
     return _rows_of(source.table, *source.share(len(source.table)))
 
 
+def most_bytes(rows: int) -> int:
+    """Of a chunk of so many rows. Whoever asks for more than usual gets more."""
+    return CHUNK_BYTES * max(rows, CHUNK_ROWS) // CHUNK_ROWS
+
+
 def next_run(pieces: Iterator[Piece], rows: int) -> list[Piece]:
     """Enough pieces for a chunk: one of a long file, or many short files."""
-    run, size = [], 0
-    while rows > 0 and size < CHUNK_BYTES and (piece := next(pieces, None)):
+    run, room = [], most_bytes(rows)
+    while rows > 0 and room > 0 and (piece := next(pieces, None)):
         run.append(piece)
-        rows, size = rows - piece.rows, size + piece.size
+        rows, room = rows - piece.rows, room - piece.size
     return run
 
 
@@ -173,7 +178,7 @@ def _take_rows(
 ) -> tuple[bytearray, int]:
     """`before` and then the stream's next lines, as far as the end of a row, and how many they are."""
     text, count = bytearray(before), 0
-    while len(text) - len(before) < CHUNK_BYTES and (block := stream.read(_BLOCK_BYTES)):
+    while len(text) - len(before) < most_bytes(lines) and (block := stream.read(_BLOCK_BYTES)):
         if block.endswith(b"\r") and stream.peek(1) == b"\n":
             block += stream.read(1)
         position, count = len(text), count + (added := _count_lines(block))
