@@ -83,3 +83,8 @@ def with_margins(name, link):
     model = gs.GLMRegressor(name, link=link, theta=2.0 if name == "negative-binomial" else None)
     model.coef_, model.intercept_ = np.ones(1), 0.0
     return model
+
+
+def several_targets():
+    frame = policies()[["zone", "age"]]
+    return gs.Ridge().fit(frame, policies()[["years", "density"]]), frame

@@ -71,6 +71,7 @@ def test_a_regression_on_a_frame_of_numbers(predicted):
         (gs.GLMRegressor(impute=True), {}, r"imputing \(impute=True\)"),
         (gs.GLMRegressor(), {"offset": [0, 1, 0, 1]}, "an offset"),
         (gs.GLMRegressor(), {"X": pd.DataFrame({"zone": list("abab")})}, "the categories 'zone'"),
+        (gs.Ridge(), {"y": np.eye(4)}, "several targets"),
         (gs.LinearSVC(), {"y": list("abab")}, "labels other than 32-bit integers, such as 'a'"),
         (gs.LinearSVC(), {"y": [0, 2**31] * 2}, "such as 2147483648"),
     ],

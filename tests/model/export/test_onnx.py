@@ -7,7 +7,17 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from export_support import FORMULAS, counts, formula_model, later_policies, policies, quietly, scrambled, with_margins
+from export_support import (
+    FORMULAS,
+    counts,
+    formula_model,
+    later_policies,
+    policies,
+    quietly,
+    scrambled,
+    several_targets,
+    with_margins,
+)
 from glm_support import PAIRS
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -69,6 +79,19 @@ def test_a_level_is_known_however_it_is_spelled(exported):
     session = exported(model)
     assert_same(session, model, frame.assign(city=["Zu\u0308rich", "  New York ", " ", "7.0"]))
     assert_same(session, model, frame.assign(city=""))
+
+
+@pytest.mark.parametrize("levels", [["2.50", "3.1", "1e+05"], ["1.1", "1.10", "2.5"]], ids=str)
+def test_zeros_after_a_number_count_only_where_training_told_them_apart(exported, levels):
+    model = scrambled(gs.GLMRegressor(alpha=1).fit(pd.DataFrame({"size": levels}), [1, 2, 3]))
+    session = exported(model)
+    assert_same(session, model, pd.DataFrame({"size": ["2.5", "2.50", "3.100", "1.1", "1.10", "100000"]}))
+    assert_same(session, model, pd.DataFrame({"size": [2.5, 3.1, 1.1, 1e5]}))
+
+
+def test_several_targets(exported):
+    model, frame = several_targets()
+    assert_same(exported(model), model, frame)
 
 
 @pytest.mark.parametrize(("name", "link"), PAIRS)

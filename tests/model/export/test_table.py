@@ -18,6 +18,7 @@ from export_support import (
     policies,
     quietly,
     scrambled,
+    several_targets,
     with_margins,
 )
 from glm_support import PAIRS
@@ -166,11 +167,18 @@ def test_classifiers(exported, kind):
     assert_allclose(np.transpose(margins), many.decision_function(frame), atol=1e-13)
 
 
+def test_several_targets(exported):
+    model, frame = several_targets()
+    table = exported(model)
+    found = [rebuilt([row for row in table if row["target"] == target], frame) for target in "01"]
+    assert_allclose(np.transpose(found), model.predict(frame), rtol=1e-12)
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    frame = pd.DataFrame({"=name": [*ODD_LEVELS, "MAR1", "1234567890123456", "-3", "2.5"]})
+    frame = pd.DataFrame({"=name": [*ODD_LEVELS, "MAR1", "1234567890123456", "-3", "Market1"]})
     gs.LogisticRegression().fit(frame, ["+yes", "@no"] * 8).export(tmp_path / "model.csv")
     assert (tmp_path / "model.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     table = pd.read_csv(tmp_path / "model.csv", dtype=str, keep_default_na=False)[1:]
     assert {*table.term, *table["class"], *table.against} == {"'=name", "'@no", "'+yes"}
     guarded = {"'=1+1", "'@x", "'-a", "'007", "'1e5", "'1-5", "''q", "'MAR1", "'1234567890123456"}
-    assert set(table.level) == guarded | {'a,"b";c', "two\nlines", "Zürich", "a:b", "None", "-3", "2.5"}
+    assert set(table.level) == guarded | {'a,"b";c', "two\nlines", "Zürich", "a:b", "None", "-3", "Market1"}
