@@ -269,11 +269,9 @@ def test_what_is_for_one_target_refuses_several(method):
         getattr(gs.Ridge().fit(X, y), method)(X, y[:, 0])
 
 
-def test_several_targets_are_shown_and_not_exported(tmp_path):
+def test_several_targets_are_shown(tmp_path):
     X, y, _ = data(targets=2)
-    (model := gs.Ridge().fit(X, y)).save(tmp_path / "m")
-    with pytest.raises(ValueError, match="one target"):
-        model.export(tmp_path / "m.csv")
+    gs.Ridge().fit(X, y).save(tmp_path / "m")
     assert "target 1" in CliRunner().invoke(app, ["show", str(tmp_path / "m")]).output
 
 

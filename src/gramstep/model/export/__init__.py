@@ -34,8 +34,6 @@ def export(model: Model, path: str | os.PathLike[str], format: str | None) -> No
         raise InputError(f"cannot tell the format of {path}; end its name in {suffixes}, or give {option('format')}")
     check_choice("format", format, _FORMATS)
     check_writable(path)
-    if model.classes is None and len(model.coef) > 1:
-        raise InputError(f"an export is of one target, and this model has {len(model.coef):,}; fit one at a time")
     if model.schema and model.schema.hash_bits:
         raise InputError(
             f"the {format} format cannot express hashing, and the model was fitted with "
