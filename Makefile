@@ -34,6 +34,7 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/race.py
 	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/summaries.py
+	$(BIN)/python benchmarks/streaming.py
 	$(BIN)/python benchmarks/one_process.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/reading.py
@@ -71,6 +72,6 @@ pip_setting = $(or $(PIP_$(1)),$(shell $(BIN)/pip config get global.$(2) 2>/dev/
 
 .venv/.bench: pyproject.toml | .venv/bin/pip
 	$(BIN)/pip install -q -e ".[dask,mpich,plot]" dask-ml glum ipython liblinear-multicore pandas \
-		"pyfixest>=0.60" skglm snapml statsmodels
+		"pyfixest>=0.60" skglm snapml statsmodels vowpalwabbit
 	$(BIN)/pip install -q --no-deps adelie  # it asks for NumPy 1, and runs with 2
 	touch $@
