@@ -70,7 +70,7 @@ def cases():
     yield "sparse row, 39 of 2^24", wide.predict_proba, rows, binary.predict_proba, arrays
 
     count = 100_000
-    policies = pd.DataFrame({"town": rng.permutation(count).astype(str), "brand": codes(12, count)})
+    policies = pd.DataFrame({"town": pd.Categorical(rng.permutation(count).astype(str)), "brand": codes(12, count)})
     policies["age"], policies["fuel"] = rng.integers(18, 90, count), codes(2, count)
     policies["density"], policies["years"] = rng.lognormal(5, 1, count), rng.uniform(0.1, 1, count)
     claims = rng.poisson(0.5, count)

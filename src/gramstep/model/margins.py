@@ -16,7 +16,7 @@ Row = Array | tuple[Sequence[int], Sequence[float]]
 """One row: dense, of shape (1, columns), or its columns and their values."""
 
 NO_EXPOSURE = -1000.0  # offsets are finite, and this one's exponential is 0
-_FEW_TERMS = 150  # Python sums so many products in the time that NumPy takes to start
+_FEW_TERMS = 20  # Python sums so many in the time that NumPy takes to start, waiting for each miss of the cache
 _GATHER_COST = 4  # of fetching a coefficient from anywhere, over copying one in order
 _BLOCK_ENTRIES = 1 << 18  # SciPy widens a block's values before it multiplies them, and they should stay in the cache
 
@@ -25,13 +25,24 @@ def as_rows(X: Any) -> Any:
     """An array, a CSR matrix, `Coded`, or a tensor, which stays where it is."""
     if type(X) is list and len(X) == 1 and type(X[0]) is list and {float, int}.issuperset(map(type, X[0])):
         X = np.array(X, np.float64)
-    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiu" and X.itemsize <= 8:
+    if _is_plain(X):
         return X  # a single row has no time for the checks that other types need
     if (tensor := as_tensor(X)) is None:
         return as_numeric(X)
     from gramstep.model import tensors
 
     return tensor if tensors.is_plain(tensor) else as_numeric(tensor)
+
+
+def _is_plain(X: Any) -> bool:
+    if type(X) is np.ndarray:
+        is_sound = X.ndim == 2 and X.size > 0
+    elif type(X) is sp.csr_array or type(X) is sp.csr_matrix:
+        is_sound = X.shape[:-1] == (1,) and len(X.indptr) == 2 and X.indptr.tolist() == [0, len(X.indices)]
+        is_sound = is_sound and len(X.data) == len(X.indices)
+    else:
+        return False
+    return is_sound and X.dtype.kind in "fiu" and X.dtype.itemsize <= 8
 
 
 def as_row(X: Any, schema: Schema | None) -> Row | None:
@@ -41,11 +52,9 @@ def as_row(X: Any, schema: Schema | None) -> Row | None:
     if not (isinstance(X, Coded) or sp.issparse(X)):
         return None
     X = X.tocsr()
-    columns = X.indices[: (count := X.indptr[1])]
+    columns = X.indices[: (count := X.indptr.item(1))]
     check_index(np.maximum.reduce(columns.view(f"u{columns.itemsize}"), initial=0), X.shape[1])
-    if count > _FEW_TERMS:
-        return columns, X.data[:count]
-    return columns.tolist(), X.data[:count].tolist()
+    return columns, X.data[:count]
 
 
 def row_products(row: Row, coef: Array) -> list[float]:
@@ -54,13 +63,17 @@ def row_products(row: Row, coef: Array) -> list[float]:
         return np.einsum("j,kj->k", row[0], coef, dtype=np.float64).tolist()
     columns, values = row
     if len(columns) * len(coef) > _FEW_TERMS:
+        at = np.asarray(columns, np.intp)
+        weights = coef.take(at, axis=1) if coef.flags.c_contiguous else coef[:, at]  # take would copy it all
         with np.errstate(all="ignore"):
-            return np.add.accumulate(coef[:, columns] * np.asarray(values, np.float64), axis=1)[:, -1].tolist()
+            return np.add.accumulate(weights * np.asarray(values, np.float64), axis=1)[:, -1].tolist()
+    if isinstance(values, np.ndarray):
+        columns, values = np.asarray(columns).tolist(), values.tolist()
     totals = []
     for output in range(len(coef)):
-        weights, total = coef[output].data, 0.0
+        own, total = coef[output].data, 0.0
         for column, value in zip(columns, values, strict=False):
-            total += weights[column] * value
+            total += own[column] * value
         totals.append(total)
     return totals
 

@@ -35,7 +35,7 @@ class BSpline:
         return _b_spline(self)
 
     def __call__(self, x: Array) -> Array:
-        return _b_spline(self)(x.clip(self.knots[0], self.knots[-1])).T
+        return _b_spline(self)(np.minimum(np.maximum(x, self.knots[0]), self.knots[-1])).T
 
 
 @functools.lru_cache(_REMEMBERED)
