@@ -26,12 +26,14 @@ FRAME = pd.DataFrame(
 )
 X = FRAME[["x", "zone"]]
 IDENTIFIERS = ["1", "007", "12345678901234567890123", "1.50", "1e5", "", "NA", "-3", "+4420", "TRUE", "2024-1-2"]
-IDENTIFIERS += ['say "hi"', "a,b", "a;b", "two\nlines", "é", "'x", "A7"]
+IDENTIFIERS += ['say "hi"', "a,b", "a;b", "two\nlines", "é", "'x", "A7", " padded "]
 
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
     monkeypatch.setattr("gramstep.cli.model_input.CHUNK_ROWS", 10)
+    monkeypatch.setattr("gramstep.cli.scoring._BLOCK_ROWS", 4)
+    monkeypatch.setattr("gramstep.objective.families._BLOCK_ROWS", 7)
 
 
 @pytest.fixture
@@ -77,7 +79,7 @@ def test_a_late_error_leaves_the_old_output(run, model, output):
 def test_kept_cells_come_out_as_they_went_in(run, model):
     identifiers = [*map(str, range(ROWS - len(IDENTIFIERS))), *IDENTIFIERS]
     text = FRAME.assign(id=identifiers).to_csv(index=False, float_format="%05.2f")
-    Path("a.csv").write_text(text.replace("\n", "\n,,,,\n", 1), encoding="utf-8")
+    Path("a.csv").write_text(text + ",,,,\n", encoding="utf-8")
     header, *rows = rows_of(done := run("predict m a.csv --keep id,1 --keep zone"))
     assert header == ["id", "x", "zone", "prediction"]
     expected = zip(identifiers, FRAME.x, FRAME.zone, model.predict(X).tolist(), strict=True)
@@ -188,3 +190,19 @@ def test_groups_span_chunks_whose_values_differ_in_kind(run, model):
     expected = frame.groupby("code")[["y", "mean"]].sum()
     assert [group["level"] for group in groups] == list(map(str, expected.index))
     assert_allclose([[group["actual"], group["expected"]] for group in groups], expected)
+
+
+def test_several_targets_are_predicted_side_by_side_and_not_evaluated(run, model):
+    (ridge := gs.Ridge().fit(X, FRAME[["y", "w"]])).save("m")
+    assert_allclose(np.array(rows_of(run("predict m a.csv")), float), ridge.predict(X))
+    assert rows_of(run("predict m a.csv --keep y"))[0] == ["y", "prediction_1", "prediction_2"]
+    assert "has 2 targets" in run("evaluate m a.csv --target y").err
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_regression_is_measured_over_all_chunks(run, model, weighted):
+    found = run("evaluate m a.csv --target y --json" + " --weight w" * weighted).json
+    y, means, w = FRAME.y.to_numpy(), model.predict(X), FRAME.w.to_numpy() if weighted else np.ones(ROWS)
+    assert found["deviance"] == pytest.approx(metrics.mean_poisson_deviance(y, means, sample_weight=w))
+    assert found["deviance_explained"] == pytest.approx(metrics.d2_tweedie_score(y, means, sample_weight=w, power=1))
+    assert found["gini"] == pytest.approx((w * y) @ np.sign(means[:, None] - means) @ w / (w @ y * w.sum()))

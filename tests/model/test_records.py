@@ -59,6 +59,8 @@ MODELS = {
     "reference levels": lambda: gs.GLMRegressor("poisson").fit(WHOLE, Y),
     "imputed softmax": lambda: gs.LogisticRegression(impute=True).fit(FRAME, Y),
     "hashed": lambda: gs.LogisticRegression(hash_bits=3).fit(WHOLE, Y > 0),
+    "several targets": lambda: gs.Ridge().fit(WHOLE, np.column_stack([Y, FRAME.x])),
+    "no coefficient": lambda: gs.GLMRegressor().fit(FRAME[["zone"]].assign(zone="a"), Y),
     "given offset": lambda: gs.GLMRegressor("poisson", alpha=1).fit(WHOLE, Y, offset=np.log(FRAME.x)),
     "roles": lambda: with_roles(gs.GLMRegressor("poisson", alpha=1).fit(FRAME[["zone", "age"]], Y)),
     **{text: lambda text=text: gs.GLMRegressor(alpha=1, formula=text).fit(FRAME, Y) for text in FORMULAS},

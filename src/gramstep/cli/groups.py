@@ -20,7 +20,7 @@ _MOST_GROUPS, _BANDS = (
 class Outcomes(NamedTuple):
     """For each row with any weight, its rates per unit of `volume`, which is its weight times its exposure."""
 
-    rows: Array
+    rows: Array | slice
     actual: Array
     expected: Array
     volume: Array
@@ -30,17 +30,14 @@ class Outcomes(NamedTuple):
     @classmethod
     def of(cls, model: Model, data: Scored) -> Self:
         """Under a log link, any offset is the logarithm of an exposure. Of two classes, the greater counts as 1."""
-        y = data.y
-        weight = np.ones(len(y)) if data.weight is None else data.weight
-        offset = np.zeros(len(y)) if data.offset is None else data.offset
-        exposure, shift = (np.exp(offset), 0.0) if model.family.link is LOG else (np.ones(len(y)), offset)
-        rates, rows = (
-            model.family.link.mean(model.family.in_range(data.margins[0] + shift)),
-            np.flatnonzero(weight * exposure),
-        )
-        rates, weight, exposure = rates[rows], weight[rows], exposure[rows]
-        variance = weight * model.family.variance(rates * exposure)
-        return cls(rows, y[rows] / exposure, rates, weight * exposure, variance)
+        offset, is_log = data.offset, model.family.link is LOG
+        exposure = np.exp(offset) if is_log and offset is not None else np.broadcast_to(1.0, len(data.y))
+        volume = exposure if data.weight is None else data.weight * exposure
+        rows = slice(None) if volume.all() else volume > 0  # a slice copies nothing
+        margins = data.margins[0, rows] if is_log or offset is None else (data.margins[0] + offset)[rows]
+        rates, exposure = model.family.link.mean(model.family.in_range(margins)), exposure[rows]
+        variance = model.family.variance(rates * exposure) * (1.0 if data.weight is None else data.weight[rows])
+        return cls(rows, data.y[rows] / exposure, rates, volume[rows], variance)
 
     def gini(self) -> float | None:
         """One less twice the area under the Lorenz curve: the target against the volume, from the lowest rate up."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from gramstep.data.request import Dataset, Request
 from gramstep.model.margins import products
 from gramstep.model.model import Model, class_codes, log_probabilities
 from gramstep.objective.families import Family
+
+_BLOCK_ROWS = 1 << 16  # ranked at a time, so that few arrays are as long as the data
 
 
 def read_held_out(path: str, request: Request, training: Dataset, comm: Communicator) -> Dataset:
@@ -84,9 +87,9 @@ def auc(y: Array, scores: Array, weight: Array | None) -> float | None:
 def share_ranked_above(scores: Array, first: Array, second: Array) -> float:
     """How often a row drawn by the `first` weights outscores one drawn by the `second`. A tie counts half."""
     order = np.argsort(scores)
-    ranked = scores[order]
-    starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
-    del ranked  # each of these is as long as the data
-    first, second = (np.add.reduceat(each[order], starts, dtype=np.float64) for each in (first, second))
-    del order, starts
-    return float((first @ np.cumsum(second) - first @ second / 2) / (first.sum() * second.sum()))
+    ranked, pairs, below = scores[order], 0.0, 0.0
+    for low, high in pairwise([*np.unique(np.searchsorted(ranked, ranked[::_BLOCK_ROWS])), len(ranked)]):
+        ties = np.flatnonzero(np.append(True, ranked[low + 1 : high] != ranked[low : high - 1]))
+        ones, others = (np.add.reduceat(each[order[low:high]], ties, dtype=np.float64) for each in (first, second))
+        pairs, below = pairs + ones @ (below + np.cumsum(others) - others / 2), below + others.sum()
+    return float(pairs / (first.sum() * below))

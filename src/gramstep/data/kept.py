@@ -20,6 +20,10 @@ class _OnlyExtra(Request):
     def read_as_text(self) -> tuple[str, ...]:
         return self.extra
 
+    @property
+    def trims(self) -> bool:
+        return False
+
     def wants(self, name: str) -> bool:
         return name in self.extra
 

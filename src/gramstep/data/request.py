@@ -122,6 +122,11 @@ class Request:
     def read_as_text(self) -> tuple[str, ...]:
         return (*self.categorical, *(self.parsed.categorical if self.parsed else ()))
 
+    @property
+    def trims(self) -> bool:
+        """Whether the spaces around a text file's cells may be lost."""
+        return True
+
     @cached_property
     def features(self) -> frozenset[str]:
         return frozenset(column.name for column in self.model.columns) if self.model else frozenset()

@@ -53,7 +53,8 @@ def as_row(X: Any, schema: Schema | None) -> Row | None:
         return None
     X = X.tocsr()
     columns = X.indices[: (count := X.indptr.item(1))]
-    check_index(np.maximum.reduce(columns.view(f"u{columns.itemsize}"), initial=0), X.shape[1])
+    if count:
+        check_index(np.maximum.reduce(columns.view(f"u{columns.itemsize}")), X.shape[1])
     return columns, X.data[:count]
 
 

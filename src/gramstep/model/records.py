@@ -23,11 +23,12 @@ _encoders: dict[int, "Encoder"] = {}
 
 
 def record_margins(model: "Model", records: Sequence[Record], offset: Any) -> Array | None:
-    """None where a table must do it: for any error, and any warning but of one record's unseen levels."""
+    """None where a table must do it: for any error, and any warning but of unseen levels."""
     if not 0 < len(records) <= _MOST_RECORDS:
         return None
     assert model.schema
     encode, rows = _encoders.get(id(model.schema)) or _new_encoder(model.schema), []
+    counts: dict[tuple[Any, str], Counter[str]] = {}
     try:
         for record, given in zip(records, _for_each(offset, len(records)), strict=True):
             features, unseen, own = encode(record := record if type(record) is dict else {**record})
@@ -38,13 +39,15 @@ def record_margins(model: "Model", records: Sequence[Record], offset: Any) -> Ar
                 margins = model.row_margins(features)
             if shift:
                 margins = [margin + shift for margin in margins]
-            if not math.isfinite(sum(margins)) or (unseen and len(records) > 1):
+            if not math.isfinite(sum(margins)):
                 return None
             rows.append(margins)
+            for key, (name, level) in unseen.items():
+                counts.setdefault((key, name), Counter())[level] += 1
     except (ArithmeticError, LookupError, NotImplementedError, TypeError, ValueError):
         return None
-    for name, level in unseen.values():
-        warn_of_unseen(name, Counter([level]))
+    for (_, name), levels in counts.items():
+        warn_of_unseen(name, levels)
     return np.array(rows).T
 
 

@@ -29,6 +29,7 @@ FAMILIES = "gaussian", "binomial", "poisson", "gamma", "tweedie", "inverse-gauss
 """Those of regression."""
 
 _REALS, _POSITIVE, _UNIT = (-np.inf, np.inf), (0.0, np.inf), (0.0, 1.0)
+_BLOCK_ROWS = 1 << 16  # of a deviance at a time, since a loss makes many arrays as long
 _OFF_EDGE = 1e-12  # how far inside its range the null model stays when every target is on the edge
 
 
@@ -126,10 +127,14 @@ class Family:
 
     def deviance(self, y: Array, margins: Array, weight: Array | None = None) -> float:
         """The weighted mean unit deviance. A mean beyond its range counts as if it were at the end."""
-        y, margins = np.asarray(y, np.float64), np.atleast_2d(margins)
-        margins = self.in_range(margins) if self.confined else margins
-        value = self.loss.terms(y, margins)[0] + (self.constant(y) if self.constant else 0.0)
-        return 2 * float(np.average(value if weight is None else np.where(weight > 0, value, 0.0), weights=weight))
+        margins, value = np.atleast_2d(margins), np.empty(len(y))
+        for first in range(0, len(y), _BLOCK_ROWS):
+            own, rows = np.asarray(y[first : first + _BLOCK_ROWS], np.float64), slice(first, first + _BLOCK_ROWS)
+            terms = self.loss.terms(own, self.in_range(margins[:, rows]) if self.confined else margins[:, rows])
+            value[rows] = terms[0] + (self.constant(own) if self.constant else 0.0)
+        if weight is not None:
+            value[weight <= 0] = 0.0
+        return 2 * float(np.average(value, weights=weight))
 
     def in_range(self, margins: Array) -> Array:
         """Those that are beyond their range are moved to just inside it."""

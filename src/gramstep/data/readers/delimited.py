@@ -205,7 +205,7 @@ class _Reader:
             repeats = self._headers_among(rows)
             blank, headers = blank + len(rows) - int(kept.sum()), headers + len(repeats)
             kept[repeats] = False
-            rows = rows.select(list(self.is_numeric) or self.names[:1])
+            rows = (rows if self.request.trims else parsed).select(list(self.is_numeric) or self.names[:1])
             tables.append(rows if kept.all() else rows.filter(kept))
         name = self.source.name
         warn_of_count(blank, lambda count: f"{name}: skipped {count:,} row(s) in which every cell is empty")
