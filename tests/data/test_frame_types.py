@@ -119,8 +119,9 @@ def test_a_masked_cell_is_missing(kind):
         fit(X)
     model = gs.GLMRegressor(impute=True).fit(X, [1, 3, 3, 5])
     assert model.predict(X) == pytest.approx([1, 3, 3, 5], rel=1e-5)
-    with pytest.raises(InputError, match="row 0, column 0: NaN"):
-        fit(X[:2], [1, 3]).predict(X[2:3])
+    for rows in (X[2:3], [X[2]]):
+        with pytest.raises(InputError, match="row 0, column 0: NaN"):
+            fit(X[:2], [1, 3]).predict(rows)
     assert X.data[2, 0] == -999
 
 
@@ -138,9 +139,10 @@ def test_a_masked_label_is_missing():
 @pytest.mark.parametrize("kind", ["datetime64[s]", "timedelta64[s]"])
 def test_times_are_not_taken_for_numbers(kind):
     times = np.arange(4).astype(kind)
-    for call in (lambda X: fit(X), fit(PLANE[["a"]].to_numpy()).predict):
-        with pytest.raises(InputError, match="X holds dates or times"):
-            call(times[:, None])
+    for X in (times.reshape(2, 2), np.array([[times[0], 1.0]], object), pd.DataFrame({0: times, 1: 1.0})):
+        for call in (fit, fit(PLANE.to_numpy()).predict):
+            with pytest.raises(InputError, match=r"holds (dates or )?times"):
+                call(X)
     for name in ("y", "sample_weight", "offset"):
         for values in (times, pd.Series(times), pa.array(times)):
             with pytest.raises(InputError, match=f"{name} (holds dates or times|must hold numbers)"):

@@ -37,17 +37,19 @@ class Coded:
         rows, order = self.shape[0], np.argsort(np.append(self.levels[:, 0], self.number_columns), kind="stable")
         index_type = np.int32 if max(rows * len(order), self.width) < 2**31 else np.int64
         coded, numbered = np.split(np.argsort(order), [len(self.codes)])
-        count = self.codes.size + (self.numbers.size if keep_zeros else np.count_nonzero(self.numbers))
+        count = rows * len(order)  # at most; pages that are never written take no memory
         data, indices, indptr = np.empty(count), np.empty(count, index_type), np.zeros(rows + 1, index_type)
         for some in pieces(0, rows, max(_CSR_ROWS, _CSR_ENTRIES // max(len(order), 1))):
-            height = some.stop - some.start
-            columns, values = np.empty((height, len(order)), index_type), np.ones((height, len(order)))
+            first, shape = int(indptr[some.start]), (height := some.stop - some.start, len(order))
+            columns, values = (each[first:][: height * len(order)].reshape(shape) for each in (indices, data))
             columns[:, coded], columns[:, numbered] = self.codes[:, some].T, self.number_columns
+            values[:] = 1.0
             values[:, numbered] = self.numbers[:, some].T
             stored = (columns < self.width) & (keep_zeros or values != 0)
-            indptr[1:][some] = indptr[some.start] + np.cumsum(stored.sum(axis=1))
-            entries = slice(indptr[some.start], indptr[some.stop])
-            data[entries], indices[entries] = values[stored], columns[stored]
+            is_full = stored.all()
+            indptr[1:][some] = first + np.cumsum(np.full(height, len(order)) if is_full else stored.sum(axis=1))
+            if not is_full:
+                data[first : indptr[some.stop]], indices[first : indptr[some.stop]] = values[stored], columns[stored]
         return sp.csr_array((data[: indptr[-1]], indices[: indptr[-1]], indptr), self.shape)
 
 

@@ -55,6 +55,8 @@ def with_plain_types(table: Table, model: Schema | None, unread: Collection[str]
     """`model` is that of the model which the rows are for. Vector columns among `unread` stay as they are."""
     cells, vectors = table.cells, []
     for at, field in enumerate(cells.schema):
+        if pa.types.is_primitive(field.type) and b"ARROW:extension:name" not in (field.metadata or ()):
+            continue
         try:
             column = _plain(field, cells.column(at), model)
         except pa.ArrowException as error:
@@ -72,8 +74,6 @@ def with_plain_types(table: Table, model: Schema | None, unread: Collection[str]
 
 
 def _plain(field: pa.Field, column: pa.ChunkedArray, model: Schema | None) -> pa.ChunkedArray:
-    if field.metadata is None and pa.types.is_primitive(field.type):
-        return column
     is_coded = pa.types.is_dictionary(column.type)
     kind = column.type.value_type if is_coded else column.type
     if isinstance(kind, pa.ExtensionType):

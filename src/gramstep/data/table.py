@@ -52,9 +52,13 @@ class Table:
     def column(self, name: str) -> pa.ChunkedArray:
         if name in self.sparse_places:
             return pa.chunked_array([self._by_column[:, [self.sparse_places[name]]].toarray().ravel()])
-        if self.cells.schema.get_field_index(name) < 0:
+        if name not in self._columns:
             raise no_such_column(self.name, name, self.header)
-        return self.cells[name]
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, pa.ChunkedArray]:
+        return dict(zip(self.cells.column_names, self.cells.columns, strict=True))
 
     def kind(self, name: str) -> pa.DataType:
         return pa.float64() if name in self.sparse_places else self.column(name).type
@@ -70,7 +74,7 @@ class Table:
 
     @cached_property
     def _sparse_columns(self) -> list[str]:
-        return [name for name in self.vectors if self.cells.schema.get_field_index(name) >= 0]
+        return [name for name in self.vectors if name in self._columns]
 
     @cached_property
     def _by_column(self) -> sp.csc_array:
@@ -95,7 +99,8 @@ class Table:
     def numbers(self, name: str) -> Array:
         """The column as float64, with NaN where a cell is missing."""
         if self.holds_numbers(name):
-            return self.column(name).cast(pa.float64(), safe=False).to_numpy()
+            column = self.column(name)
+            return (column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)).to_numpy()
         if pa.types.is_duration(self.kind(name)):  # its number would depend on the unit that it is stored in
             raise InputError(f"{self.name}, column {name!r} holds times; make numbers of them, such as days")
         levels, codes = self.levels(name)
@@ -189,11 +194,12 @@ def canonical(values: pa.Array) -> list[str]:
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)
         return [MISSING if np.isnan(n) else np.format_float_positional(n + 0, trim="-") for n in numbers]
-    text = values.cast(pa.large_string()).fill_null(MISSING)
+    text = values.cast(pa.large_string())
+    text = text.fill_null(MISSING) if text.null_count else text
     if pa.types.is_integer(values.type):
         return text.to_numpy(zero_copy_only=False).tolist()
     text = pc.replace_substring_regex(pc.utf8_trim_whitespace(text), r"^(-?\d+)\.0+$", r"\1")
-    return [level if level.isascii() else normalize("NFC", level) for level in text.to_pylist()]
+    return [level if level.isascii() else normalize("NFC", level) for level in text.to_numpy(False).tolist()]
 
 
 def check_header(source: str, names: Sequence[str], sparse: int = 0) -> None:

@@ -30,16 +30,20 @@ def as_numeric(X: Any) -> Any:
     """An array, CSR or codes. NaN and infinity are not looked for: the first pass over X finds them at no cost."""
     if isinstance(X, Coded):
         return X
-    X = on_host(X)
+    has_masked_rows = isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X))
+    X = on_host(np.ma.array(X) if has_masked_rows else X)
     plain = type(X) in (np.ndarray, np.memmap) or sp.issparse(X)
     if not (plain and X.ndim == 2 and X.shape[1] and format_of(X.dtype)):
         from sklearn.utils import check_array
 
         dtypes = list(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else []
+        if isinstance(X, np.ndarray) and X.dtype == object and X.size:
+            dtypes = [cell.dtype for cell in X[:1].flat if isinstance(cell, np.generic)]
+        _refuse_times("X", *dtypes)
         if any(hasattr(dtype, "fill_value") for dtype in dtypes):  # scikit-learn takes any fill for 0, or fails on it
             X = X if all(map(is_sparse_type, dtypes)) else X.to_numpy(np.float64)
         X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
-        _refuse_times(X, "X")
+        _refuse_times("X", X.dtype)
     if X.shape[1] > MOST_COLUMNS:
         raise InputError(f"X has {X.shape[1]:,} columns and the limit is {MOST_COLUMNS:,}; hash them into fewer")
     if not sp.issparse(X):
@@ -57,10 +61,9 @@ def is_sparse_type(dtype: Any) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and fill == 0 and dtype.kind in "biuf"
 
 
-def _refuse_times(values: Any, name: str) -> None:
+def _refuse_times(name: str, *dtypes: Any) -> None:
     """Their numbers would depend on the unit that they are stored in."""
-    kind = getattr(getattr(values, "dtype", None), "kind", None) or np.asarray(values).dtype.kind
-    if kind in "mM":
+    if any(dtype.kind in "mM" for dtype in dtypes):
         raise InputError(f"{name} holds dates or times; make numbers of them, such as days since a start")
 
 
@@ -98,7 +101,7 @@ def check_index(greatest: int, width: int) -> None:
 
 def on_host(values: Any) -> Any:
     """Any input in a form that NumPy or SciPy can read. A masked cell is missing."""
-    if isinstance(values, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+    if isinstance(values, np.ma.MaskedArray):
         return _unmasked(values)
     if (tensor := as_tensor(values)) is None:
         refuse_lazy(values)
@@ -186,7 +189,7 @@ def as_numbers(values: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         advice = f"; for a column, pass X[{values!r}]" if isinstance(values, str) else ""
         raise InputError(f"{name} must hold numbers: {error}{advice}") from None
-    _refuse_times(values, name)
+    _refuse_times(name, values.dtype if hasattr(getattr(values, "dtype", None), "kind") else np.asarray(values).dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.isfinite(numbers.sum()):
             refuse(~np.isfinite(numbers), numbers, name, _NOT_FINITE)

@@ -22,7 +22,7 @@ from gramstep.data.request import Request
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import Table
 
-_PART_ROWS, _PARTS = 1 << 15, 64  # enough rows to hide Arrow's overhead, and parts that are small beside the table
+_PART_ROWS, _PARTS = 1 << 16, 16  # enough rows to hide Arrow's overhead, and parts that are small beside the table
 
 
 def learn_encoding(tables: Sequence[Table], names: Sequence[str], request: Request, comm: Communicator) -> Schema:

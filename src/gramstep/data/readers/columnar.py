@@ -19,7 +19,8 @@ from gramstep.data.vectors import entry_name
 
 _BUFFER_BYTES = 1 << 16  # for each column of a piece; with none, Arrow reads all of a row group's bytes at once
 _LEAST_CELL_BYTES = 2  # low, so that only a wide table comes in shorter pieces
-_TEXT = ("string", "large_string", "string_view")
+_THREADED_BYTES = 1 << 18  # a smaller file is read before threads could be handed its columns
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def read_parquet(source: Source, request: Request) -> Table:
@@ -29,7 +30,7 @@ def read_parquet(source: Source, request: Request) -> Table:
         starts = starts_of([file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)])
         low, high = source.share(int(starts[-1]))
         groups = np.flatnonzero((starts[:-1] < high) & (starts[1:] > low)).tolist()
-        cells = file.read_row_groups(groups, columns.read)
+        cells = file.read_row_groups(groups, columns.read, use_threads=len(source.content) > _THREADED_BYTES)
     source.release()
     return columns.table(cells.slice(low - starts[groups[0]] if groups else 0, high - low), low)
 
@@ -73,7 +74,7 @@ def _parquet_file(source: Source, stored: pa.NativeFile, request: Request, buffe
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode((file.metadata.metadata or {})[b"ARROW:schema"])))
     coded = [field.name for field in written if pa.types.is_dictionary(field.type)]
     columns = _Columns(source.name, schema, request, coded, file.metadata.num_rows)
-    text = [name for name in columns.read if str(schema.field(name).type) in _TEXT]
+    text = [name for name in columns.read if columns.types[name] in _TEXT]
     options = {"read_dictionary": text, "buffer_size": buffer_size, "pre_buffer": False}
     return parquet.ParquetFile(stored, metadata=file.metadata, **options), columns
 
@@ -95,15 +96,16 @@ class _Columns:
     def __init__(
         self, source: str, schema: pa.Schema, request: Request, coded: Iterable[str] = (), rows: int = -1
     ) -> None:
-        check_header(source, schema.names)
-        self._source, self._notes = source, PandasNotes(schema, rows, names := schema.names)
+        check_header(source, names := schema.names)
+        self.types = dict(zip(names, schema.types, strict=True))
+        self._source, self._notes = source, PandasNotes(schema, rows, names)
         if request.by_position:
             names = [name for name in names if name not in self._notes.index or name in request.known_names]
         self._header = self._notes.header(names, request.known_names)
         self._request = request = request.resolved(self._header)
         self._wanted = [name for name in self._header if request.wants(name) or entry_name(name, 0) in request.features]
         self.read = [name for name in self._wanted if name not in self._notes.ranges]
-        self._declared = [name for name in self.read if pa.types.is_dictionary(schema.field(name).type)]
+        self._declared = [name for name in self.read if pa.types.is_dictionary(self.types[name])]
         self._coded = set() if request.model else {*coded, *self._notes.categoricals} - set(request.roles)
 
     def tables(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, rows: int) -> Iterator[Table]:
@@ -122,11 +124,12 @@ class _Columns:
         for name in notes.ranges.keys() & self._wanted:
             labels = notes.ranges[name]
             cells = cells.append_column(name, pa.array(labels.start + labels.step * (first + np.arange(len(cells)))))
-        for at, field in enumerate(cells.schema):
-            if field.name in self._coded and pa.types.is_primitive(field.type):
-                cells = cells.set_column(at, field.name, cells.column(at).dictionary_encode())
-            elif field.name in request.roles and _holds_coded_numbers(field.type):
-                cells = cells.set_column(at, field.name, cells.column(at).cast(field.type.value_type))
+        roles = request.roles
+        for at, name in enumerate(cells.column_names):
+            if name in self._coded and pa.types.is_primitive(cells[at].type):
+                cells = cells.set_column(at, name, cells[at].dictionary_encode())
+            elif name in roles and _holds_coded_numbers(kind := cells[at].type):
+                cells = cells.set_column(at, name, cells[at].cast(kind.value_type))
         table = Table(
             source,
             cells,
