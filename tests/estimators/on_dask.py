@@ -144,6 +144,14 @@ def a_formula_with_a_left_side():
     assert_allclose(spread.std_error, whole.std_error)
 
 
+def a_stream_of_collections():
+    frame, claims, _ = table()
+    model = gs.GLMRegressor()
+    for rows in (slice(100), slice(100, None)):  # the second half has new zones
+        model.partial_fit(dealt(frame[rows], [0, 30, 60, 100]), claims[rows].to_numpy())
+    same_model(model, gs.GLMRegressor().fit(frame, claims))
+
+
 def paths_and_folds():
     case, groups = make_case("logistic"), np.arange(200) % 23
     X, y = dealt(case.X), da.from_array(case.y, 50)
@@ -307,6 +315,7 @@ SCENARIOS = [
     sparse_chunks_and_chunked_columns,
     frames_with_unknown_categories,
     a_formula_with_a_left_side,
+    a_stream_of_collections,
     paths_and_folds,
     folds_of_gathered_rows,
     errors_and_warnings_are_those_of_one_machine,

@@ -3,6 +3,7 @@
 import copy
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -216,3 +217,15 @@ def test_ranks_share_a_chunk(case):
     first, *others = run_on_threads(3, learn)
     np.testing.assert_array_equal(others, [first, first])
     assert case.objective(first) == pytest.approx(case.objective(coefficients(streamed(case, 3))), rel=1e-3)
+
+
+def test_a_stored_stream_goes_on():
+    """It has learned the rows (0, 1), (1, 3) and (2, 2)."""
+    model = gs.load(Path(__file__).parents[1] / "files" / "model-1-stream.safetensors").partial_fit([[3]], [6])
+    np.testing.assert_allclose(coefficients(model), [[1.4, 0.9]])
+
+
+def test_a_model_of_the_first_release_says_that_it_cannot():
+    model = gs.load(Path(__file__).parents[1] / "files" / "model-1.safetensors")
+    with pytest.raises(ValueError, match="no record of its training rows"):
+        model.partial_fit(pd.DataFrame({"zone": ["n"], "age": [30]}), [1])

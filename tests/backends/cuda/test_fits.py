@@ -34,6 +34,16 @@ def test_auto(loss, l1_ratio, sparse):
     assert model.result_.converged
 
 
+@pytest.mark.parametrize("columns", [3, 3000], ids=["whole", "diagonal"])
+def test_partial_fit(columns):
+    case = make_case("logistic", 40, columns, sparse=columns > 3, density=0.002, alpha=0.1)
+    cpu, gpu = (case.estimator(device=name) for name in ("cpu", "cuda"))
+    for model in (cpu, gpu):
+        model.partial_fit(case.X[:20], case.y[:20]).partial_fit(case.X[20:], case.y[20:])
+    assert gpu.result_.plan.backend == "cuda"
+    assert_allclose(coefficients(gpu), coefficients(cpu), atol=1e-3)
+
+
 @pytest.mark.filterwarnings("ignore:the best penalty")
 def test_cross_validation():
     case, model = make_case("poisson", 40, 3), gs.GLMRegressorCV("poisson", alphas=[0.1, 0.08], l1_ratio=0.5, cv=2)
