@@ -16,6 +16,7 @@ SAMPLE_BYTES = 1 << 16  # that an encoding is picked from
 _RANKS = {"utf_8": 0, "cp1252": 1} | {f"utf_{bits}{order}": 2 for bits in (16, 32) for order in ("", "_le", "_be")}
 _MOST_CHAOS = 2.0  # by the library's measure: above that of any table, below that of UTF-16 read as bytes
 _WHOLE_CHARACTERS = re.compile(rb"(?:....)*...[\0-9]|", re.DOTALL)  # in all of these encodings
+_SHORT_BYTES = 1 << 10  # such as a line, for which a call of NumPy or Arrow costs more than it saves
 _BLOCK_BYTES = 1 << 20  # stays in the cache
 
 
@@ -59,6 +60,9 @@ def recoded(stream: Stream, name: str, encoding: str) -> Stream:
 
 
 def first_beyond_ascii(text: memoryview) -> int | None:
+    """The position of the first such byte, or one shortly before it."""
+    if len(text) < _SHORT_BYTES:
+        return None if bytes(text).isascii() else 0
     codes = np.frombuffer(text, np.uint8)
     for start in range(0, len(codes), _BLOCK_BYTES):
         if (block := codes[start : start + _BLOCK_BYTES]).max() > 127:
@@ -67,10 +71,10 @@ def first_beyond_ascii(text: memoryview) -> int | None:
 
 
 def as_utf8(text: memoryview, encoding: str) -> bytes | memoryview:
-    """Not a copy if it is that already. Raises UnicodeDecodeError."""
-    import pyarrow as pa
+    """Not a copy if it is long, and that already. Raises UnicodeDecodeError."""
+    if encoding == UTF_8 and len(text) >= _SHORT_BYTES:
+        import pyarrow as pa
 
-    if encoding == UTF_8:
         try:
             ends = pa.py_buffer(np.array([0, len(text)], np.int64))
             pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(text)]).validate(full=True)

@@ -127,6 +127,10 @@ def _excerpts(source: Source, stream: Stream, request: Request, rows: int) -> It
     head = excerpt_of(source, top[: max(top.rfind(b"\n"), top.rfind(b"\r")) + 1 or size] if len(top) == size else top)
     if not (found := detect_format(head, request) or (len(top) == size and LIBSVM)):
         return
+    if len(top) < size and (count := _count_lines(top)) < rows:  # one of many small files needs no second look
+        head.format = found
+        yield Piece(head, count + (not top.endswith((b"\n", b"\r"))), len(top))
+        return
     row_after, body = _row_finder(head, found, request)
     if len(top) == size:
         top = top[: row_after(top, size * 3 // 4, body=body)]
