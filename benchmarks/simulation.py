@@ -126,7 +126,7 @@ def _accuracies(X, y, X_test, y_test, counts):
 
 
 def a9a():
-    (X, y), (X_test, y_test) = read("a9a"), read("a9a.t", n_features=123)
+    (X, y), (X_test, y_test) = read("a9a"), read("a9a.t", n_features=123, zero_based=False)
     yield from _accuracies(X, y > 0, X_test, y_test > 0, (8, 64, 512))
 
 
