@@ -87,7 +87,7 @@ class Codec:
             case "dict":
                 return dict(self.decode(content))
             case "tensor" if self._tensors is not None:
-                return np.require(self._tensors[content], requirements="WA")
+                return np.require(self._tensors[content], requirements=["WRITEABLE", "ALIGNED"])
             case "csr":
                 *parts, shape = self.decode(content)
                 (matrix := csr_array(tuple(parts), shape)).check_format()
