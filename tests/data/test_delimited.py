@@ -73,6 +73,8 @@ FORMS = {
     "two stray quotes": ('y,g\n1,"a\n3,b\n5,c"\n', {"y": [1], "g": ["a\n3,b\n5,c"]}, "line 2: a quoted cell takes in"),
     "stray quotes in the middle": ('x,g,y\n0,"a,1\n2,b",3\n', {"x": [0], "g": ["a,1\n2,b"], "y": [3]}, "quoted cell"),
     "an address": ('y,g\n1,"Elm St\nRome, Italy"\n', {"y": [1], "g": ["Elm St\nRome, Italy"]}, None),
+    "a name over two lines": ('g,y\n"Elm\nSt",1\n', {"g": ["Elm\nSt"], "y": [1]}, None),
+    "a lone name is a level": ("y,\nx,\ny,\n", {"y": ["x", "y"]}, None),
     "another column's mark": ("x;y\n1,4;1.101\n", {"x": [1.4], "y": [1101]}, "read 1.101 as 1101.*--decimal"),
     "the column's own mark": ("x;y\n1;1.101\n2;7,5\n", {"x": [1, 2], "y": [1101, 7.5]}, None),
 }
@@ -84,6 +86,19 @@ def test_forms(read, form, rows):
     text, columns, warning = FORMS[form]
     with pytest.warns(UserWarning, match=warning) if warning else warnings.catch_warnings(action="error"):
         assert read(text, rows, classes=True) == columns
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("1 2 \n3 4 \n", {"1": [1, 3], "2": [2, 4]}),
+        ("  1   2\n 30   4\n", {"1": [1, 30], "2": [2, 4]}),
+        ("1 2  3\n4 5 6 7\n", {"1": [1, 4], "2": [2, 5], "3": [None, 6], "4": [3, 7]}),
+        ("1 234.5\n7\n2 000\n", {"1": [1234.5, 7, 2000]}),
+    ],
+)
+def test_spaces_with_no_header(read, text, columns):
+    assert read(text, target=None) == columns
 
 
 def test_flags_settle_another_columns_mark(read):
@@ -99,6 +114,7 @@ def test_flags_settle_another_columns_mark(read):
         ("x,y\n0,1\ny,x\n3,2\n", "second header, 'y, x'.*another order"),
         ("x;y\n0.25;1,5\n0.5;2\n", "line 2, column 'y'.*--decimal ','"),
         ('x,g,y\n0,"a,1\n2,b,3\n', "line 2: a quote is left open"),
+        ('y,g\n1,"a\nb"\n2,"c\nd\n', "line 4: a quote is left open"),
         ("  x   z  y\n  0   1  1\n  2      3\n 10  11  4\n", "line 3 has 2 cell"),
     ],
 )

@@ -19,7 +19,7 @@ from gramstep.core.errors import InputError, warn
 from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
 from gramstep.data.readers import number_formats
 from gramstep.data.readers.layout import AROUND_A_NAME, Record, find_layout, records, repeats_header
-from gramstep.data.readers.quotes import cells_over_lines, row_start
+from gramstep.data.readers.quotes import doubtful_cells, row_start
 from gramstep.data.readers.sources import Source, next_line
 from gramstep.data.request import Request
 from gramstep.data.table import Table
@@ -36,7 +36,7 @@ _SAMPLE_LEVELS = 1000  # the last ones seen, since each costs a regular expressi
 _BLOCK_BYTES, _BLOCK_CELL_BYTES = 1 << 20, 1024  # Arrow's default block, or more, since it must hold whole rows
 _PART_BYTES, _PARTS = 1 << 25, 16  # text held at a time: blocks for all cores, but little beside the table
 _TAIL_BYTES = 1 << 16  # ample to hold a last row
-_MARK, _SETTLED = "decimal mark", "columns with thousands"  # what one chunk of a file decides for the next
+_MARK = "decimal mark"  # what one chunk of a file decides for the next
 
 
 def read_delimited(source: Source, request: Request) -> Table:
@@ -60,6 +60,7 @@ class _Reader:
         body = self.layout.body_start, self.dialect.delimiter
         self.start, self.stop = (row_start(source.content, edge, *body) for edge in source.share(len(source.content)))
         self.swallowing_line: str | None = None
+        self.settled: set[str] = source.decided.setdefault("columns whose mark is settled", set())
 
         self.sample = {name: [cells[at] for cells in self.layout.sample] for at, name in enumerate(self.names)}
         wanted = [name for name in self.layout.names if name and self.request.wants(name)]
@@ -77,6 +78,8 @@ class _Reader:
         cells = self._read_typed()
         if cells is None:
             cells = self._read_as_text()
+        if not self.source.holds_end:
+            self._keep_mark(cells)
         self._warn_of_doubtful_columns()
         self._warn_of_doubtful_rows()
         self.source.release()
@@ -150,8 +153,6 @@ class _Reader:
         turns_numeric = any(self._turns_numeric(name, levels[name]) for name in levels)
         if may_have_blank_rows or turns_numeric or self._may_have_headers(levels):
             return None
-        if not (self.mark or self.source.holds_end):
-            self._keep_point(cells[name] for name in types if name not in levels)
         return cells
 
     def _may_have_headers(self, levels: dict[str, list[str]]) -> bool:
@@ -162,11 +163,6 @@ class _Reader:
             and repeats_header(self.source, heading, heading)
             and all(any(level.strip(AROUND_A_NAME) in heading for level in each) for each in levels.values())
         )
-
-    def _keep_point(self, columns: Iterable[pa.ChunkedArray]) -> None:
-        """Once a chunk's 1.234 was read as a fraction, no later chunk may take the point for thousands."""
-        if any(pc.any(pc.not_equal(column, pc.floor(column))).as_py() for column in columns):
-            self.source.decided[_MARK] = "."
 
     def _turns_numeric(self, name: str, levels: list[str]) -> bool:
         """Whether a column whose first rows were text is, further down, nearly all numbers."""
@@ -185,9 +181,7 @@ class _Reader:
                 numeric.append(name)
         mark = self.mark or self._decimal_mark({name: columns[name] for name in numeric})
         for name in numeric:
-            columns[name] = self._numbers(name, columns[name], mark or ".")
-        if not mark:
-            self._keep_point(columns[name] for name in numeric)
+            columns[name] = self._numbers(name, columns[name], mark)
         return pa.table(columns) if columns else pa.table({"": pa.nulls(count)}).select([])
 
     def _rows_of_text(self) -> pa.Table:
@@ -236,7 +230,8 @@ class _Reader:
                 self._check_quotes(part, 0)
                 raise InputError(
                     f"{self._line(record.start)} has {len(record.cells)} cell(s), but the table has {len(self.names)} "
-                    "columns; is the row cut short, or does a cell need quotes?"
+                    f"columns; it starts with {record.cells[0][:QUOTED_CHARACTERS]!r}. Is it no row, is it cut short, "
+                    "or does a cell need quotes?"
                 )
         text = pa.py_buffer(self.dialect.standard(b"".join(rows)))
         try:
@@ -244,7 +239,7 @@ class _Reader:
         except pa.ArrowInvalid as error:
             raise InputError(f"cannot read {self.source.name}: {error}") from None
 
-    def _decimal_mark(self, columns: dict[str, pa.ChunkedArray]) -> str | None:
+    def _decimal_mark(self, columns: dict[str, pa.ChunkedArray]) -> str:
         cells = pa.chunked_array([chunk for column in columns.values() for chunk in column.chunks], pa.string())
         if mark := number_formats.proven_decimal_mark(cells):
             self.source.decided[_MARK] = mark
@@ -255,7 +250,14 @@ class _Reader:
                     f"{self.place(row)}, column {name!r}: the mark in {column[row].as_py()!r} could set off decimals "
                     "or thousands; name the decimal mark with --decimal ',' or --decimal '.'"
                 )
-        return None
+        return "."
+
+    def _keep_mark(self, cells: pa.Table) -> None:
+        """A column with a fraction has used the decimal mark, so no later chunk may change or doubt it."""
+        for name in self.is_numeric.keys() - self.settled:
+            if (column := cells[name]).type == pa.float64() and pc.any(pc.greater(column, pc.floor(column))).as_py():
+                self.source.decided.setdefault(_MARK, self.mark or ".")
+                self.settled.add(name)
 
     def _numbers(self, name: str, cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
         if (numbers := number_formats.plain_numbers(cells, mark)) is not None:
@@ -269,9 +271,9 @@ class _Reader:
             if name in self.guessed and self.request.model is None:
                 advice += f", or read the column as categories with --categorical {name!r}"
             raise InputError(f"{self.place(bad)}, column {name!r}: {cell!r} is not a number{advice}")
-        is_settled = self.request.decimal or name in self.source.decided.setdefault(_SETTLED, set())
+        is_settled = self.request.decimal or name in self.settled
         if not is_settled and (row := number_formats.first_ambiguous(cells, other)) >= 0:
-            self.source.decided[_SETTLED].add(name)
+            self.settled.add(name)
             own = pa.chunked_array([self.sample[name], *cells.chunks], pa.string())
             if number_formats.proven_decimal_mark(own) != mark:
                 warn(
@@ -306,21 +308,15 @@ class _Reader:
             )
 
     def _check_quotes(self, part: _Part, rows: int) -> None:
-        """A stray quote absorbs the lines below it, and Arrow does not mind. Then there are fewer `rows` than lines."""
+        """A stray quote absorbs the lines below it, and Arrow does not mind."""
         if not part.has_quotes:
             return
-        text, codes = memoryview(part.text).cast("B"), np.frombuffer(part.text, np.uint8)
-        tail = max(len(text) - _TAIL_BYTES, 0)
-        last = tail + bytes(text[tail:]).rstrip().rfind(b"\n") + 1
-        breaks = sum(
-            np.count_nonzero(codes[at:last][:_BLOCK_BYTES] == ord("\n")) for at in range(0, last, _BLOCK_BYTES)
-        )
+        text = memoryview(part.text).cast("B")
 
         def line(position: int) -> str:
             return self._line(part.start, sum(1 for _ in _LINE_END.finditer(text, 0, position)))
 
-        only_last = last > tail and breaks + 1 == rows
-        for start, stop, is_closed in cells_over_lines(text, last * only_last, self.dialect.separator):
+        for start, stop, is_closed in doubtful_cells(text, rows, len(self.names), self.dialect.separator):
             if not is_closed:
                 raise InputError(f"{line(start)}: a quote is left open; close it or remove it")
             lines = bytes(text[start : _REST_OF_LINE.match(text, stop).end()]).splitlines()  # type: ignore[union-attr]

@@ -85,19 +85,20 @@ class _Split(NamedTuple):
     @property
     def fitting(self) -> int:
         """With R's header, which is one cell short. So is one word above a column of two, which does not count."""
-        is_short = self.dialect.delimiter == " " and len(self.rows[0].cells) == self.width - 1 > 1
-        return self.agreeing + is_short
+        first = self.rows[0].cells
+        is_short = self.dialect.delimiter == " " and len(first) == self.width - 1 > 1
+        return self.agreeing + (is_short and not any(map(resembles_number, first)))
 
     @property
     def score(self) -> tuple[bool, int, bool]:
         """A run of spaces is padding, unless the rows are more even with an empty cell there."""
-        has_runs = self.dialect == Dialect(" ") and not all(all(row.cells) for row in self.rows)
+        has_runs = self.dialect == Dialect(" ") and not all(all(row.cells[:-1]) for row in self.rows)
         return self.width > 1, self.fitting, not has_runs
 
     @property
     def is_mostly_numbers(self) -> bool:
         cells = [cell for row in self.rows if len(row.cells) == self.width for cell in row.cells]
-        return 2 * sum(map(resembles_number, cells)) >= len(cells)
+        return 2 * sum(map(resembles_number, cells)) > len(cells)
 
 
 def records(source: Source, start: int, dialect: Dialect) -> Iterator[Record]:
@@ -110,7 +111,8 @@ def records(source: Source, start: int, dialect: Dialect) -> Iterator[Record]:
             if line.end() - line.start() > LINE_BYTES:
                 raise csv.Error(f"the line is over the limit of {LINE_BYTES >> 20} MiB")
             stop = line.end()
-            yield dialect.standard(bytes(source.text(*line.span()))).decode()
+            text = line[0] if line[0].isascii() else source.text(*line.span())
+            yield dialect.standard(bytes(text)).decode()
 
     try:
         for row in csv.reader(lines(), delimiter=dialect.separator):
@@ -124,7 +126,9 @@ def records(source: Source, start: int, dialect: Dialect) -> Iterator[Record]:
 
 def repeats_header(source: Source, heading: list[str], cells: list[str]) -> bool:
     """As where `cat` has joined files. A lone name may well be a level, and numbers a row."""
-    if len(heading) < 2 or cells[-1] not in heading or all(map(resembles_number, filter(None, heading))):
+    if not heading or cells[-1] not in heading:
+        return False
+    if len(names := list(filter(None, heading))) < 2 or all(map(resembles_number, names)):
         return False
     cells = [cells[0].strip(AROUND_A_NAME), *cells[1:]]
     if cells != heading and sorted(cells) == sorted(heading):
@@ -138,7 +142,7 @@ def repeats_header(source: Source, heading: list[str], cells: list[str]) -> bool
 def find_layout(source: Source, request: Request) -> Layout:
     dialect, rows, width, _ = _split(source, request)
     top = _top_of_table(rows, width)
-    if top and _is_short_header(rows[top - 1].cells, [row.cells for row in rows[top:]], request):
+    if is_short := top > 0 and _is_short_header(rows[top - 1].cells, [row.cells for row in rows[top:]], request):
         top, has_header = top - 1, True
     else:
         has_header = _has_header(source, rows, top, width, request)
@@ -147,10 +151,12 @@ def find_layout(source: Source, request: Request) -> Layout:
         warn(f"{source.name}: took the text above line {source.line_at(first.start)} for a title, and skipped it")
     below = (row.cells for row in rows[top + has_header :] if len(row.cells) == width)
     sample = [cells for cells in below if not repeats_header(source, heading, cells)]
-    header = [normalize("NFC", cell) for cell in heading] or request.names_by_position(source.name, width)
+    if dialect == Dialect(" ") and not (has_header or any(cells[-1] for cells in sample)):
+        is_short = True  # a space follows each number
+    header = [normalize("NFC", cell) for cell in heading] or request.names_by_position(source.name, width - is_short)
     check_header(source.name, [name for name in header if name])
     names = header
-    if len(header) == width - 1:  # each row starts with its name, or ends with a delimiter
+    if is_short:  # each row starts with its name, or ends with a delimiter
         names = ["", *header] if any(cells[-1] for cells in sample) else [*header, ""]
     return Layout(dialect, names, tuple(header), heading, first.stop if has_header else first.start, sample)
 
@@ -189,7 +195,7 @@ def _is_spaced(source: Source, spaced: _Split, marked: _Split | None) -> bool:
     if spaced.width == 1 or not (is_even or spaced.is_mostly_numbers or text.startswith(b'"')):
         return False
     if marked is None or marked.width == 1:
-        return True
+        return is_even or not (marked and all(resembles_number(row.cells[0]) for row in marked.rows))  # as 1 234 does
     unquoted = re.sub(QUOTED_CELL, b"", with_doubled_quotes(text, " ")).decode(errors="replace")
     splits_header = len(spaced.rows[0].cells) >= spaced.width - 1 and spaced.agreeing >= len(spaced.rows) - 1
     return splits_header and marked.dialect.delimiter != "\t" and not _MARK_IN_A_CELL.search(unquoted)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -40,16 +39,31 @@ def _rows(delimiter: str) -> re.Pattern[bytes]:
     return re.compile(rb"(?:%b)++|(?P<escaped>%b)|[^\r\n]++" % (row(QUOTED_CELL), escaped), re.DOTALL)
 
 
-def cells_over_lines(text: Any, start: int, delimiter: str) -> Iterator[tuple[int, int, bool]]:
-    """The start and stop of each quoted cell that holds a line break or has no end, and whether it ends as it should.
+def doubtful_cells(text: memoryview, rows: int, width: int, delimiter: str) -> Iterator[tuple[int, int, bool]]:
+    """The start and stop of each quoted cell that may have taken in other rows, and whether it ends as it should.
 
-    A row begins at `start`.
+    It has no end, or a line break and either a bad end or as many delimiters as a row. Arrow found `rows`.
     """
     mark = re.escape(delimiter.encode())
-    others = rb'(?:[^"]++|(?<=[^%b\r\n])"|"(?:[^"\r\n]++|"")*+")*+' % mark
+    between = rb'(?:[^"%b]++|"")*+' % mark
+    short = rb'"%b(?:%b%b){0,%d}+"(?=[%b\s]|\Z)' % (between, mark, between, max(width - 2, 0), mark)
+    others = rb'(?:[^"]++|(?<=[^%b\r\n])"|%b|"(?:[^"\r\n]++|"")*+")*+' % (mark, short)
     pattern = re.compile(others + rb'(?P<cell>"(?:[^"]++|"")*+(?P<end>"(?=[%b\s]|\Z))?"?)' % mark)
+    start = _first_doubt(text, rows, width, delimiter)
     while found := pattern.match(text, start):
         yield found.start("cell"), (start := found.end()), bool(found["end"])
+
+
+def _first_doubt(text: memoryview, rows: int, width: int, delimiter: str) -> int:
+    """Where to look from. If no line break, or no delimiter, lies inside a cell, only the last row can be at fault."""
+    codes, tail = np.frombuffer(text, np.uint8), max(len(text) - _BLOCK_BYTES, 0)
+    ending = bytes(text[tail:]).rstrip()
+    for mark, expected in (("\n", rows - 1), (delimiter, rows * (width - 1))):
+        last = tail + ending.rfind(ord(mark)) + 1
+        blocks = (codes[at:last][:_BLOCK_BYTES] for at in range(0, last, _BLOCK_BYTES))
+        if last > tail and sum(np.count_nonzero(block == ord(mark)) for block in blocks) == expected:
+            return last
+    return 0
 
 
 def row_start(content: Bytes, position: int, body: int, delimiter: str) -> int:
