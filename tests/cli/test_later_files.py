@@ -79,7 +79,7 @@ def test_an_intercept_alone_gives_the_shares_of_the_classes(run):
 @pytest.mark.parametrize("columns", [["zone"], []])
 def test_an_intercept_alone_in_python(run, columns):
     X, y = pd.DataFrame({"zone": ["a"] * 4})[columns], [1.0, 2, 3, 6]
-    gs.GLMRegressor().fit(X, y).save("m")
+    gs.GLMRegressor(solver="newton").fit(X, y).save("m")
     model = gs.load("m")
     assert (model.coef_.shape, model.predict(X)) == ((0,), pytest.approx([3] * 4))
     assert model.predict({"zone": "a"}) == pytest.approx([3])

@@ -23,7 +23,7 @@ FLAGS = {
 A_FLAG = re.compile(rf"({'|'.join(FLAGS)})(?![\w-])")
 A_PARAMETER = re.compile(rf"\b({'|'.join(flag[2:].replace('-', '_') for flag in FLAGS)})=")
 
-ONLY_COMMANDS_REACH = re.compile(r"cli/|simulation/|display/figures|data/(cache|dataset|roles|readers/(?!libsvm))")
+ONLY_COMMANDS_REACH = re.compile(r"cli/|simulation/|display/figures|data/(cache|dataset|kept|roles|readers/(?!libsvm))")
 ONLY_PYTHON_REACHES = re.compile(r"estimators/|model/|display/|data/encoding/frames")
 CHECKED_EARLIER_BY_COMMANDS = ("grid=", "reference=", "cov=", "l1_ratio=", "alpha=")
 

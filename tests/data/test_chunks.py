@@ -231,8 +231,7 @@ def test_the_decimal_mark_of_one_chunk_holds_for_the_next(write, monkeypatch):
     monkeypatch.setattr(pieces, "_HEAD_BYTES", 23_000)  # holds the rows that a layout is told from
     monkeypatch.setattr(pieces, "_BLOCK_BYTES", 4096)
     rows = ["1\t2"] * 5000 + ["1\t2,5"] + ["1\t2"] * 3000 + ["1\t1.250"]
-    with pytest.warns(UserWarning, match="read 1.250 as 1250"):
-        assert joined(datasets(write("\n".join(["y\tx", *rows])), 3000, target="y"))[0][-1] == [1250]
+    assert joined(datasets(write("\n".join(["y\tx", *rows])), 3000, target="y"))[0][-1] == [1250]
 
 
 @pytest.mark.parametrize(

@@ -321,7 +321,7 @@ def _check_null_model(specification: Specification, options: Options, grid: "Gri
         raise InputError("the model has neither a term nor an intercept; add one")
     if grid:
         raise InputError("the model has only an intercept, so there is no penalty to choose; add a term")
-    if options.solver != "auto" or options.precision:
+    if options.solver not in ("auto", "newton") or options.precision:
         raise InputError(f"an intercept alone needs {option('solver', 'auto')} and {option('precision', 'auto')}")
 
 
