@@ -166,7 +166,7 @@ def test_numeric_levels_sort_as_numbers_under_a_formula_and_in_display():
 
 def test_categories_stay_codes_and_their_slopes_sparse():
     frame = FRAME.assign(one=np.arange(ROWS).astype(str), other=(np.arange(ROWS) % 97).astype(str))
-    X, _ = learn("one * other + bs(x, df=4)", frame, penalised=True)
+    X, _ = learn("C(one) * other + bs(x, df=4)", frame, penalised=True)
     assert isinstance(X, Coded)
     assert (len(X.codes), len(X.numbers), X.width) == (3, 4, ROWS + 97 + 4 + ROWS)
     X, _ = learn("other:bs(x, df=8)", frame)
