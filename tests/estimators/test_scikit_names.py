@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model
+from sklearn.base import clone
 from sklearn.metrics import mean_absolute_error
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.utils.estimator_checks import check_estimator
@@ -209,6 +210,32 @@ def test_ridge_streams_and_follows_a_path_in_its_own_units():
     point = gs.Ridge().path(X, y, weight, alphas=[0.5])[0]
     assert point.alpha == pytest.approx(0.5 * weight.sum())
     assert_same(point, theirs("Ridge", alpha=point.alpha).fit(X, y, weight))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_stream_goes_on_exactly_from_a_long_fit(intercept, tmp_path):
+    X, y, weight = data(30_000, 40)
+    gs.Ridge(900, fit_intercept=intercept).fit(X[:-5000], y[:-5000], weight[:-5000]).save(tmp_path / "m")
+    streamed = gs.load(tmp_path / "m").partial_fit(X[-5000:], y[-5000:] + 3, weight[-5000:])
+    y[-5000:] += 3
+    whole = gs.Ridge(900, fit_intercept=intercept).fit(X, y, weight)
+    assert_allclose(streamed.coef_, whole.coef_, atol=1e-9)
+    assert streamed.result_.objective == pytest.approx(whole.result_.objective)
+
+
+def test_sparse_columns_of_very_different_sizes_are_all_fitted():
+    rng = np.random.default_rng(0)
+    X, coef = sp.random_array((2000, 520), density=0.02, format="csr", rng=rng), rng.normal(size=520)
+    ours = gs.LinearRegression().fit(X @ sp.diags_array(sizes := np.r_[1e12, np.ones(519)]), X @ coef)
+    assert_allclose(ours.coef_ * sizes, coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [gs.Ridge(), gs.Lasso(0.1), gs.LassoCV(alphas=3, cv=2)], ids=str)
+def test_a_checkpoint_is_kept_and_belongs_to_its_settings(estimator, tmp_path):
+    X, y, _ = data()
+    assert_allclose(clone(estimator).fit(X, y, checkpoint=tmp_path).coef_, clone(estimator).fit(X, y).coef_)
+    with pytest.raises(ValueError, match="positive"):
+        clone(estimator).set_params(positive=True).fit(X, y, checkpoint=tmp_path)
 
 
 def test_a_summary_and_an_offset():

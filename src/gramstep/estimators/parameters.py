@@ -89,7 +89,9 @@ def checkpoint_of(
     )  # may change
     settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
     settings |= {name: exact_text(getattr(estimator, name)) for name in ("reference", "penalty_factor", "bounds")}
-    return replace(request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings["solver"]})
+    return replace(
+        request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings.get("solver", "auto")}
+    )
 
 
 def shared_settings(

@@ -16,11 +16,13 @@ from gramstep.fitting.job import Job
 from gramstep.fitting.least_squares.spectrum import Spectrum
 from gramstep.fitting.objectives import objective_of
 from gramstep.fitting.solve import Observer
-from gramstep.fitting.streaming.after_fit import stored, stream_after_fit
+from gramstep.fitting.streaming.after_fit import WHOLE_AFTER_FIT, stored, stream_after_fit
+from gramstep.fitting.streaming.state import Stream, meaning_of
 from gramstep.model.model import Model
 from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
+from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective
 
 _SMALL_SIDE = 300  # of X: up to it the eigenvectors cost less than Newton's method does for one target
@@ -86,19 +88,32 @@ class Regression:
     def in_closed_form(self, spectrum: Spectrum, ridges: Array, rank: int | None = None) -> list[Model]:
         (coefs, squares), problem = spectrum.solve(self.without_offset, ridges, rank), spectrum.problem
         objectives = (squares + ridges * np.sum(coefs[:, :-1] ** 2, axis=1)) / (2 * problem.totals.weight)
-        plan = Plan("svd", "least squares has a closed form", ranks=problem.comm.size, threads=problem.X.threads)
-        count, traffic = len(coefs), getattr(problem.comm, "traffic", Traffic())
-        each = (time.perf_counter() - self.started) / count, traffic.collectives // count, traffic.bytes_sent // count
-        return [
-            self.model(self.of_target(at, ridges[at]), coefs[[at]], Result(True, objective, 0.0, *each, plan))
-            for at, objective in enumerate(objectives.tolist())
-        ]
+        is_exact, models = problem.width < WHOLE_AFTER_FIT and rank in (None, problem.width), []
+        for at, (coef, objective) in enumerate(zip(coefs, objectives.tolist(), strict=True)):
+            known = spectrum.expansion(coef, ridges[at], squares[at]) if is_exact and len(coefs) == 1 else None
+            result = self.result(objective, 0.0, "svd", "least squares has a closed form")
+            models.append(self.model(self.of_target(at, ridges[at]), coef[None].copy(), result, known))
+        return models
 
-    def model(self, job: Job, coef: Array, result: Result) -> Model:
-        """Of one target's job."""
-        stream = {} if job.remembers == "nothing" else stored([stream_after_fit(job, self.objective(job), coef, None)])
+    def result(self, objective: float, gap: float | None, solver: str, reason: str) -> Result:
+        """Of a method that takes no steps of the driver. Each target bears its share of the costs so far."""
+        comm, count = self.job.comm, len(self.y)
+        traffic, seconds = getattr(comm, "traffic", Traffic()), time.perf_counter() - self.started
+        plan = Plan(solver, reason, ranks=comm.size, threads=self.design.X.threads)
+        return Result(
+            True, objective, gap, seconds / count, traffic.collectives // count, traffic.bytes_sent // count, plan
+        )
+
+    def model(self, job: Job, coef: Array, result: Result, expansion: Expansion | None = None) -> Model:
+        """Of one target's job. An `expansion` that is at hand saves a stream's record its passes."""
+        if job.remembers == "nothing":
+            stream = None
+        elif expansion:
+            stream = Stream((expansion,), meaning=meaning_of(job.specification))
+        else:
+            stream = stream_after_fit(job, self.objective(job), coef, None)
         fitted = None, job.shard.schema, self.offset is not None, result, max(len(result.history), 1)
-        return Model(GAUSSIAN, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stream)
+        return Model(GAUSSIAN, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stored([stream]))
 
 
 def joined(models: Sequence[Model]) -> Model:

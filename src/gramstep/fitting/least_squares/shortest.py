@@ -1,6 +1,6 @@
 """Least squares with no penalty. Of the coefficients that fit equally well, the answer is the shortest."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,18 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.fitting.diagnosis.null_space import conjugate_gradients
 from gramstep.fitting.diagnosis.unpenalised import Findings, diagnosed
+from gramstep.fitting.job import Job
 from gramstep.fitting.least_squares.regression import Regression
 from gramstep.fitting.messages import Messages
-from gramstep.fitting.solve import Solution, solve
+from gramstep.fitting.solve import solve
 from gramstep.model.model import Model
 from gramstep.problem.objective import Objective
+from gramstep.solvers.newton.preconditioners import reciprocal
 
 _FEW_COLUMNS = 500  # up to which a basis of the null space costs less than an iteration does
 _ITERATIONS = 5000  # enough for categories whose levels' counts span six decades
-_AS_GOOD = 1e-10  # of the null model's objective
+_STATIONARY = 1e-14  # of the null model's objective: what all the columns could still gain, each on its own
+_WHY_CG = "many sparse columns, and unscaled steps end at the shortest answer"
 
 
 def of_dense(regression: Regression, cutoff: float) -> tuple[list[Model], int, Array]:
@@ -28,20 +31,20 @@ def of_dense(regression: Regression, cutoff: float) -> tuple[list[Model], int, A
 
 
 def of_sparse(regression: Regression) -> list[Model]:
-    models = []
     with regression.job.running():
-        for job in map(regression.of_target, range(len(regression.y))):
-            problem, tol = regression.objective(job), job.options.tol
-            solution, findings = solve(problem, job.options), Findings([], [])
-            if problem.width <= _FEW_COLUMNS:
-                solution = diagnosed(problem, solution, tol)[0]
-            elif (shortest := _in_the_rows_span(problem, solution)) is not None:
-                solution = shortest
-            else:
-                solution, findings = diagnosed(problem, solution, tol)
-            Messages(job.shard.schema, problem.design.columns).of_solve(solution.result, findings, tol, False)
-            models.append(regression.model(job, solution.coef, solution.result))
-    return models
+        return [_of_target(regression, regression.of_target(at)) for at in range(len(regression.y))]
+
+
+def _of_target(regression: Regression, job: Job) -> Model:
+    """Aliased columns draw a warning only where the answer may not be the shortest."""
+    problem, tol = regression.objective(job), job.options.tol
+    is_narrow = problem.width <= _FEW_COLUMNS
+    if not (is_narrow or job.shard.schema) and (found := _in_the_rows_span(problem)):
+        return regression.model(job, found[0], regression.result(found[1], None, "cg", _WHY_CG))
+    solution, findings = diagnosed(problem, solve(problem, job.options, None, regression.observer), tol)
+    findings = Findings([], []) if is_narrow else findings
+    Messages(job.shard.schema, problem.design.columns).of_solve(solution.result, findings, tol, False)
+    return regression.model(job, solution.coef, solution.result)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +59,13 @@ class _Centring:
         return problem.agreed(np.column_stack([weights, intercept]))
 
 
-def _in_the_rows_span(problem: Objective, solution: Solution) -> Solution | None:
-    """None if the iteration does not come to fit as well."""
+def _in_the_rows_span(problem: Objective) -> tuple[Array, float] | None:
+    """The coefficients and their objective. None if any gradient is left beside its own column's size."""
     view, weights = problem.centred(), problem.targets.weights[None]
-    centring: Any = _Centring(view.means(view.X.transposed(weights))[0, :-1] * view.fit_intercept)
-    null = view.evaluate(view.null_model())
-    coef = null.coef - conjugate_gradients(view, weights, centring, null.gradient, _ITERATIONS)[0]
-    if not view.evaluate(coef).objective - solution.result.objective <= _AS_GOOD * null.objective:
+    diagonal, border = view.hessian_border(weights)
+    centring: Any = _Centring(border[0, :-1])
+    null = view.first_point(None)
+    point = view.evaluate(null.coef - conjugate_gradients(view, weights, centring, null.gradient, _ITERATIONS)[0])
+    if not view.inner(point.gradient, point.gradient * reciprocal(diagonal)) <= _STATIONARY * null.objective:
         return None
-    return replace(solution, coef=view.agreed(view.raw(coef)))
+    return view.agreed(view.raw(point.coef)), point.objective

@@ -18,6 +18,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
 from gramstep.core.errors import DivergenceError
 from gramstep.core.pool import pieces
+from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective
 from gramstep.solvers.newton.kernel import row_kernel
 from gramstep.solvers.newton.square_root import hessian_root
@@ -50,6 +51,8 @@ class Spectrum:
     """The square of the size to which rounding errors are relative."""
     floor: float
     """A singular value up to this may be rounding."""
+    gram: Array | None
+    """As `Objective.grams` gives it, if it was formed."""
 
     @classmethod
     def of(cls, problem: Objective) -> Self:
@@ -60,7 +63,7 @@ class Spectrum:
             shift, size = gram[-1, :-1], total * gram.diagonal()[:-1].max()
             square = total * (gram[:-1, :-1] - np.outer(shift, shift))
         else:
-            shift = problem.means(X.transposed(weights[None]))[0, :-1] * problem.fit_intercept
+            gram, shift = None, problem.means(X.transposed(weights[None]))[0, :-1] * problem.fit_intercept
             square, size = _centred_kernel(problem)
         if not np.isfinite(square).all():
             raise DivergenceError("the squares of X overflow; rescale its largest columns")
@@ -68,7 +71,7 @@ class Spectrum:
         singular, vectors, scale = np.sqrt(values[::-1].clip(0)), vectors[:, ::-1].copy(), max(size, values[-1])
         singular[-1] *= is_tall or not problem.fit_intercept  # centring takes one dimension from the rows
         left, right = (None, vectors) if is_tall else (vectors[_own_rows(problem)], None)
-        return cls(problem, problem.centre + shift, singular, left, right, scale, np.sqrt(_ROUNDING * scale))
+        return cls(problem, problem.centre + shift, singular, left, right, scale, np.sqrt(_ROUNDING * scale), gram)
 
     def condition(self, ridge: float) -> float:
         """Of A'A + ridge, on the span of the rows."""
@@ -116,6 +119,14 @@ class Spectrum:
             errors = target - self._times(coef := problem.agreed(coef))
         coef = problem.agreed(np.column_stack([coef, centres - coef @ self.means]))
         return coef, summed(problem.comm, np.einsum("ki,ki->k", errors, errors))[0]
+
+    def expansion(self, coef: Array, ridge: float, squares: float) -> Expansion | None:
+        """Of the loss about one target's optimum, for a stream to go on from."""
+        if self.gram is None:
+            return None
+        total = self.problem.totals.weight
+        gradient, hessian = np.append(-ridge * coef[:-1], 0.0), total * (np.tril(self.gram) + np.tril(self.gram, -1).T)
+        return Expansion(coef[None], self.problem.centre, squares / 2, gradient[None], hessian[None, :, None], total)
 
     def left_out_errors(self, y: Array, ridges: Array) -> Iterator[tuple[slice, Array]]:
         """For some rows at a time, of shape (ridges, targets, rows): each one's error in the fit to all the others.

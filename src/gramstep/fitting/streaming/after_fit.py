@@ -18,7 +18,7 @@ from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
 from gramstep.solvers.theta import Likelihood
 
-_WHOLE_AFTER_FIT = 256  # unknowns: with more, the Hessian would dwarf the model's file
+WHOLE_AFTER_FIT = 256  # unknowns: with more, the Hessian would dwarf the model's file
 _BUDGET = NEGLIGIBLE_COST / 3  # most fits are never updated, so they spend next to nothing on it
 _DIAGONAL_PASSES, _ROWS_AN_UNKNOWN = 3, 20  # what the diagonal costs; a sample that gives a Hessian to about a fifth
 
@@ -28,7 +28,7 @@ def stream_after_fit(job: Job, problem: Objective, coef: Array, theta: float | N
     if job.remembers == "nothing" or job.options.settings is not None or not problem.loss.smooth:
         return None
     fixed, design = problem.with_theta(theta), problem.design
-    diagonal = problem.loss.outputs * (design.columns[-1] + 1) > _WHOLE_AFTER_FIT
+    diagonal = problem.loss.outputs * (design.columns[-1] + 1) > WHOLE_AFTER_FIT
     sample = fixed if job.remembers == "all rows" else _sample(fixed, diagonal)
     if problem.loss.against_the_rest:
         found = [expansion_of(sample.one_class(code), own[None], diagonal) for code, own in enumerate(coef)]
