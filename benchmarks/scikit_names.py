@@ -17,8 +17,8 @@ from sklearn import linear_model
 
 import gramstep as gs
 
-SHAPES = [(442, 10), (5_000, 50), (50_000, 100), (200, 2_000), (20_000, 2_000)]
-SPARSE = {(20_000, 2_000): 0.005}
+SHAPES = [(442, 10), (5_000, 50), (50_000, 100), (200, 2_000), (10_000, 1_000)]
+SPARSE = {(10_000, 1_000): 0.01}
 MODELS = {
     "LinearRegression": {},
     "Ridge": {},

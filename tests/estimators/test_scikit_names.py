@@ -157,7 +157,8 @@ def test_a_ridge_by_folds(scoring):
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [
-        ("LassoCV", {}),
+        ("LassoCV", {"alphas": 20}),
+        ("LassoCV", {"alphas": 1, "eps": 1}),
         ("LassoCV", {"alphas": [0.01, 1, 0.1], "cv": KFold(3, shuffle=True, random_state=0), "fit_intercept": False}),
         ("ElasticNetCV", {"l1_ratio": [0.2, 0.9], "alphas": 8, "eps": 0.01, "cv": 4}),
         ("ElasticNetCV", {"l1_ratio": [0.2, 0.9], "alphas": [0.01, 0.1]}),
@@ -169,6 +170,18 @@ def test_an_l1_penalty_by_folds(name, parameters, tmp_path):
     ours.save(tmp_path / "m")
     assert_same(loaded := gs.load(tmp_path / "m"), expected)
     assert_array_equal(loaded.path_[int(np.argmax(loaded.path_.alphas == ours.alpha_))].coef_, ours.coef_)
+
+
+@pytest.mark.filterwarnings("ignore:R.2 score is not well-defined")
+def test_folds_with_no_score_give_the_first_ridge_and_say_so():
+    with pytest.warns(UserWarning, match="the first is taken"):
+        assert gs.RidgeCV([3, 1], cv=5).fit(*data(6)).alpha_ == 3
+
+
+def test_a_gram_matrix_of_the_weighted_and_centred_rows_is_accepted():
+    X, y, weight = data()
+    X -= np.average(X, axis=0, weights=weight)
+    compare("ElasticNet", X, y, weight, alpha=0.1, precompute=X.T * (weight / weight.mean()) @ X)
 
 
 def test_groups_go_to_the_splitter():
@@ -275,6 +288,8 @@ def test_ranks_give_the_answer_of_all_rows(name, parameters, shape):
         (gs.Ridge(solver="liblinear"), {}, "solver='liblinear' is not one of"),
         (gs.Lasso(selection="greedy"), {}, "selection='greedy' is not one of"),
         (gs.Lasso(precompute=3), {}, "precompute=3 must be True or False"),
+        (gs.Lasso(precompute=np.eye(6)), {}, "precompute is not the Gram matrix of X"),
+        (gs.LassoCV(precompute=np.eye(6)), {}, "precompute cannot be a matrix"),
         (gs.Lasso(), {"checkpoint": "folder"}, "checkpoint= cannot be combined with several targets"),
         (gs.RidgeCV([0, 1]), {}, r"alphas\[0\]=0 must be a number in \(0, inf\)"),
         (gs.RidgeCV(cv=3, store_cv_results=True), {}, "store_cv_results=True cannot be combined with cv"),

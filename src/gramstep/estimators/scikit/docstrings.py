@@ -18,10 +18,10 @@ random_state : int, RandomState, Generator or None, default=None
 
 $precompute
 precompute : bool or array-like of shape (n_features, n_features), default=False
-    The optimum is the same either way. The solver forms a Gram matrix from X where one pays.
+    The optimum is the same either way, and the solver forms its own Gram matrix. One that is not that of X is refused.
 
 $precompute_auto
-precompute : "auto", bool or array-like of shape (n_features, n_features), default="auto"
+precompute : "auto" or bool, default="auto"
     The optimum is the same either way. The solver forms a Gram matrix from X where one pays.
 
 $selection

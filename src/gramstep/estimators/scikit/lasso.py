@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, check_choice, check_flag, check_number
 from gramstep.estimators.scikit.base import LeastSquaresModel
 from gramstep.fitting.options import Specification
@@ -12,6 +13,8 @@ from gramstep.model.model import Model
 
 if TYPE_CHECKING:
     from gramstep.fitting.least_squares.regression import Regression
+
+_SAME_GRAM = 1e-3  # one that was summed in float32 is this near
 
 
 class L1Model(LeastSquaresModel):
@@ -136,6 +139,8 @@ class ElasticNet(L1Model):
         return super().fit(X, y, sample_weight, offset=offset, comm=comm, checkpoint=checkpoint)
 
     def _solved(self, regression: "Regression") -> tuple[list[Model], dict[str, Any]]:
+        if np.ndim(self.precompute):
+            _check_gram(np.asarray(self.precompute, np.float64), regression)
         start = self._model() if self.warm_start and hasattr(self, "coef_") else None
         if start and len(start.coef) != len(regression.y):
             raise InputError(
@@ -146,6 +151,17 @@ class ElasticNet(L1Model):
     @property
     def sparse_coef_(self) -> sp.csr_array:
         return sp.csr_array(self._model().coef)
+
+
+def _check_gram(gram: Array, regression: "Regression") -> None:
+    """Collective. By its diagonal, which may be that of the centred columns. The weights have a mean of 1."""
+    problem = regression.objective(regression.of_target(0))
+    squares, means = (each[0, :-1] for each in problem.hessian_border(problem.targets.weights[None]))
+    given = gram.diagonal() / problem.design.rows
+    if len(given) != len(squares) or not any(
+        np.allclose(given, own, _SAME_GRAM) for own in (squares, squares - means**2)
+    ):
+        raise InputError("precompute is not the Gram matrix of X; leave it out, since the solver forms its own")
 
 
 class Lasso(ElasticNet):

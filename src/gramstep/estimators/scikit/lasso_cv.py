@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import check_number
+from gramstep.core.errors import InputError, check_number
 from gramstep.display.paths import Curve
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.dask import on_workers
@@ -80,8 +80,10 @@ class _L1CV(TunedModel, L1Model):
         with self._running(comm) as (comm, observer):
             with same_error_everywhere(comm):
                 is_count, ratios = isinstance(self.alphas, numbers.Integral), checked_ratios(self.l1_ratio).tolist()
-                check_number("eps", self.eps, "(0, 1)")
-                grid, cv = Grid.of(self.alphas, self.eps if is_count else "auto"), unshuffled(self.cv, groups)
+                check_number("eps", self.eps, "(0, 1]")
+                if np.ndim(self.precompute):
+                    raise InputError('precompute cannot be a matrix here, since each fold has its own; use "auto"')
+                grid, cv = replace(Grid.of(self.alphas), min_ratio=self.eps), unshuffled(self.cv, groups)
             job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
             outcomes = search(job, grid, ratios, observer, Splitting(cv, groups, X))
         errors = np.array([outcome.fold_deviances.T for outcome in outcomes])

@@ -7,7 +7,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
-from gramstep.core.errors import InputError, check_choice, check_flag
+from gramstep.core.errors import InputError, check_choice, check_flag, warn
 from gramstep.core.placement import in_row_order
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.scikit.base import LeastSquaresModel, refuse_checkpoint
@@ -213,6 +213,8 @@ class RidgeCV(TunedModel, LeastSquaresModel):
 
         splits = Splitting(cv, groups, X).splits(y[0], job.options.seed, job.comm)
         scores = fold_scores(regression, ridges, splits, score).mean(axis=0)
-        best = least(-scores[None])[1]
+        if np.isnan(scores).all():
+            warn("no alpha has a held-out score, so the first is taken; give each fold at least 2 rows")
+        best = int(np.argmax(np.nan_to_num(scores, nan=-np.inf)))
         found = {"alpha_": float(ridges[best]), "best_score_": float(scores[best])}
         return regression.with_ridges(np.full(len(y), ridges[best])), found
