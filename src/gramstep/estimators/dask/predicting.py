@@ -101,7 +101,7 @@ class _Predictor:
         """Wrong columns are raised or warned of at once. Later changes to the estimator do not count."""
         model, frozen = estimator._model(), copy.copy(estimator)
         vars(frozen).update(dict.fromkeys([*getattr(estimator, "_tuning", ()), "result_", "cv"]), n_iter_=0, n_jobs=1)
-        vars(frozen).update(coef_=model.coef.copy(), intercept_=model.intercept)
+        vars(frozen).update(coef_=model.coef.reshape(np.shape(estimator.coef_)).copy(), intercept_=model.intercept)
         no_rows = X._meta if is_frame(X) else np.empty((0, model.width if np.isnan(X.shape[1]) else X.shape[1]))
         with recording_warnings() as heard:
             empty = method(frozen, no_rows, offset=offset)
