@@ -21,10 +21,8 @@ import gramstep as gs
 LONGER = 10
 COMMANDS = (
     "predict model rows.csv -o out.csv",
-    "predict model rows.csv --keep id -o out.csv",
     "predict model rows.parquet --keep id --proba -o out.parquet",
     "evaluate model rows.parquet --target y",
-    "evaluate model rows.parquet --target y --by site",
 )
 
 

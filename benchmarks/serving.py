@@ -20,14 +20,14 @@ rng = np.random.default_rng(0)
 
 
 def microseconds(*contenders):
-    """Of each (method, rows), in its best run of `TURN` calls. They take turns."""
+    """Of each (method, rows), the CPU time in its best run of `TURN` calls. They take turns."""
     best = [np.inf] * len(contenders)
     for first in range(0, ROWS, TURN):
         for at, (method, rows) in enumerate(contenders):
-            some, start = rows[first : first + TURN], time.perf_counter()
+            some, start = rows[first : first + TURN], time.thread_time()
             for each in some:
                 method(each)
-            best[at] = min(best[at], (time.perf_counter() - start) / TURN * 1e6)
+            best[at] = min(best[at], (time.thread_time() - start) / TURN * 1e6)
     return best
 
 

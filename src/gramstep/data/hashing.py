@@ -1,5 +1,6 @@
 """The hashes that send a level, or an interaction, to a bucket. They are part of the model format, and never change."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -8,9 +9,16 @@ _AVALANCHE = ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1))  # MurmurHash3's last
 
 
 def text_hashes(texts: Iterable[str]) -> list[int]:
+    murmur = _murmur()
+    return [murmur(text, 0, True) for text in texts]
+
+
+@functools.cache
+def _murmur() -> Any:
+    """scikit-learn is slow to load, and an import at each call is slow for one row."""
     from sklearn.utils import murmurhash3_32
 
-    return [murmurhash3_32(text, 0, True) for text in texts]
+    return murmurhash3_32
 
 
 def level_hashes(name: str, levels: Iterable[str | None]) -> list[int]:

@@ -1,6 +1,8 @@
 """X times the coefficients, summed in float64, with no copy of X and nothing to compile."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add, mul
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ Row = Array | tuple[Sequence[int], Sequence[float]]
 """One row: dense, of shape (1, columns), or its columns and their values."""
 
 NO_EXPOSURE = -1000.0  # offsets are finite, and this one's exponential is 0
-_FEW_TERMS = 20  # Python sums so many in the time that NumPy takes to start, waiting for each miss of the cache
+_FEW_TERMS = 100  # Python sums so many products in the time that NumPy takes to start
 _GATHER_COST = 4  # of fetching a coefficient from anywhere, over copying one in order
 _BLOCK_ENTRIES = 1 << 18  # SciPy widens a block's values before it multiplies them, and they should stay in the cache
 
@@ -63,20 +65,12 @@ def row_products(row: Row, coef: Array) -> list[float]:
     if isinstance(row, np.ndarray):
         return np.einsum("j,kj->k", row[0], coef, dtype=np.float64).tolist()
     columns, values = row
-    if len(columns) * len(coef) > _FEW_TERMS:
-        at = np.asarray(columns, np.intp)
-        weights = coef.take(at, axis=1) if coef.flags.c_contiguous else coef[:, at]  # take would copy it all
+    at = np.asarray(columns, np.intp)  # the weights are fetched together, so that their cache misses overlap
+    if len(at) * len(coef) > _FEW_TERMS:
         with np.errstate(all="ignore"):
-            return np.add.accumulate(weights * np.asarray(values, np.float64), axis=1)[:, -1].tolist()
-    if isinstance(values, np.ndarray):
-        columns, values = np.asarray(columns).tolist(), values.tolist()
-    totals = []
-    for output in range(len(coef)):
-        own, total = coef[output].data, 0.0
-        for column, value in zip(columns, values, strict=False):
-            total += own[column] * value
-        totals.append(total)
-    return totals
+            return np.add.accumulate(coef[:, at] * np.asarray(values, np.float64), axis=1)[:, -1].tolist()
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    return [reduce(add, map(mul, coef[output][at].tolist(), values), 0.0) for output in range(len(coef))]
 
 
 def products(X: Any, coef: Array, threads: int) -> Array:

@@ -33,10 +33,7 @@ def record_margins(model: "Model", records: Sequence[Record], offset: Any) -> Ar
         for record, given in zip(records, _for_each(offset, len(records)), strict=True):
             features, unseen, own = encode(record := record if type(record) is dict else {**record})
             shift = _shift(model, record, given, own)
-            if isinstance(features, dict):
-                margins = model.row_margins((columns := sorted(features), list(map(features.__getitem__, columns))))
-            else:
-                margins = model.row_margins(features)
+            margins = model.row_margins(features)
             if shift:
                 margins = [margin + shift for margin in margins]
             if not math.isfinite(sum(margins)):

@@ -5,6 +5,7 @@ The numbers are those that `tables.features_of` gives. What is unusual raises, a
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.data.cells import SIMPLE, are_levels, level_of, number_of
 from gramstep.data.encoding.records import REALS, Record
-from gramstep.data.formulas.one_row import Entries, FormulaEncoder, Unseen, getter
+from gramstep.data.formulas.one_row import Entries, FormulaEncoder, Unseen, getter, in_order
 from gramstep.data.hashing import text_hashes
 from gramstep.data.levels import LevelIndex
 from gramstep.data.schema import Schema
@@ -43,11 +44,11 @@ class _ColumnEncoder:
         self._first_bucket, self._buckets = schema.width - schema.buckets, schema.buckets
 
     def __call__(self, record: Record) -> tuple[Entries | Array, Unseen, None]:
-        numbers, unseen = self._finite(self._numbers(record)), Unseen()
+        unseen: Unseen = {}
+        numbers = self._finite(self._numbers(record)) if self._fills else ()
         if self._is_dense:
             return np.array([numbers], np.float64), unseen, None
-        entries = self._hashed_entries(self._hashed(record)) if self._keys else {}
-        entries.update(zip(self._number_columns, map(float, numbers), strict=False))
+        entries = dict(zip(self._number_columns, map(float, numbers), strict=False)) if numbers else {}
         for name, known, first, left_out in self._categories:
             if type(level := record[name]) is not str or (position := known.get(level)) is None:
                 position = known[level := level_of(level)]
@@ -55,7 +56,11 @@ class _ColumnEncoder:
                 unseen[name] = name, level
             elif position >= left_out:
                 entries[first + position - left_out] = 1.0
-        return entries, unseen, None
+        columns, values = in_order(entries)
+        if self._keys:
+            buckets, counts = self._hashed_entries(self._hashed(record))
+            columns, values = columns + buckets, values + counts
+        return (columns, values), unseen, None
 
     def _finite(self, cells: Sequence[Any]) -> Sequence[Any]:
         kinds = set(map(type, cells))
@@ -66,12 +71,7 @@ class _ColumnEncoder:
         return list(map(number_of, cells, self._fills))
 
     def _hashed_entries(self, cells: Sequence[Any]) -> Entries:
-        levels, first, mask = (
-            cells if are_levels(cells) else map(level_of, cells),
-            self._first_bucket,
-            self._buckets - 1,
-        )
-        columns = [first + (each & mask) for each in text_hashes(map(operator.add, self._keys, levels))]
-        if len(entries := dict.fromkeys(columns, 1.0)) < len(columns):
-            return {column: float(columns.count(column)) for column in entries}
-        return entries
+        levels = cells if are_levels(cells) else map(level_of, cells)
+        first, mask = self._first_bucket, self._buckets - 1
+        columns = sorted([first + (each & mask) for each in text_hashes(map(operator.add, self._keys, levels))])
+        return (columns, [1.0] * len(columns)) if len(set(columns)) == len(columns) else in_order(Counter(columns))

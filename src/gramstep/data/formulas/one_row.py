@@ -21,8 +21,8 @@ from gramstep.data.hashing import bucket_of, level_hashes, text_hashes
 from gramstep.data.levels import MISSING
 from gramstep.data.schema import Schema
 
-Entries = dict[int, float]
-"""A sparse row: the value in each column."""
+Entries = tuple[list[int], list[float]]
+"""A sparse row: its columns, ascending, and their values."""
 Unseen = dict[Any, tuple[str, str]]
 """For each category whose level training never saw, its name and that level."""
 
@@ -34,6 +34,10 @@ _REMEMBERED = 1 << 10  # results of each term and basis; ages, classes and their
 def getter(names: Sequence[str]) -> Callable[[_Cells], Sequence[Any]]:
     """An `itemgetter` that gives a sequence for one name, or none, too."""
     return operator.itemgetter(*names) if len(names) > 1 else lambda record: [record[name] for name in names]
+
+
+def in_order(entries: Mapping[int, float]) -> Entries:
+    return (columns := sorted(entries)), list(map(entries.__getitem__, columns))
 
 
 class FormulaEncoder:
@@ -61,7 +65,8 @@ class FormulaEncoder:
     def __call__(self, record: _Cells) -> tuple[Entries, Unseen, float | None]:
         if not SIMPLE.issuperset(map(type, self._cells(record))):
             raise TypeError
-        entries, unseen = Entries(), Unseen()
+        entries: dict[int, float] = {}
+        unseen: Unseen = {}
         for cells, term in self._terms:
             pairs, new = term(*cells(record))
             entries.update(pairs)
@@ -74,7 +79,7 @@ class FormulaEncoder:
         offset = None
         for part in self._offsets:
             offset = part(record) if offset is None else offset + part(record)
-        return entries, unseen, offset
+        return in_order(entries), unseen, offset
 
 
 class _Term:
