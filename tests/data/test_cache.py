@@ -6,14 +6,13 @@ from numpy.testing import assert_array_equal
 from support import coefficients
 
 import gramstep as gs
-from gramstep.cli import main
-from gramstep.data import dataset
+from gramstep.cli import batch, main
 
 
 @pytest.mark.parametrize("text", ["1 1:2 3:1\n0 2:1\n1 1:1\n0 1:1 2:3\n", "y,a,b\n1,2,n\n0,1,s\n1,3,s\n0,2,n\n"])
 def test_the_cache_is_mapped_until_the_file_changes(text, tmp_path, monkeypatch):
-    reads, read = [], dataset.read_dataset
-    monkeypatch.setattr(dataset, "read_dataset", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs))
+    reads, read = [], batch.read_dataset
+    monkeypatch.setattr(batch, "read_dataset", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs))
     monkeypatch.chdir(tmp_path)
 
     def train():

@@ -14,7 +14,7 @@ _MOST_RANKS = 1 << 20  # the planner tries every divisor, and the simulator star
 MACHINES = "ethernet, cpu-cluster, gpu-cluster, upmem or a TOML file"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
-_DATA_HELP = "Files or folders of LIBSVM text, CSV, TSV, Parquet, .npy or .npz; - is standard input."
+_DATA_HELP = "Files or folders of LIBSVM text, CSV, TSV, Parquet, Arrow, .npy or .npz; - is standard input."
 Data = Annotated[list[str], Argument(metavar="DATA", help=_DATA_HELP, show_default=False)]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Header = Annotated[
