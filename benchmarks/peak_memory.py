@@ -35,7 +35,7 @@ def categories(rng, rows, counts):
 
 TABLES = {
     "numeric": (20, [], ["--family", "gaussian"]),
-    "mixed": (6, [3, 7, 12, 23, 100], ["--family", "poisson"]),
+    "mixed": (6, [3, 7, 12, 23, 100], ["--family", "poisson", "--alpha", "1e-6"]),
     "clicks": (0, [10, 10, 30, 100, 100, 300, 1000, 1000, 3000, 10_000, 30_000, 100_000], ["--hash-bits", "20"]),
 }
 
