@@ -141,3 +141,9 @@ def test_sgd_says_when_it_had_to_fall_back(monkeypatch):
     assert model.result_.objective == pytest.approx(case.objective(coefficients(model)))
     assert model.score(case.X, case.y, case.weight, offset=case.offset) >= -1e-12
     assert not model.result_.converged
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_columns_whose_squares_overflow_are_not_taken_for_constant(l1_ratio):
+    with pytest.raises(ValueError, match="rescale its largest columns"):
+        gs.GLMRegressor(alpha=0.1, l1_ratio=l1_ratio).fit([[1e200], [2e200], [4e200]], [1, 2, 4])

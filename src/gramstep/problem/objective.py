@@ -368,7 +368,9 @@ class Objective:
     def varying(self, diagonal: Array, columns: Array | slice = slice(None)) -> Array:
         """Which weights F depends on, given the Hessian's diagonal. A constant column, once centred, is rounding."""
         size = self.centre if self.shift is None else np.abs(self.centre) + np.abs(self.shift)
-        movable = diagonal > np.append(_CENTRING_ERROR * size[columns], 0.0) ** 2 * diagonal[:, -1:]
+        if np.isinf(rounding := np.append(_CENTRING_ERROR * size[columns], 0.0) ** 2).any():
+            raise DivergenceError("the squares of X overflow; rescale its largest columns")
+        movable = diagonal > rounding * diagonal[:, -1:]
         movable[:, -1] &= self.fit_intercept
         return movable
 
