@@ -35,6 +35,9 @@ bench: .venv/.bench
 	$(BIN)/python benchmarks/paths.py
 	$(BIN)/python benchmarks/summaries.py
 	$(BIN)/python benchmarks/streaming.py
+	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/memory.py
+	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/scikit_names.py
 	$(BIN)/python benchmarks/one_process.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/reading.py

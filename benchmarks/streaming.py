@@ -1,19 +1,14 @@
-"""What a stream loses against one fit of all rows, and the memory of `gramstep train --stream`.
+"""What a stream loses against one fit of all rows.
 
-python benchmarks/streaming.py [covtype] [clicks] [memory]
+python benchmarks/streaming.py [covtype] [clicks]
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import workloads
-from common import BIN, describe_machine, heading, row, timed
-from pyarrow import csv, parquet
+from common import describe_machine, heading, row, timed
 from sklearn.linear_model import SGDClassifier
 
 
@@ -84,56 +79,9 @@ def clicks(train=1_000_000, held_out=200_000, chunks=50, bits=20):
             row(name, f"{loss(*weights):.4f}", f"{loss(*weights) / whole - 1:+.2%}", seconds)
 
 
-def write_log(path, rows, fields=12, at_once=250_000):
-    rng, sizes = np.random.default_rng(0), np.geomspace(4, 100_000, fields)
-    with path.open("wb") as file:
-        writer = None
-        for _ in range(rows // at_once):
-            levels = (sizes ** rng.random((at_once, fields))).astype(int)
-            columns = {"click": 1 * (np.sin(levels).sum(axis=1) / 3 + rng.logistic(size=at_once) > 2)}
-            if path.suffix == ".svm":
-                pairs = (np.char.add((levels[:, at] * fields + at).astype(str), ":1") for at in range(fields))
-                table = pa.table(columns | {str(at): each for at, each in enumerate(pairs)})
-                csv.write_csv(table, file, csv.WriteOptions(False, delimiter=" ", quoting_style="none"))
-                continue
-            table = pa.table(columns | {f"f{at}": np.char.add("v", levels[:, at].astype(str)) for at in range(fields)})
-            writer = writer or (csv.CSVWriter if path.suffix == ".csv" else parquet.ParquetWriter)(file, table.schema)
-            writer.write_table(table)
-        if writer:
-            writer.close()
-
-
-def peak_of(*command):
-    """Megabytes resident, and seconds. A shell of its own reports them, or they would start from this process's."""
-    measure = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, capture_output=True)"
-    measure += "; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss >> 10)"
-    seconds, output = timed(lambda: subprocess.check_output([sys.executable, "-c", measure, *map(str, command)]))
-    return int(output), seconds
-
-
-def memory(counts=(1_000_000, 10_000_000)):
-    columns = [f"{unit}, {count:,} rows" for count in counts for unit in ("MB", "seconds")]
-    heading("train --stream on 12 hashed fields", "input", *columns)
-    results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        flags = "-o", Path(folder, "model"), "--stream", "--hash-bits", "20"
-        for count in counts:
-            for kind in ("csv", "parquet", "svm"):
-                write_log(path := Path(folder, f"log.{kind}"), count)
-                train = BIN / "gramstep", "train", *flags, *(() if kind == "svm" else ("--target", "click"))
-                results.setdefault(kind, []).extend(peak_of(*train, path))
-                if kind == "csv":
-                    results.setdefault("csv in a pipe", []).extend(
-                        peak_of("sh", "-c", 'cat "$0" | "$@" -', path, *train)
-                    )
-                os.remove(path)
-    for kind, cells in results.items():
-        row(kind, *cells)
-
-
 if __name__ == "__main__":
     describe_machine("scikit-learn", "vowpalwabbit")
-    for part in sys.argv[1:] or ("covtype", "clicks", "memory"):
+    for part in sys.argv[1:] or ("covtype", "clicks"):
         try:
             globals()[part]()
         except FileNotFoundError as error:
