@@ -23,7 +23,7 @@ def read(tmp_path):
         source = Source(str(path), encoding=encoding)
         with warnings.catch_warnings(record=True, action="always") as caught, wording_for_command_line():
             text = bytes(source.text(source.text_start, len(source.content))).decode()
-        return text, [str(warning.message).partition("rows ")[2] for warning in caught]
+        return text, [str(warning.message).partition("rows")[2].lstrip(", ") for warning in caught]
 
     return read
 
@@ -49,8 +49,17 @@ def test_a_sample_starts_at_the_first_bytes_that_tell(read):
 def test_one_latin_1_byte_among_utf_8_is_never_passed_in_silence(read):
     start, end = "town\nZürich\n".encode(), "Genève\n".encode("latin-1")
     assert "read as cp1252; --encoding" in read(start + end)[1][0]
-    with pytest.raises(InputError, match=r"line 20003: the byte 0xe8 is not utf-8 text.*--encoding"):
-        read(start + b"Bern\n" * 20_000 + end)
+    text, (warning,) = read(start + b"Bern\n" * 20_000 + end)
+    assert text.split()[1::20_001] == ["Zürich", "Gen\ufffdve"]
+    assert "line 20003: the byte 0xe8 is not utf-8 text" in warning
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1250", "Ťažký"), ("shift_jis", "東京、"), ("cp1252", "±°±°")])
+def test_other_bytes_do_not_keep_the_rest_of_a_table_from_being_read(read, encoding, word):
+    content = f"y,note\n1,{word}\n2,{word}\n".encode(encoding)
+    text, said = read(content)
+    assert text == content.decode("cp1252", "replace")
+    assert "read as cp1252; --encoding" in said[0]
 
 
 @pytest.mark.parametrize(("encoding", "word"), [("cp1250", "Łódź"), ("Shift_JIS", "ポ表"), ("utf-16-le", "東京")])

@@ -1,6 +1,7 @@
 """Bytes to text. charset-normalizer picks the encoding, unless the user names it."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
 
@@ -12,25 +13,28 @@ from gramstep.data.readers.streams import Stream
 UTF_8 = "utf-8"
 SAMPLE_BYTES = 1 << 16  # that an encoding is picked from
 
-# Lower is likelier. The library ranks by what reads best as prose, which would take some tables in UTF-8 for UTF-16.
-_RANKS = {"utf_8": 0, "cp1252": 1} | {f"utf_{bits}{order}": 2 for bits in (16, 32) for order in ("", "_le", "_be")}
-_MOST_CHAOS = 2.0  # by the library's measure: above that of any table, below that of UTF-16 read as bytes
+NARROW = ["utf_8", "cp1252"]  # in which ASCII is itself
+WIDE = [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
+
 _WHOLE_CHARACTERS = re.compile(rb"(?:....)*...[\0-9]|", re.DOTALL)  # in all of these encodings
 _SHORT_BYTES = 1 << 10  # such as a line, for which a call of NumPy or Arrow costs more than it saves
 _BLOCK_BYTES = 1 << 20  # stays in the cache
 
 
-def picked(sample: bytes, name: str) -> str:
-    """The encoding of a file, from a sample that is not all ASCII. A warning names it, unless it is UTF-8."""
+def picked(sample: bytes, name: str, among: list[str]) -> str:
+    """The encoding of a file. A warning names it, unless it is UTF-8."""
     from charset_normalizer import from_bytes
 
     if len(sample) == SAMPLE_BYTES:
         sample = _WHOLE_CHARACTERS.match(sample)[0]  # type: ignore[index]
-    matches = from_bytes(sample, 1, threshold=_MOST_CHAOS, cp_isolation=list(_RANKS), preemptive_behaviour=False)
-    if not matches:
+    # The library judges by what reads well as prose. A table need not, so that must neither bar it nor outvote UTF-8.
+    matches = from_bytes(sample, 1, threshold=math.inf, cp_isolation=among, preemptive_behaviour=False)
+    if "utf_8" in (found := [match.encoding for match in matches]):
+        return UTF_8
+    if among is WIDE and not found:
         raise unreadable(name)
-    if (encoding := codecs.lookup(min((match.encoding for match in matches), key=_RANKS.__getitem__)).name) != UTF_8:
-        warn(f"{name} is not UTF-8, so it was read as {encoding}" + worded("", "; --encoding names another"))
+    encoding = codecs.lookup(found[0] if among is WIDE else "cp1252").name
+    warn(f"{name} is not UTF-8, so it was read as {encoding}" + worded("", "; --encoding names another"))
     return encoding
 
 
@@ -95,6 +99,13 @@ def unreadable(name: str) -> InputError:
 def undecodable(place: str, error: UnicodeDecodeError, encoding: str) -> InputError:
     byte = error.object[error.start]
     return InputError(f"{place}: the byte 0x{byte:02x} is not {encoding} text; correct it{_or_name_it()}")
+
+
+def warn_of_replacing(place: str, error: UnicodeDecodeError, encoding: str) -> None:
+    warn(
+        f"{place}: the byte 0x{error.object[error.start]:02x} is not {encoding} text, and all such were read as "
+        f"U+FFFD; if its column is in use, correct it{_or_name_it()}"
+    )
 
 
 def _or_name_it() -> str:

@@ -33,9 +33,9 @@ Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 _BINARY = re.compile(rb"PAR1|ARROW1|\xff{4}|\x93NUMPY|PK\x03\x04")  # the formats that no encoding applies to
+_WIDE_TEXT = re.compile(rb"\xff\xfe|\xfe\xff|.{0,3}\0", re.DOTALL)  # cannot be split at the byte 10
 _DAMAGE = OSError, EOFError, ValueError, KeyError, tokenize.TokenError, lzma.LZMAError, zlib.error, zipfile.BadZipFile
 _MAGIC_BYTES = 8
-_LEAD_BYTES = 256  # of ASCII in a sample, since a lone symbol does not look like text
 _READ_BYTES = 1 << 22  # of a stream at a time, so that one that is too large is refused before memory runs out
 
 
@@ -95,9 +95,8 @@ class Source:
         """None if the bytes can be split into lines as they are. Then it is picked only if `text` needs it."""
         if self.encoding:
             return charsets.named(self.encoding)
-        sample = stream.peek(charsets.SAMPLE_BYTES)
-        is_empty = sample == codecs.BOM_UTF16_LE  # as PowerShell writes no text
-        return charsets.picked(sample, self.name) if b"\0" in sample or is_empty else None
+        is_wide = _WIDE_TEXT.match(stream.peek(_MAGIC_BYTES))
+        return charsets.picked(stream.peek(charsets.SAMPLE_BYTES), self.name, charsets.WIDE) if is_wide else None
 
     @cached_property
     def content(self) -> Bytes:
@@ -115,13 +114,18 @@ class Source:
         if (first := charsets.first_beyond_ascii(text)) is None:
             return text
         if "encoding" not in self.decided:
-            sample = memoryview(self.content)[max(start + first - _LEAD_BYTES, start) :][: charsets.SAMPLE_BYTES]
-            self.decided["encoding"] = UTF_8 if self.encoding else charsets.picked(bytes(sample), self.name)
+            sample = bytes(memoryview(self.content)[start + first :][: charsets.SAMPLE_BYTES])
+            self.decided["encoding"] = UTF_8 if self.encoding else charsets.picked(sample, self.name, charsets.NARROW)
         try:
-            return charsets.as_utf8(text, self.decided["encoding"])
+            return charsets.as_utf8(text, encoding := self.decided["encoding"])
         except UnicodeDecodeError as error:
-            place = f"{self.name}, line {self.line_at(start + error.start)}"
-            raise charsets.undecodable(place, error, self.decided["encoding"]) from None
+            if "replaces bytes" not in self.decided:
+                place = f"{self.name}, line {self.line_at(start + error.start)}"
+                if self.encoding:
+                    raise charsets.undecodable(place, error, encoding) from None
+                charsets.warn_of_replacing(place, error, encoding)
+                self.decided["replaces bytes"] = True
+            return str(text, encoding, "replace").encode()
 
     def unpack_into(self, memory: IO[bytes], readers: int) -> None:
         """Keep `content` in this file, which so many ranks will map, unless it is that of a plain file."""
