@@ -1,5 +1,7 @@
 """The types of column and array that pandas, Polars, Arrow and NumPy have beside plain numbers and text."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -143,12 +145,19 @@ def test_times_are_not_taken_for_numbers(kind):
         for call in (fit, fit(PLANE.to_numpy()).predict):
             with pytest.raises(InputError, match=r"holds (dates or )?times"):
                 call(X)
-    for name in ("y", "sample_weight", "offset"):
-        for values in (times, pd.Series(times), pa.array(times)):
-            with pytest.raises(InputError, match=f"{name} (holds dates or times|must hold numbers)"):
-                fit(PLANE, **{name: values})
     with pytest.raises(InputError, match=r"column 't'.* (times|not a number)"):
         fit(PLANE.assign(t=times), formula="a + offset(t)")
+
+
+@pytest.mark.parametrize("name", ["y", "sample_weight", "offset"])
+@pytest.mark.parametrize("kind", [np.array, pd.Series])
+def test_durations_beside_x_count_in_their_own_unit(name, kind):
+    seconds = np.array([1, 2, 4, 9])
+    with pytest.warns(UserWarning, match=rf"{name} holds .*timedelta64\[s\]"):
+        model = fit(PLANE, **{name: kind(seconds.astype("m8[s]"))})
+    assert model.coef_.tolist() == fit(PLANE, **{name: seconds}).coef_.tolist()
+    with pytest.raises(InputError, match=f"{name}, row 1: NaN"), warnings.catch_warnings(action="ignore"):
+        fit(PLANE, **{name: kind(np.array([1, "NaT", 4, 9], "m8[s]"))})
 
 
 @pytest.mark.parametrize("formula", [None, "."])

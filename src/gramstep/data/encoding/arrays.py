@@ -19,6 +19,7 @@ MOST_COLUMNS = 2**31 - 2  # indices are 32-bit, and the intercept takes one
 _NOT_FINITE = "is not a finite number; drop the row or fill it in"
 _DLPACK_GPU = (2, 13)  # device memory, and managed memory
 _SEARCH_ENTRIES = 1 << 20  # at a time, since X may be larger than memory
+_NOT_A_TIME = -(2.0**63)  # NaT, as a number
 _LAZY = (
     ("polars", "LazyFrame", "collect()"),
     ("pyarrow", "RecordBatchReader", "read_all()"),
@@ -39,11 +40,11 @@ def as_numeric(X: Any) -> Any:
         dtypes = list(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else []
         if isinstance(X, np.ndarray) and X.dtype == object and X.size:
             dtypes = [cell.dtype for cell in X[:1].flat if isinstance(cell, np.generic)]
-        _refuse_times("X", *dtypes)
+        _refuse_times(*dtypes)
         if any(hasattr(dtype, "fill_value") for dtype in dtypes):  # scikit-learn takes any fill for 0, or fails on it
             X = X if all(map(is_sparse_type, dtypes)) else X.to_numpy(np.float64)
         X = check_array(X, accept_sparse=True, ensure_all_finite=False, ensure_min_samples=0, input_name="X")
-        _refuse_times("X", X.dtype)
+        _refuse_times(X.dtype)
     if X.shape[1] > MOST_COLUMNS:
         raise InputError(f"X has {X.shape[1]:,} columns and the limit is {MOST_COLUMNS:,}; hash them into fewer")
     if not sp.issparse(X):
@@ -61,10 +62,10 @@ def is_sparse_type(dtype: Any) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and fill == 0 and dtype.kind in "biuf"
 
 
-def _refuse_times(name: str, *dtypes: Any) -> None:
+def _refuse_times(*dtypes: Any) -> None:
     """Their numbers would depend on the unit that they are stored in."""
     if any(dtype.kind in "mM" for dtype in dtypes):
-        raise InputError(f"{name} holds dates or times; make numbers of them, such as days since a start")
+        raise InputError("X holds dates or times; make numbers of them, such as days since a start")
 
 
 def refuse_lazy(values: Any) -> None:
@@ -118,9 +119,11 @@ def on_host(values: Any) -> Any:
 
 
 def _unmasked(values: Any) -> Array:
-    if values.dtype.names or values.dtype.kind in "mM" or not values.mask.any():  # the first two are refused later
+    if values.dtype.names or not values.mask.any():  # the first is refused later
         return values.data
     missing: Any = np.nan if values.dtype.kind in "biuf" else None
+    if values.dtype.kind in "mM":
+        missing = np.array("NaT", values.dtype)
     return np.where(values.mask, missing, values.data)
 
 
@@ -189,7 +192,11 @@ def as_numbers(values: Any, name: str) -> Array:
     except (TypeError, ValueError) as error:
         advice = f"; for a column, pass X[{values!r}]" if isinstance(values, str) else ""
         raise InputError(f"{name} must hold numbers: {error}{advice}") from None
-    _refuse_times(name, values.dtype if hasattr(getattr(values, "dtype", None), "kind") else np.asarray(values).dtype)
+    if (
+        stored := values.dtype if hasattr(getattr(values, "dtype", None), "kind") else np.asarray(values).dtype
+    ).kind in "mM":
+        warn(f"{name} holds dates or times, which were counted in the unit of {stored}; for another, give numbers")
+        numbers = np.where(numbers == _NOT_A_TIME, np.nan, numbers)
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.isfinite(numbers.sum()):
             refuse(~np.isfinite(numbers), numbers, name, _NOT_FINITE)
