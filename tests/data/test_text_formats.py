@@ -105,7 +105,7 @@ def unlabelled(path):
     return read_dataset(path, Request(model=Schema(zero_based=False), labelled=False), Single(), width=3).X
 
 
-@pytest.mark.parametrize("text", ["1:5 2:1 / 1:5 1:1 2:1", "1:2 3:1 / 3:0.5 2:1", "1:2 / 0:5 1:1", "1:2 / -1:5 1:1"])
+@pytest.mark.parametrize("text", ["1:5 2:1 / 1:5 1:1 2:1", "1:2 3:1 / 7:0.5 2:1", "1:2 / 0:5 1:1", "1:2 / -1:5 1:1"])
 def test_a_label_with_a_weight_is_not_taken_for_a_feature(write, text):
     with pytest.raises(InputError, match=r"line 2: .*label:weight"):
         unlabelled(write(text))
@@ -114,5 +114,7 @@ def test_a_label_with_a_weight_is_not_taken_for_a_feature(write, text):
 
 
 def test_rows_with_no_label_are_read_in_or_out_of_order(write):
+    with pytest.warns(UserWarning, match='line 2: "2:4" .* feature.*label:weight'):
+        assert unlabelled(write("3:1 / 2:4 1:1")).toarray().tolist() == [[0, 0, 1], [1, 4, 0]]
     assert unlabelled(write("1:5 3:1 / 2:4")).toarray().tolist() == [[5, 0, 1], [0, 4, 0]]
     assert unlabelled(write("2:4 1:1 / 1:5 3:1 2:2")).toarray().tolist() == [[1, 4, 0], [5, 2, 1]]

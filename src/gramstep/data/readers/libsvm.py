@@ -130,8 +130,8 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
     with same_error_everywhere(comm):
         parts = []
         for source in sources:
-            if not request.labelled and (position := find_weighted_label(source, zero_based)) is not None:
-                raise _bad_token(source, position, _WEIGHTED_LABEL)
+            if not request.labelled:
+                _check_first_pairs(source, zero_based, None if hash_bits else width)
             parts.append(_parse(source, hash_bits or 0, request.labelled, threads))
             if zero_based is False and not grows and parts[-1].indices.min(initial=1) == 0:
                 remedy = worded("give zero_based=True", "train with a pair 0:0 in the first row")
@@ -167,6 +167,16 @@ def read_sources(sources: Sequence[Source], request: Request, comm: Communicator
         if width and is_inferred and not zero_based and needed < width:
             _warn_of_unknown_base(request)
     return Dataset(X, labels, schema)
+
+
+def _check_first_pairs(source: Source, zero_based: bool | None, width: int | None) -> None:
+    """In rows that need no label, label:weight looks like index:value."""
+    if found := find_weighted_label(source, zero_based, width):
+        position, is_sure = found
+        if is_sure:
+            raise _bad_token(source, position, _WEIGHTED_LABEL)
+        doubt = "is out of order, and was read as a feature; if it is label:weight, remove the weight"
+        warn(str(_bad_token(source, position, doubt)))
 
 
 def known_base(request: Request) -> bool | None:

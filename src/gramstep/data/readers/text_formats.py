@@ -51,21 +51,23 @@ def is_libsvm(source: Source, request: Request) -> bool:
     return True
 
 
-def find_weighted_label(source: Source, zero_based: bool | None) -> int | None:
-    """The position of a row whose first pair, where a label would be, can hardly be a feature.
+def find_weighted_label(source: Source, zero_based: bool | None, width: int | None) -> tuple[int, bool] | None:
+    """The position of a row whose first pair, where a label would be, is suspect, and whether it is surely no feature.
 
-    That is so if it breaks the order of the indices and no other pair does, or has an index 0 that none may have.
+    It is suspect if it breaks the order of the indices and no other pair does. It is no feature if its index then also
+    comes again or is beyond `width`, or if that is a 0 which none may have.
     """
-    suspect = None
+    suspects = []
     for line in FILLED_LINE.finditer(source.content, source.text_start, _WEIGHT_BYTES):
         if not _INDEX.match(row := line[0].partition(b"#")[0]):
             continue
         first, *others = map(float, _INDEX.findall(row))
         if any(index >= following for index, following in pairwise(others)):
             return None
-        if suspect is None and ((others and first >= others[0]) or (first == 0 and zero_based is False)):
-            suspect = line.start()
-    return suspect
+        is_impossible = first == 0 and zero_based is False
+        if is_impossible or (others and first >= others[0]):
+            suspects.append((line.start(), is_impossible or first in others or bool(width and first > width)))
+    return max(suspects, key=lambda suspect: suspect[1], default=None)
 
 
 def _lines(source: Source) -> Iterator[bytes]:
