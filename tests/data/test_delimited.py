@@ -153,10 +153,14 @@ def test_what_pythons_csv_module_writes_is_read_back(read, monkeypatch, seed):
         assert read(text.getvalue(), **split) == columns, split
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_escaped_quotes_are_read_as_the_csv_module_reads_them(read, seed):
+@pytest.mark.filterwarnings("ignore:.*a quoted cell takes in")
+@pytest.mark.parametrize("seed", range(24))
+def test_escaped_quotes_are_read_as_the_csv_module_reads_them(read, monkeypatch, seed):
     rng, mark = random.Random(seed), ",\t "[seed % 3]
-    quoted = ('"' + random_text(rng, 'c ,"').replace('"', '\\"') + '"' for _ in range(50))
+    monkeypatch.setattr(delimited, "_PART_BYTES", rng.choice([20, 1 << 20]))
+    monkeypatch.setattr(pieces, "_BLOCK_BYTES", rng.choice([16, 1 << 20]))
+    start, letters = ('"', 'c ,"\n') if seed % 2 else ("", 'c ,"')  # else a line may be a row with a plain backslash
+    quoted = ('"' + (start + random_text(rng, letters)).replace('"', '\\"') + '"' for _ in range(50))
     text = mark.join("gyh") + "\n" + "".join(f"{next(quoted)}{mark}{at}{mark}{next(quoted)}\n" for at in range(25))
     rows = list(csv.DictReader(io.StringIO(text), delimiter=mark, escapechar="\\", doublequote=False))
     columns = {"g": [row["g"] for row in rows], "y": list(range(25)), "h": [row["h"] for row in rows]}

@@ -11,14 +11,13 @@ from unicodedata import normalize
 from gramstep.core.errors import InputError, warn
 from gramstep.data.limits import LINE_BYTES, QUOTED_CHARACTERS
 from gramstep.data.readers.number_formats import NO_NUMBER, are_numbers, resembles_number
-from gramstep.data.readers.quotes import QUOTED_CELL, with_doubled_quotes
+from gramstep.data.readers.quotes import QUOTED_CELL, row_spans, with_doubled_quotes
 from gramstep.data.readers.sources import Source
 from gramstep.data.request import Request
 from gramstep.data.table import check_header
 
 AROUND_A_NAME = '\ufeff"'  # `cat` keeps each file's byte-order mark, and a quote after that opens no cell
 
-_LINE = re.compile(rb"[^\r\n]{1,%d}(\r\n?|\n)?|\r\n?|\n" % (LINE_BYTES + 1))
 _MARK_IN_A_CELL = re.compile(r"[;|]|(?<!\d),|,(?!\d)")
 _ROW_NAME = re.compile(rb'^"[^"\r\n]*" \S', re.MULTILINE)
 _SAMPLE_BYTES, _SAMPLE_ROWS = 1 << 14, 50  # at least both, so that a title or a few odd rows are outvoted
@@ -107,12 +106,10 @@ def records(source: Source, start: int, dialect: Dialect) -> Iterator[Record]:
 
     def lines() -> Iterator[str]:
         nonlocal stop
-        for line in _LINE.finditer(source.content, stop):
-            if line.end() - line.start() > LINE_BYTES:
+        for first, stop in row_spans(source.content, start, dialect.delimiter):
+            if stop - first > LINE_BYTES:
                 raise csv.Error(f"the line is over the limit of {LINE_BYTES >> 20} MiB")
-            stop = line.end()
-            text = line[0] if line[0].isascii() else source.text(*line.span())
-            yield dialect.standard(bytes(text)).decode()
+            yield from map(bytes.decode, dialect.standard(bytes(source.text(first, stop))).splitlines(True))
 
     try:
         for row in csv.reader(lines(), delimiter=dialect.separator):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ QUOTED_CELL = rb'"(?:[^"]++|"")*+"'
 _QUOTE = ord('"')
 _REST_OF_CELL = re.compile(rb'(?:[^"]+|"")*+"?')
 _ESCAPE = re.compile(rb'(\\\\)|\\"')
+_LINE = re.compile(rb"[^\r\n]{1,%d}(\r\n?|\n)?|\r\n?|\n" % (LINE_BYTES + 1))
 _BLOCK_BYTES = 1 << 16  # looked at in one go: enough to hide NumPy's overhead
 
 
@@ -24,19 +26,42 @@ def with_doubled_quotes(text: bytes, delimiter: str) -> bytes:
     def doubled(rows: re.Match[bytes]) -> bytes:
         return _ESCAPE.sub(lambda escape: escape[1] or b'""', rows[0]) if rows["escaped"] else rows[0]
 
-    return _rows(delimiter).sub(doubled, text) if ESCAPED_QUOTE in text else text
+    return _patterns(delimiter).rows.sub(doubled, text) if ESCAPED_QUOTE in text else text
+
+
+class _Patterns(NamedTuple):
+    """rows: a run of RFC 4180's rows, one row with escapes, or else a line.
+
+    row: one of either kind. unfinished: one that ends inside its quotes, or has a quote in an unquoted cell.
+    """
+
+    rows: re.Pattern[bytes]
+    row: re.Pattern[bytes]
+    unfinished: re.Pattern[bytes]
 
 
 @cache
-def _rows(delimiter: str) -> re.Pattern[bytes]:
+def _patterns(delimiter: str) -> _Patterns:
     mark = re.escape(delimiter.encode())
 
-    def row(quoted: bytes) -> bytes:
-        cell = rb'(?:%b|[^"%b\r\n]*+)' % (quoted, mark)
+    def row(quoted: bytes, barred: bytes = b'"') -> bytes:
+        cell = rb'(?:%b|(?!")[^%b%b\r\n]*+)' % (quoted, barred, mark)
         return rb"%b(?:%b%b)*+(?:\r\n?|\n|\Z)" % (cell, mark, cell)
 
-    escaped = row(rb'"(?:[^"\\]++|\\.)*+"')
-    return re.compile(rb"(?:%b)++|(?P<escaped>%b)|[^\r\n]++" % (row(QUOTED_CELL), escaped), re.DOTALL)
+    plain, escaped = row(QUOTED_CELL), row(rb'"(?:[^"\\]++|\\.)*+"')
+    unfinished = row(rb'"(?:[^"\\]++|\\.|"")*+(?:"|\\?\Z)', barred=b"")
+    texts = rb"(?:%b)++|(?P<escaped>%b)|[^\r\n]++" % (plain, escaped), rb"%b|%b" % (plain, escaped), unfinished
+    return _Patterns(*(re.compile(text, re.DOTALL) for text in texts))
+
+
+def row_spans(content: Bytes, start: int, delimiter: str) -> Iterator[tuple[int, int]]:
+    """Of each row from `start` on, or of each line where the quotes make none. Slow."""
+    patterns = _patterns(delimiter)
+    while found := _LINE.match(content, start):
+        if b'"' in found[0]:
+            span = content, start, start + LINE_BYTES + 1
+            found = patterns.row.match(*span) or patterns.unfinished.match(*span) or found
+        yield start, (start := found.end())
 
 
 def doubtful_cells(text: memoryview, rows: int, width: int, delimiter: str) -> Iterator[tuple[int, int, bool]]:
@@ -69,9 +94,17 @@ def _first_doubt(text: memoryview, rows: int, width: int, delimiter: str) -> int
 def row_start(content: Bytes, position: int, body: int, delimiter: str) -> int:
     """Of the first row after `position`. The rows begin at `body`, and a line break inside quotes ends none."""
     cut = max(next_line(content, position), body)
+    if body < cut < len(content) and _has_escapes_over_lines(content, cut, body, delimiter):
+        return next(stop for _, stop in row_spans(content, body, delimiter) if stop >= cut)
     while cut < len(content) and _is_quoted(content, cut, body, delimiter):
         cut = next_line(content, _REST_OF_CELL.match(content, cut).end())  # type: ignore[union-attr]
     return cut
+
+
+def _has_escapes_over_lines(content: Bytes, cut: int, body: int, delimiter: str) -> bool:
+    """Near `cut`. Only a whole row shows whether its backslashes escape, so the quotes nearby then tell nothing."""
+    near = bytes(content[_line_start(content, cut - _BLOCK_BYTES, body) : next_line(content, cut + _BLOCK_BYTES)])
+    return ESCAPED_QUOTE in near and not all(map(_patterns(delimiter).row.fullmatch, near.splitlines()))
 
 
 def _is_quoted(content: Bytes, cut: int, body: int, delimiter: str) -> bool:
