@@ -10,6 +10,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
+import pandas as pd
 import psutil
 import pyarrow as pa
 import pytest
@@ -259,3 +260,16 @@ def test_memory_does_not_grow_with_the_rows(write, monkeypatch):
     tracemalloc.stop()
     assert rows == 400_000
     assert peak < 2_000_000
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_position_is_one_in_the_first_file(tmp_path, form):
+    frame = pd.DataFrame({"id": [7, 8], "x": [0.5, 1], "y": [2.0, 3]})
+    for name, columns in {"a": ["id", "x", "y"], "b": ["y", "x", "id"]}.items():
+        getattr(frame[columns], f"to_{form}")(tmp_path / name, index=False)
+    trained = read_dataset(tmp_path, Request(target="3", drop=("1",)), Single())
+    assert trained.y.tolist() == [2, 3, 2, 3]
+    request = Request(target="3").for_model(trained.schema, classes=False)
+    for rows in (1, 10):
+        chunks = read_chunks(tmp_path, request, Single(), rows=rows)
+        assert [y for chunk in chunks for y in chunk.dataset(request).y] == [2, 3, 2, 3]

@@ -12,7 +12,7 @@ from pyarrow import dataset, parquet
 from gramstep.comm.single import Single
 from gramstep.comm.threads import run_on_threads
 from gramstep.core.errors import InputError
-from gramstep.data.dataset import read_chunks
+from gramstep.data.dataset import read_chunks, read_dataset
 from gramstep.data.readers.folders import note_on_order
 from gramstep.data.request import Request
 
@@ -87,6 +87,17 @@ def test_files_with_no_header_keep_their_positions_under_partitions(tmp_path):
 def test_a_model_from_before_partitions_were_read_does_without_them(tmp_path):
     put(tmp_path / "g=3" / "a.csv", "1,10,20\n2,11,21\n")
     assert dense(read_for(read(tmp_path / "g=3", target="1"), tmp_path).X) == [[10, 20], [11, 21]]
+
+
+def test_partitions_above_the_named_files_are_not_lost_in_silence(tmp_path):
+    for zone in "ns":
+        put(tmp_path / "run=1" / f"zone={zone}" / "a.csv", "y,x\n1,2\n")
+    for paths in (sorted(tmp_path.glob("*/*")), sorted(tmp_path.glob("*/*/*"))):
+        with pytest.warns(UserWarning, match="folders differ in zone=, which"):
+            trained = read_dataset(paths, Request(target="y"), Single())
+        with pytest.warns(UserWarning, match="folders differ in zone=, which"):
+            next(read_chunks(paths, Request(target="y"), Single()))
+        assert len(read_dataset(paths, Request().for_model(trained.schema, classes=False), Single()).y) == 2
 
 
 def test_links_are_followed_but_no_folder_is_read_twice(tmp_path):

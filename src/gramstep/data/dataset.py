@@ -8,9 +8,10 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.classes import agree_on_labels
+from gramstep.data.readers.folders import warn_of_unread_partitions
 from gramstep.data.readers.formats import LIBSVM, TABLE, Format, detect_format
 from gramstep.data.readers.pieces import CHUNK_ROWS, next_run, pieces_of
-from gramstep.data.readers.sources import Paths, Source, find_sources, partition_files, share_of
+from gramstep.data.readers.sources import Paths, Source, find_sources, share_of
 from gramstep.data.readers.unpacking import unpack_once
 from gramstep.data.request import Dataset, Request
 
@@ -61,7 +62,7 @@ class Chunk:
 
 def whole_files(paths: Paths, request: Request, comm: Communicator) -> Chunk:
     """Collective. As one chunk."""
-    unpack_once(sources := partition_files(paths, comm, request.encoding), comm)
+    unpack_once(sources := share_of(*_found(paths, request, comm), comm), comm)
     return Chunk(sources, comm, 0)
 
 
@@ -71,7 +72,7 @@ def read_chunks(paths: Paths, request: Request, comm: Communicator, *, rows: int
     There is always a first chunk. Later requests may want no column that `request` does not. Inside
     `summing_warnings`, warnings count the rows of all chunks.
     """
-    sources, _ = find_sources(paths, comm, request.encoding)
+    sources, _ = _found(paths, request, comm)
     has_pipe = any(source.is_pipe for source in sources)  # which only rank 0 can read
     pieces = (piece for source in sources for piece in pieces_of(source, request, rows))
     base, kinds = _IndexBase([] if has_pipe else sources, rows), dict[str, str]()
@@ -86,6 +87,13 @@ def read_chunks(paths: Paths, request: Request, comm: Communicator, *, rows: int
         sizes = [0 if has_pipe else max(piece.size, 1) for piece in run]
         own = share_of([piece.source for piece in run], sizes, comm)
         yield Chunk(own, comm, number, base if LIBSVM.kind in kinds else None)
+
+
+def _found(paths: Paths, request: Request, comm: Communicator) -> tuple[list[Source], list[int]]:
+    sources, sizes = find_sources(paths, comm, request.encoding)
+    if request.model is None:
+        warn_of_unread_partitions([(source.path, source.partition) for source in sources])
+    return sources, sizes
 
 
 def _read(

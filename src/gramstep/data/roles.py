@@ -41,9 +41,10 @@ def read_tables(
     with same_error_everywhere(comm):
         reading = replace(request, drop=(*request.drop, *mapped[1])) if mapped else request
         tables = list(tables_of(sources, reading))
-    headers = [header for theirs in comm.allgather([(t.name, t.header) for t in tables]) for header in theirs]
+    everyones = comm.allgather(([(t.name, t.header) for t in tables], sources[0].first_header if sources else []))
+    headers = [header for theirs, _ in everyones for header in theirs]
     name, header = headers[0]
-    request = request.resolved(header)
+    request = request.resolved(everyones[0][1]).resolved(header)
     if request.model is None:
         _check_same_columns(headers)
         request = _with_checked_columns(request, name, header)
@@ -95,8 +96,11 @@ def tables_of(sources: list[Source], request: Request) -> Iterator[Table]:
         if found := detect_format(source, request):
             if found.kind != TABLE:
                 raise InputError(f"{source.name} is {found.kind}, but other files are tables; give files of one kind")
+            request = request.resolved(source.first_header)
             table = found.read(source, without_partition(request, source.partition))
-            yield with_partition(table, source.partition, request) if source.partition else table
+            table = with_partition(table, source.partition, request) if source.partition else table
+            source.first_header[:] = source.first_header or table.header
+            yield table
 
 
 def _check_same_columns(headers: list[tuple[str, tuple[str, ...]]]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.data.readers import delta
 from gramstep.data.request import Request
 
@@ -128,6 +129,15 @@ def with_partition(table: "Table", partition: Partition, request: Request) -> "T
         else:
             cells = cells.append_column(name, pa.repeat(value, len(table)))
     return replace(table, cells=cells, header=header)
+
+
+def warn_of_unread_partitions(files: Sequence[tuple[str, Partition]]) -> None:
+    """Those above what the user named, as the shell makes of data/*/*.parquet."""
+    folders = {os.path.dirname(path): partition for path, partition in files}
+    parts = ((part.partition("="), own) for folder, own in folders.items() for part in Path(folder).parts)
+    unread = {(name, value) for (name, equals, value), own in parts if name and equals and unquote(name) not in own}
+    if names := sorted(f"{name}=" for name, count in Counter(name for name, _ in unread).items() if count > 1):
+        warn(f"the files' folders differ in {', '.join(names)}, which is a column only if you name a folder above")
 
 
 def note_on_order(paths: Sequence[str]) -> str | None:

@@ -94,7 +94,7 @@ def next_run(pieces: Iterator[Piece], rows: int) -> list[Piece]:
 
 
 def pieces_of(source: Source, request: Request, rows: int) -> Iterator[Piece]:
-    request = without_partition(request, source.partition)
+    request = without_partition(request.resolved(source.first_header), source.partition)
     with source.opened() as stream, ExitStack() as stack:
         if not is_binary(stream):
             yield from _excerpts(source, stream, request, rows)
@@ -109,6 +109,7 @@ def pieces_of(source: Source, request: Request, rows: int) -> Iterator[Piece]:
         assert found
         for part in found.split(stored, request, rows):
             if found.kind == TABLE:
+                source.first_header[:] = source.first_header or part.header
                 yield Piece(_as(Batch, source, format=_BATCH, table=part), len(part), part.cells.nbytes)
             else:
                 yield Piece(excerpt_of(source, part[1], format=found), part[0], len(part[1]))

@@ -58,6 +58,8 @@ class Source:
     """The columns that are in the names of its folders."""
     encoding: str | None = None
     """As the user names it."""
+    first_header: list[str] = field(default_factory=list)
+    """The columns of the first table that was read, which positions refer to. All the files share it."""
     holds_end: bool = True
     """Whether `content` ends as the file does. That of a piece may not."""
     _memory: IO[bytes] | None = None
@@ -205,9 +207,9 @@ def next_line(content: Bytes, position: int) -> int:
     return end.end() if end else 0
 
 
-def partition_files(paths: Paths, comm: Communicator, encoding: str | None = None) -> list[Source]:
+def partition_files(paths: Paths, comm: Communicator) -> list[Source]:
     """Collective. This rank's share of the files."""
-    return share_of(*find_sources(paths, comm, encoding), comm)
+    return share_of(*find_sources(paths, comm, None), comm)
 
 
 def find_sources(paths: Paths, comm: Communicator, encoding: str | None) -> tuple[list[Source], list[int]]:
@@ -220,9 +222,8 @@ def find_sources(paths: Paths, comm: Communicator, encoding: str | None) -> tupl
     for rank, view in enumerate(views):
         if view != views[0]:
             raise InputError(f"rank {rank}: its files differ in name or size from rank 0's; give every rank the same")
-    return [
-        Source(file, number=at, partition=partitions[at], encoding=encoding) for at, file in enumerate(files)
-    ], sizes
+    shared: Any = {"encoding": encoding, "first_header": []}
+    return [Source(file, number=at, partition=partitions[at], **shared) for at, file in enumerate(files)], sizes
 
 
 def share_of(sources: Sequence[Source], sizes: Sequence[int], comm: Communicator) -> list[Source]:
