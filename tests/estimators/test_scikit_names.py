@@ -172,6 +172,26 @@ def test_an_l1_penalty_by_folds(name, parameters, tmp_path):
     assert_array_equal(loaded.path_[int(np.argmax(loaded.path_.alphas == ours.alpha_))].coef_, ours.coef_)
 
 
+@pytest.mark.parametrize("scoring", ["neg_max_error", lambda model, X, y: negative_error(model, X, y)])
+def test_folds_are_scored_without_weights_if_the_scorer_takes_none(scoring):
+    X, y, weight = data()
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        expected = theirs("RidgeCV", alphas=RIDGES, cv=3, scoring=scoring).fit(X, y, weight)
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        assert_same(gs.RidgeCV(RIDGES, cv=3, scoring=scoring).fit(X, y, weight), expected)
+
+
+@pytest.mark.parametrize(("kind", "shape"), [(gs.Lasso, 6), (gs.LogisticRegression, (1, 6))])
+def test_a_warm_start_from_coefficients_that_were_assigned(kind, shape):
+    X, y, _ = data()
+    model, labels = kind(0.1, warm_start=True), y > np.median(y)
+    model.coef_, model.classes_ = np.ones(shape), np.unique(labels)
+    with pytest.raises(ValueError, match="has coef_ but no intercept_; assign that too"):
+        model.fit(X, labels)
+    model.intercept_ = 0.0
+    assert_allclose(model.fit(X, labels).coef_, kind(0.1).fit(X, labels).coef_, atol=1e-6)
+
+
 @pytest.mark.filterwarnings("ignore:R.2 score is not well-defined")
 def test_folds_with_no_score_give_the_first_ridge_and_say_so():
     with pytest.warns(UserWarning, match="the first is taken"):

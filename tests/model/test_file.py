@@ -135,6 +135,13 @@ def test_a_mostly_empty_model_takes_little_room_and_comes_back_whole(path, l1_ra
     np.testing.assert_array_equal(loaded.coef_, model.coef_)
 
 
+def test_a_file_of_several_targets_opens():
+    """Of `RidgeCV([1, 2], alpha_per_target=True)` with x = 0, 1, 2, 3 and y = 2 x + 1 beside 1, -1, -1, 1."""
+    model = gs.load(Path(__file__).parents[1] / "files" / "model-2-targets.safetensors")
+    np.testing.assert_array_equal(model.alpha_, [1, 2])
+    np.testing.assert_allclose(model.predict([[1.5], [4.5]]), [[4, 0], [9, 0]], atol=1e-12)
+
+
 def test_a_sparse_file_of_format_2_opens():
     model = gs.load(Path(__file__).parents[1] / "files" / "model-2-sparse.safetensors")
     expected = np.zeros(5000)

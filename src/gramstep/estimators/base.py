@@ -260,7 +260,7 @@ class LinearModel(ABC):
         """
         from gramstep.model.export import export
 
-        export(self._model(), path, format)
+        export(self._stored_model(), path, format)
 
     def _stored_model(self) -> Model:
         tuning = {name: getattr(self, name) for name in self._tuning}
@@ -279,7 +279,10 @@ class LinearModel(ABC):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
-        return from_attributes(*origin(self), vars(self), self._schema, self._had_offset)
+        try:
+            return from_attributes(*origin(self), vars(self), self._schema, self._had_offset)
+        except KeyError as lacking:
+            raise InputError(f"{type(self).__name__} has coef_ but no {lacking.args[0]}; assign that too") from None
 
 
 def job_of(

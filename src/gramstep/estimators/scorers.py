@@ -90,6 +90,12 @@ def _for_folds(scoring: Any, classes: Array) -> Any:
     return scorer
 
 
+def takes_weights(scoring: Any) -> bool:
+    """scikit-learn has no public way to ask for a scorer's metric."""
+    scorer = get_scorer(scoring)
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
+
+
 def called(scorer: Callable[..., float], estimator: Any, X: Any, y: Array, weight: Array | None) -> float:
     return float(scorer(estimator, X, y, **({} if weight is None else {"sample_weight": weight})))
 

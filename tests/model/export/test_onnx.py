@@ -94,6 +94,12 @@ def test_several_targets(exported):
     assert_same(exported(model), model, frame)
 
 
+@pytest.mark.parametrize("kind", [gs.LinearRegression, gs.Ridge])
+def test_a_y_of_one_column_gives_the_shape_that_predict_does(exported, kind):
+    frame = pd.DataFrame({"x": [0.0, 1, 3]})
+    assert_same(exported(model := kind().fit(frame, [[1], [2], [6]])), model, frame)
+
+
 @pytest.mark.parametrize(("name", "link"), PAIRS)
 def test_every_family_and_link_far_into_the_tails(exported, name, link):
     model, X = with_margins(name, link), np.append(np.linspace(-36, 36, 400), [1e-9, 1, -700, 700])[:, None]

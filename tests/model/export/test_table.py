@@ -182,3 +182,10 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
     assert {*table.term, *table["class"], *table.against} == {"'=name", "'@no", "'+yes"}
     guarded = {"'=1+1", "'@x", "'-a", "'007", "'1e5", "'1-5", "''q", "'MAR1", "'1234567890123456"}
     assert set(table.level) == guarded | {'a,"b";c', "two\nlines", "Zürich", "a:b", "None", "-3", "Market1"}
+
+
+def test_a_level_that_would_read_as_the_missing_one_is_refused(tmp_path):
+    model = gs.Ridge().fit(pd.DataFrame({"zone": ["(missing)", None, "n"]}), [1, 2, 4])
+    with pytest.raises(ValueError, match=r"csv format cannot express the level '\(missing\)' of zone"):
+        model.export(tmp_path / "model.csv")
+    assert not list(tmp_path.iterdir())

@@ -18,7 +18,7 @@ random_state : int, RandomState, Generator or None, default=None
 
 $precompute
 precompute : bool or array-like of shape (n_features, n_features), default=False
-    The optimum is the same either way, and the solver forms its own Gram matrix. One that is not that of X is refused.
+    The optimum is the same either way, and the solver forms its own Gram matrix. One with another diagonal is refused.
 
 $precompute_auto
 precompute : "auto" or bool, default="auto"

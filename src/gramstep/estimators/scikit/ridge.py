@@ -20,7 +20,7 @@ _SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs
 class LinearRegression(LeastSquaresModel):
     """Ordinary least squares, as in scikit-learn.
 
-    Of the coefficients that fit equally well, these are the shortest.
+    Of the coefficients that fit equally well, these are the shortest, unless `positive` is True.
 
     Parameters
     ----------

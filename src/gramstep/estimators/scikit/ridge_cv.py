@@ -199,17 +199,21 @@ class RidgeCV(TunedModel, LeastSquaresModel):
         from gramstep.fitting.paths.splits import Splitting
 
         job, y, offset = regression.job, regression.y, regression.offset
+        scoring, weights = self.scoring or "r2", job.shard.weight
+        if weights is not None and not scorers.takes_weights(scoring):
+            warn("scoring takes no sample_weight, so the held-out rows count alike; give a scorer that takes it")
+            weights = None
 
         def score(ridge: float, model: Model, rows: Array) -> float:
-            weight = None if job.shard.weight is None else job.shard.weight[rows]
-            if callable(self.scoring):
+            weight = None if weights is None else weights[rows]
+            if callable(scoring):
                 parameters = {"alpha": ridge, "fit_intercept": self.fit_intercept}
                 fitted = estimator_of(replace(model, estimator="Ridge", parameters=parameters))
                 targets = scorers.as_columns(y[:, rows])
-                return scorers.called(self.scoring, fitted, scorers.rows_of(X, rows), targets, weight)
+                return scorers.called(scoring, fitted, scorers.rows_of(X, rows), targets, weight)
             margins = job.shard.X.margins(np.column_stack([model.coef, model.intercept]))
             predictions = (margins if offset is None else margins + offset)[:, rows]
-            return scorers.regression_score(self.scoring or "r2", predictions, y[:, rows], weight, job.comm)
+            return scorers.regression_score(scoring, predictions, y[:, rows], weight, job.comm)
 
         splits = Splitting(cv, groups, X).splits(y[0], job.options.seed, job.comm)
         scores = fold_scores(regression, ridges, splits, score).mean(axis=0)

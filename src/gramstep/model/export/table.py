@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from gramstep.core.errors import InputError, option
 from gramstep.data.formulas.bases import BSpline, NaturalSpline, Polynomial, number_text
 from gramstep.data.formulas.expressions import Tree, columns_of, text_of
 from gramstep.data.formulas.formula import Factor, Formula, Layout
-from gramstep.data.levels import label_of
+from gramstep.data.levels import MISSING, label_of
 from gramstep.data.schema import Schema, feature_names
 from gramstep.data.terms import Term, terms_of
 from gramstep.display.text import spreadsheet_text
@@ -150,6 +151,11 @@ def _parts(factor: Factor) -> list[Cells]:
         }
         return [variable | {"level": level, "function": limits[level]} for level in factor.levels or ()]
     if factor.levels is not None:
+        if (label := label_of(MISSING)) in factor.levels:
+            raise InputError(
+                f"the csv format cannot express the level {label!r} of {variable['variable']}, since that is its word "
+                f"for an empty cell; rename the level, or use {option('format', 'onnx')}"
+            )
         return [variable | {"level": label_of(level)} for level in factor.levels]
     functions: list[Cells]
     if isinstance(basis, BSpline):

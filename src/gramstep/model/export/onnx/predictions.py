@@ -6,6 +6,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, option
+from gramstep.model.attributes import fitted_attributes
 from gramstep.model.export.onnx.arithmetic import expit, normal_cdf, one_less_exp
 from gramstep.model.export.onnx.columns import input_names
 from gramstep.model.export.onnx.graph import Graph, Value
@@ -31,7 +32,8 @@ def as_onnx(model: Model) -> list[bytes]:
     if model.classes is not None:
         _add_labels(graph, model, model.classes, margins)
     else:
-        _add_numbers(graph, "prediction", _means(graph, model, margins), len(model.coef))
+        shape = fitted_attributes(model)["coef_"].shape[:-1]  # as `predict` does, this may keep the axis of one target
+        _add_numbers(graph, "prediction", _means(graph, model, margins), *shape)
     return [graph.serialized(model.estimator)]
 
 
@@ -54,11 +56,9 @@ def _add_labels(graph: Graph, model: Model, classes: Array, margins: Value) -> N
         both = graph("Concat", -margins, margins, axis=1) if outputs == 1 else None
         probabilities = expit(graph, both) if both else graph("Softmax", margins, axis=1)
         _add_numbers(graph, "probabilities", probabilities, len(classes))
-    _add_numbers(graph, "margins", margins, outputs)
+    _add_numbers(graph, "margins", margins, *[outputs] * (outputs > 1))
 
 
-def _add_numbers(graph: Graph, name: str, matrix: Value, width: int) -> None:
-    if width == 1:
-        graph.output(name, graph.vector(matrix), np.float64)
-    else:
-        graph.output(name, matrix, np.float64, width)
+def _add_numbers(graph: Graph, name: str, matrix: Value, *shape: int) -> None:
+    """`shape` is that of a row."""
+    graph.output(name, matrix if shape else graph.vector(matrix), np.float64, *shape)
