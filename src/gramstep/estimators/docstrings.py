@@ -119,10 +119,6 @@ checkpoint : str or path, default=None
     A folder, which all ranks can see, in which to keep the fit's state. The same fit resumes from it. A folder
     that another fit is using is refused, and so is one that holds a fit of other data or settings.
 
-$groups
-groups : array-like of shape (n_samples,), default=None
-    Rows of one group, such as a customer, stay in one fold. A splitter gets them as they are.
-
 $rule
 rule : {"min", "1se"}, default="min"
     "1se" takes the strongest penalty within one standard error of the best, at the best L1 ratio.

@@ -10,13 +10,14 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_choice, check_flag, warn
 from gramstep.core.precision import Precision
+from gramstep.core.protocols import Communicator
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights, as_vector
 from gramstep.data.encoding.classes import class_positions
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.classifiers import LogisticRegression
-from gramstep.estimators.dask import from_margins, on_workers
-from gramstep.estimators.tuned import TunedModel
+from gramstep.estimators.dask import from_margins
+from gramstep.estimators.tuned import Rows, TunedModel
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_count, checked_values
 from gramstep.fitting.paths.selection import RULES
@@ -185,76 +186,34 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         cv = StratifiedKFold(cv) if isinstance(cv, numbers.Integral) and groups is None and int(cv) > 1 else cv
         return Splitting(cv, groups, X, stratified=True)
 
-    @on_workers
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        comm: Any = None,
-        checkpoint: Any = None,
-    ) -> Self:
-        """Choose the penalty by cross-validation, and fit it to all the rows.
-
-        Splitters and index pairs count the rows of all ranks, in rank order.
-
-        Parameters
-        ----------
-        $rows
-        $sample_weight
-        $groups
-        $fit_keywords
-
-        Returns
-        -------
-        object
-            This estimator, fitted.
-
-        Raises
-        ------
-        ValueError
-            On bad input or parameters, or a fold that cannot be fitted. Rows and folds in messages count from 0.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> import gramstep as gs
-        >>> rng = np.random.default_rng(0)
-        >>> X, patient = rng.normal(size=(200, 20)), np.arange(200) // 4
-        >>> model = gs.LogisticRegressionCV(Cs=[1e-3, 0.1, 10], scoring="neg_log_loss")
-        >>> model.fit(X, X[:, 0] + rng.logistic(size=200) > 0, groups=patient).scores_[True].shape
-        (5, 3)
-        """
+    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.estimators.logistic_search import LogisticSearch
         from gramstep.estimators.scorers import checked_scoring
         from gramstep.fitting.paths.jobs import search
 
-        with self._running(comm) as (comm, observer):
-            with same_error_everywhere(comm):
-                Cs, ratios, scoring = self._values_of_C(), self._l1_ratios(), checked_scoring(self.scoring)
-                check_choice("rule", self.rule, RULES)
-                legacy = self.use_legacy_attributes == "warn" or self.use_legacy_attributes
-                for name, flag in (("refit", self.refit), ("use_legacy_attributes", legacy)):
-                    check_flag(name, flag)
-                if self.rule != "min" and not self.refit:
-                    raise InputError('rule="1se" cannot be combined with refit=False, where each fold has its own best')
-                if callable(scoring) and (offset is not None or comm.size > 1):
-                    raise InputError(
-                        "a callable scoring cannot be combined with offset or comm, or with data on several Dask "
-                        "workers; name a scorer instead"
-                    )
-            grid = Grid(len(Cs), 1 / np.sort(Cs), of_C=True)
-            job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
-            outcomes = search(job, grid, ratios, observer, self._splitting(X, groups))
-            outcomes = [
-                replace(outcome, path=named_path(outcome.path, self._at_ratio(ratio)))
-                for ratio, outcome in zip(ratios, outcomes, strict=True)
-            ]
-            found = LogisticSearch(job, X, outcomes, Cs, ratios, scoring)
-            return self._fitted(*found.conclusion(self.rule, self.refit, self._given_ratios(), legacy))
+        X, _, _, offset = rows
+        with same_error_everywhere(comm):
+            Cs, ratios, scoring = self._values_of_C(), self._l1_ratios(), checked_scoring(self.scoring)
+            check_choice("rule", self.rule, RULES)
+            legacy = self.use_legacy_attributes == "warn" or self.use_legacy_attributes
+            for name, flag in (("refit", self.refit), ("use_legacy_attributes", legacy)):
+                check_flag(name, flag)
+            if self.rule != "min" and not self.refit:
+                raise InputError('rule="1se" cannot be combined with refit=False, where each fold has its own best')
+            if callable(scoring) and (offset is not None or comm.size > 1):
+                raise InputError(
+                    "a callable scoring cannot be combined with offset or comm, or with data on several Dask "
+                    "workers; name a scorer instead"
+                )
+        grid = Grid(len(Cs), 1 / np.sort(Cs), of_C=True)
+        job = job_of(self, rows, comm, checkpoint, grid=grid)
+        outcomes = search(job, grid, ratios, observer, self._splitting(X, groups))
+        outcomes = [
+            replace(outcome, path=named_path(outcome.path, self._at_ratio(ratio)))
+            for ratio, outcome in zip(ratios, outcomes, strict=True)
+        ]
+        found = LogisticSearch(job, X, outcomes, Cs, ratios, scoring)
+        return self._fitted(*found.conclusion(self.rule, self.refit, self._given_ratios(), legacy))
 
     @from_margins
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:

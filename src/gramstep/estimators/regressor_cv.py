@@ -6,11 +6,11 @@ from typing import Any, Self
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import check_choice
 from gramstep.core.precision import Precision
+from gramstep.core.protocols import Communicator
 from gramstep.core.settings import ADMM, SGD
 from gramstep.estimators.base import job_of, named_path
-from gramstep.estimators.dask import on_workers
 from gramstep.estimators.regressor import GLMRegressor
-from gramstep.estimators.tuned import TunedModel, checked_ratios
+from gramstep.estimators.tuned import Rows, TunedModel, checked_ratios
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.selection import RULES
@@ -127,59 +127,18 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     def _fitted_specification(self) -> Specification:
         return replace(super()._fitted_specification(), alpha=self.alpha_, l1_ratio=self.l1_ratio_)
 
-    @on_workers
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        comm: Any = None,
-        checkpoint: Any = None,
-    ) -> Self:
-        """Choose the penalty by cross-validation, and fit it to all the rows.
-
-        Splitters and index pairs count the rows of all ranks, in rank order.
-
-        Parameters
-        ----------
-        $rows
-        $sample_weight
-        $groups
-        $fit_keywords
-
-        Returns
-        -------
-        object
-            This estimator, fitted.
-
-        Raises
-        ------
-        ValueError
-            On bad input or parameters, or a fold that cannot be fitted. Rows and folds in messages count from 0.
-
-        Examples
-        --------
-        >>> import numpy as np
-        >>> import gramstep as gs
-        >>> rng = np.random.default_rng(0)
-        >>> X, customer = rng.normal(size=(60, 5)), np.arange(60) // 3
-        >>> model = gs.GLMRegressorCV(alphas=[100, 0.1, 1e-4]).fit(X, X[:, 0] + rng.normal(size=60), groups=customer)
-        >>> model.alpha_
-        0.1
-        """
+    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.fitting.paths.jobs import by_deviance, search
         from gramstep.fitting.paths.splits import FOLDS, Splitting
 
-        with self._running(comm) as (comm, observer):
-            with same_error_everywhere(comm):
-                grid, ratios = Grid.of(self.alphas), checked_ratios(self.l1_ratio).tolist()
-                check_choice("rule", self.rule, RULES)
-            job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
-            outcomes = search(job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, X))
-            tuned = by_deviance(outcomes, ratios, self.rule, _REMEDIES)
+        with same_error_everywhere(comm):
+            grid, ratios = Grid.of(self.alphas), checked_ratios(self.l1_ratio).tolist()
+            check_choice("rule", self.rule, RULES)
+        job = job_of(self, rows, comm, checkpoint, grid=grid)
+        outcomes = search(
+            job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, rows[0])
+        )
+        tuned = by_deviance(outcomes, ratios, self.rule, _REMEDIES)
         path = named_path(tuned.path, self._as(GLMRegressor, l1_ratio=tuned.l1_ratio))
         choice = {"alpha_": float(path.alphas[tuned.place]), "l1_ratio_": tuned.l1_ratio}
         return self._fitted(path.model(tuned.place), choice | {"path_": path, "cv_results_": tuned.results})

@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,15 +10,73 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, check_count, check_number
+from gramstep.core.protocols import Communicator
 from gramstep.estimators.base import LinearModel, origin
+from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
 from gramstep.fitting.paths.grid import checked_values
 from gramstep.fitting.paths.splits import FOLDS
 from gramstep.model.model import Model
 
+Rows = tuple[Any, Any, Any, Any]
+"""X, y, the weights and the offset, as the user gave them."""
+
 
 class TunedModel(LinearModel):
     path_: Path
+
+    @on_workers
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        offset: Any = None,
+        comm: Any = None,
+        checkpoint: Any = None,
+    ) -> Self:
+        """Choose the penalty by cross-validation, and fit it to all the rows.
+
+        Splitters and index pairs count the rows of all ranks, in rank order. `RidgeCV` also takes y and `offset` with
+        a column for each of several targets, and refuses `checkpoint`.
+
+        Parameters
+        ----------
+        $rows
+        $sample_weight
+        groups : array-like of shape (n_samples,), default=None
+            Rows of one group, such as a customer, stay in one fold. A splitter gets them as they are. `RidgeCV`,
+            `LassoCV` and `ElasticNetCV` need a splitter that takes them, such as GroupKFold.
+        $fit_keywords
+
+        Returns
+        -------
+        object
+            This estimator, fitted.
+
+        Raises
+        ------
+        ValueError
+            On bad input or parameters, or a fold that cannot be fitted. Rows and folds in messages count from 0.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import gramstep as gs
+        >>> rng = np.random.default_rng(0)
+        >>> X, customer = rng.normal(size=(60, 5)), np.arange(60) // 3
+        >>> model = gs.GLMRegressorCV(alphas=[100, 0.1, 1e-4]).fit(X, X[:, 0] + rng.normal(size=60), groups=customer)
+        >>> model.alpha_
+        0.1
+        """
+        with self._running(comm) as (comm, observer):
+            return self._search((X, y, sample_weight, offset), groups, comm, checkpoint, observer)
+
+    @abstractmethod
+    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+        """Collective. This estimator, fitted."""
 
     @property
     def partial_fit(self) -> Any:

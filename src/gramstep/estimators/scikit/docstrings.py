@@ -42,10 +42,6 @@ $their_cv
 cv : int, splitter or iterable, default=None
     A count of unshuffled folds, a scikit-learn splitter, or (train, test) pairs of indices. None is 5.
 
-$their_groups
-groups : array-like of shape (n_samples,), default=None
-    For a splitter that takes them, such as GroupKFold.
-
 $glm_alpha
 alpha : float, default=1.0
     The strength of the L2 penalty; 0 means none.

@@ -8,11 +8,11 @@ import numpy as np
 
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_number
+from gramstep.core.protocols import Communicator
 from gramstep.display.paths import Curve
 from gramstep.estimators.base import job_of, named_path
-from gramstep.estimators.dask import on_workers
 from gramstep.estimators.scikit.lasso import ElasticNet, L1Model, Lasso
-from gramstep.estimators.tuned import TunedModel, checked_ratios, unshuffled
+from gramstep.estimators.tuned import Rows, TunedModel, checked_ratios, unshuffled
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.selection import least
@@ -37,55 +37,18 @@ class _L1CV(TunedModel, L1Model):
     def _fitted_specification(self) -> Specification:
         return self._elastic_net(self.alpha_, getattr(self, "l1_ratio_", 1.0))
 
-    @on_workers
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        comm: Any = None,
-        checkpoint: Any = None,
-    ) -> Self:
-        """Choose the penalty by the mean of the folds' squared errors, and fit it to all the rows.
-
-        Parameters
-        ----------
-        $rows
-        $sample_weight
-        $their_groups
-        $fit_keywords
-
-        Returns
-        -------
-        object
-            This estimator, fitted.
-
-        Raises
-        ------
-        ValueError
-            On bad input or parameters, or several targets. Rows and folds in messages count from 0.
-
-        Examples
-        --------
-        >>> import gramstep as gs
-        >>> gs.LassoCV(alphas=[10, 0.1], cv=2).fit([[0], [1], [2], [3]], [1, 3, 5, 7]).alpha_
-        0.1
-        """
+    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.fitting.paths.jobs import search
         from gramstep.fitting.paths.splits import Splitting
 
-        with self._running(comm) as (comm, observer):
-            with same_error_everywhere(comm):
-                is_count, ratios = isinstance(self.alphas, numbers.Integral), checked_ratios(self.l1_ratio).tolist()
-                check_number("eps", self.eps, "(0, 1]")
-                if np.ndim(self.precompute):
-                    raise InputError('precompute cannot be a matrix here, since each fold has its own; use "auto"')
-                grid, cv = replace(Grid.of(self.alphas), min_ratio=self.eps), unshuffled(self.cv, groups)
-            job = job_of(self, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
-            outcomes = search(job, grid, ratios, observer, Splitting(cv, groups, X))
+        with same_error_everywhere(comm):
+            is_count, ratios = isinstance(self.alphas, numbers.Integral), checked_ratios(self.l1_ratio).tolist()
+            check_number("eps", self.eps, "(0, 1]")
+            if np.ndim(self.precompute):
+                raise InputError('precompute cannot be a matrix here, since each fold has its own; use "auto"')
+            grid, cv = replace(Grid.of(self.alphas), min_ratio=self.eps), unshuffled(self.cv, groups)
+        job = job_of(self, rows, comm, checkpoint, grid=grid)
+        outcomes = search(job, grid, ratios, observer, Splitting(cv, groups, rows[0]))
         errors = np.array([outcome.fold_deviances.T for outcome in outcomes])
         alphas, means = np.array([outcome.path.alphas for outcome in outcomes]), errors.mean(axis=2)
         row, place = least(means)

@@ -9,10 +9,10 @@ from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_choice, check_flag, warn
 from gramstep.core.placement import in_row_order
-from gramstep.estimators.dask import on_workers
+from gramstep.core.protocols import Communicator
 from gramstep.estimators.scikit.base import LeastSquaresModel, refuse_checkpoint
 from gramstep.estimators.scikit.ridge import Ridge, as_C, checked_ridges
-from gramstep.estimators.tuned import TunedModel, unshuffled
+from gramstep.estimators.tuned import Rows, TunedModel, unshuffled
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.selection import least
 from gramstep.model.model import Model
@@ -104,61 +104,24 @@ class RidgeCV(TunedModel, LeastSquaresModel):
     def _fitted_specification(self) -> Specification:
         return self._squared_errors(C=as_C(np.max(self.alpha_)))
 
-    @on_workers
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        groups: Any = None,
-        offset: Any = None,
-        comm: Any = None,
-        checkpoint: Any = None,
-    ) -> Self:
-        """Choose the strength, and fit it to all the rows.
-
-        Parameters
-        ----------
-        $rows_and_targets
-        $sample_weight
-        $their_groups
-        $least_squares_keywords
-
-        Returns
-        -------
-        object
-            This estimator, fitted.
-
-        Raises
-        ------
-        ValueError
-            On bad input or parameters. Rows and folds in messages count from 0.
-
-        Examples
-        --------
-        >>> import gramstep as gs
-        >>> y = [[1, 1], [3, -1], [5, -1], [7, 1]]
-        >>> gs.RidgeCV(alpha_per_target=True).fit([[0], [1], [2], [3]], y).alpha_
-        array([ 0.1, 10. ])
-        """
+    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.estimators.scorers import checked_scoring
 
-        with self._running(comm) as (comm, observer):
-            with same_error_everywhere(comm):
-                refuse_checkpoint(self, checkpoint)
-                ridges = checked_ridges("alphas", self.alphas, "(0, inf)" if self.cv is None else "[0, inf)")
-                if self.scoring is not None:
-                    checked_scoring(self.scoring)
-                if self.cv is None and groups is not None:
-                    raise InputError("groups cannot be combined with leave-one-out; give cv=GroupKFold()")
-                if self.cv is not None and callable(self.scoring) and (offset is not None or comm.size > 1):
-                    raise InputError("a callable scoring with cv cannot be combined with offset or comm; name a scorer")
-                cv = unshuffled(self.cv, groups)
-            regression, had_columns = self._regression((X, y, sample_weight, offset), comm, None, observer)
-            if self.cv is None:
-                return self._holding_each(*self._by_leaving_out(regression, ridges, had_columns), had_columns)
-            return self._holding_each(*self._by_folds(regression, ridges, cv, groups, X), had_columns)
+        X, _, _, offset = rows
+        with same_error_everywhere(comm):
+            refuse_checkpoint(self, checkpoint)
+            ridges = checked_ridges("alphas", self.alphas, "(0, inf)" if self.cv is None else "[0, inf)")
+            if self.scoring is not None:
+                checked_scoring(self.scoring)
+            if self.cv is None and groups is not None:
+                raise InputError("groups cannot be combined with leave-one-out; give cv=GroupKFold()")
+            if self.cv is not None and callable(self.scoring) and (offset is not None or comm.size > 1):
+                raise InputError("a callable scoring with cv cannot be combined with offset or comm; name a scorer")
+            cv = unshuffled(self.cv, groups)
+        regression, had_columns = self._regression(rows, comm, None, observer)
+        if self.cv is None:
+            return self._holding_each(*self._by_leaving_out(regression, ridges, had_columns), had_columns)
+        return self._holding_each(*self._by_folds(regression, ridges, cv, groups, X), had_columns)
 
     def _by_leaving_out(
         self, regression: "Regression", ridges: Array, had_columns: bool
