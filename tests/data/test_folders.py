@@ -73,6 +73,14 @@ def test_pandas_says_which_partitions_are_text(tmp_path):
     assert read(tmp_path).schema.coefficient_names() == ["zip=01", "zip=02", "g=7", "g=8", "n"]
 
 
+def test_a_partition_of_codes_is_not_taken_for_numbers_in_silence(tmp_path):
+    for code in ("01", "20"):
+        put(tmp_path / f"zip={code}" / "a.csv", "y\n1\n")
+    with pytest.warns(UserWarning, match="partition 'zip' .* --categorical"):
+        assert dense(read(tmp_path).X) == [[1], [20]]
+    assert read(tmp_path, categorical=("zip",)).schema.coefficient_names() == ["zip=01", "zip=20"]
+
+
 def test_a_column_in_both_the_file_and_its_folder_is_read_once(tmp_path):
     put(tmp_path / "_g=1" / "a.csv", "y,_g\n1,1.5\n")
     assert dense(read(tmp_path).X) == [[1.5]]

@@ -42,7 +42,7 @@ def files_under(folder: str) -> list[tuple[str, Partition]]:
 
 
 def _walk(folder: Path, entered: list[Path]) -> Iterator[Path]:
-    """Arrow's own listing passes over a broken link in silence, and follows a loop of links until the system stops it.
+    """Arrow's own listing passes over a broken link in silence, and never finishes among links that loop.
 
     A link to a folder that is read anyway, one in `entered`, is not followed.
     """
@@ -127,6 +127,8 @@ def with_partition(table: "Table", partition: Partition, request: Request) -> "T
             codes = pa.repeat(pa.scalar(None if text is None else 0, pa.int8()), len(table))
             cells = cells.append_column(name, pa.DictionaryArray.from_arrays(codes, [text or ""]))
         else:
+            if request.model is None and re.fullmatch(r"0\d+", text or ""):
+                warn(f"the partition {name!r} has a leading 0, but was read as numbers; for codes, give --categorical")
             cells = cells.append_column(name, pa.repeat(value, len(table)))
     return replace(table, cells=cells, header=header)
 
