@@ -168,6 +168,13 @@ def test_escaped_quotes_are_read_as_the_csv_module_reads_them(read, monkeypatch,
         assert read(text, **split) == columns, split
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"), [('"a\\"b\\""', 'a"b"'), ('"C:\\"', "C:\\"), ('"a\\""b"', 'a\\"b'), ('a\\"b', 'a\\"b')]
+)
+def test_many_escaped_quotes_do_not_change_how_another_row_is_read(read, cell, value):
+    assert read("y,g\n" + '1,"{\\"k\\":1}"\n' * 6000 + f"2,{cell}\n")["g"][-2:] == ['{"k":1}', value]
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_aligned_columns_are_read_as_pandas_reads_them(read, seed):
     rng = np.random.default_rng(seed)

@@ -15,7 +15,6 @@ QUOTED_CELL = rb'"(?:[^"]++|"")*+"'
 
 _QUOTE = ord('"')
 _REST_OF_CELL = re.compile(rb'(?:[^"]+|"")*+"?')
-_ESCAPE = re.compile(rb'(\\\\)|\\"')
 _LINE = re.compile(rb"[^\r\n]{1,%d}(\r\n?|\n)?|\r\n?|\n" % (LINE_BYTES + 1))
 _BLOCK_BYTES = 1 << 16  # looked at in one go: enough to hide NumPy's overhead
 
@@ -23,14 +22,31 @@ _BLOCK_BYTES = 1 << 16  # looked at in one go: enough to hide NumPy's overhead
 def with_doubled_quotes(text: bytes, delimiter: str) -> bytes:
     r"""Spark and R write \" for a quote inside a cell. A row is read so only where RFC 4180 cannot read it."""
 
-    def doubled(rows: re.Match[bytes]) -> bytes:
-        return _ESCAPE.sub(lambda escape: escape[1] or b'""', rows[0]) if rows["escaped"] else rows[0]
+    if ESCAPED_QUOTE not in text:
+        return text
+    if len(text) > _BLOCK_BYTES and _surely_escapes(text, delimiter):
+        return _doubled(text)
+    return _patterns(delimiter).rows.sub(lambda rows: _doubled(rows[0]) if rows["escaped"] else rows[0], text)
 
-    return _patterns(delimiter).rows.sub(doubled, text) if ESCAPED_QUOTE in text else text
+
+def _doubled(text: bytes) -> bytes:
+    return b"\\\\".join(part.replace(ESCAPED_QUOTE, b'""') for part in text.split(b"\\\\"))
+
+
+def _surely_escapes(text: bytes, delimiter: str) -> bool:
+    r"""Whether each line's first \" is inside quotes and cannot close them. Many times quicker than matching rows."""
+    codes = np.frombuffer(text, np.uint8)
+    quotes, ends = np.flatnonzero(codes == _QUOTE), np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
+    escapes = np.flatnonzero(codes[quotes - 1] == ord("\\"))
+    lines = np.searchsorted(ends, quotes[escapes])
+    is_first = np.diff(lines, prepend=-1) > 0
+    before = escapes[is_first] - np.searchsorted(quotes, np.append(0, ends)[lines[is_first]])
+    following = codes.take(quotes[escapes[is_first]] + 1, mode="clip")
+    return bool((before % 2).all()) and not np.isin(following, list(f'{delimiter}"\r\n'.encode())).any()
 
 
 class _Patterns(NamedTuple):
-    """rows: a run of RFC 4180's rows, one row with escapes, or else a line.
+    """rows: a run of RFC 4180's rows, or of others with escapes, or else a line.
 
     row: one of either kind. unfinished: one that ends inside its quotes, or has a quote in an unquoted cell.
     """
@@ -50,7 +66,11 @@ def _patterns(delimiter: str) -> _Patterns:
 
     plain, escaped = row(QUOTED_CELL), row(rb'"(?:[^"\\]++|\\.)*+"')
     unfinished = row(rb'"(?:[^"\\]++|\\.|"")*+(?:"|\\?\Z)', barred=b"")
-    texts = rb"(?:%b)++|(?P<escaped>%b)|[^\r\n]++" % (plain, escaped), rb"%b|%b" % (plain, escaped), unfinished
+    texts = (
+        rb"(?:%b)++|(?P<escaped>(?:(?!%b)%b)++)|[^\r\n]++" % (plain, plain, escaped),
+        rb"%b|%b" % (plain, escaped),
+        unfinished,
+    )
     return _Patterns(*(re.compile(text, re.DOTALL) for text in texts))
 
 
