@@ -2,7 +2,7 @@
 
 The chunk is expanded near that optimum. A coefficient that the rows so far would send to infinity, as that of a level
 with no claim yet, has no curvature there, and its rows would be forgotten. So the point is found under a further weak
-ridge. The expansion keeps the gradient there, and so that ridge biases no answer.
+ridge. The expansion keeps the gradient there, and so the answer needs no more than a trace of that ridge.
 """
 
 from dataclasses import replace
@@ -27,6 +27,7 @@ from gramstep.solvers.proximal.beside_earlier import BesideEarlier
 from gramstep.solvers.theta import Likelihood
 
 _PRIOR = 0.25  # of one informative row, on each column: under a log or logit link, a deviation of about 2
+_TRACE = 1e-6  # of that ridge stays in the answer, or separated rows send it so far that the expansion loses its digits
 _NEAR = 1e-6  # a gap at which a point is good enough to expand about
 _DIAGONAL_TOL = 1e-4  # of a chunk's own objective: beyond it, the diagonal's error is the larger
 
@@ -67,24 +68,39 @@ def _learn(
 ) -> Learned:
     def optimum(objective: Objective, options: Options, near: Expansion | None = None) -> Solution:
         if not earlier.weight:
-            return solve(objective, options, observer=observer)
+            return _with_absent_classes(problem, solve(objective, options, observer=observer))
         objective = objective.with_theta(theta and theta.estimate)
         if earlier.is_diagonal:
             return _beside_diagonal(objective, earlier, options)
         return _beside_whole(objective, earlier, options, observer, near)
 
-    prior, penalty = _prior(problem, earlier), problem.penalty
+    def stabilised(share: float) -> Objective:
+        return replace(problem, penalty=replace(problem.penalty, l2=problem.penalty.l2 + share * prior))
+
+    prior = _prior(problem, earlier)
     is_final = not (prior.any() or theta)
-    stabilised = problem if is_final else replace(problem, penalty=replace(penalty, l2=penalty.l2 + prior))
-    solution = optimum(stabilised, options if is_final else replace(options, tol=max(options.tol, _NEAR)))
+    solution = optimum(
+        problem if is_final else stabilised(1.0), options if is_final else replace(options, tol=max(options.tol, _NEAR))
+    )
     if theta:
         likelihood = Likelihood(problem, *theta)
         estimate = likelihood.best(solution.coef, theta.estimate)
         theta = Theta(estimate, likelihood.information(solution.coef, estimate))
     own = expansion_of(problem.with_theta(theta and theta.estimate), solution.coef, earlier.is_diagonal)
-    solution = solution if is_final else optimum(problem, options, own)
+    solution = solution if is_final else optimum(stabilised(_TRACE), options, own)
     theta = theta if earlier.weight or not theta else theta._replace(estimate=solution.theta or np.inf)
     return Learned(problem.agreed(earlier.at(solution.coef).plus(own.at(solution.coef))), solution.result, theta)
+
+
+def _with_absent_classes(problem: Objective, solution: Solution) -> Solution:
+    """No ridge holds an intercept, so that of a class with no row is raised until it expects half a row."""
+    is_absent, coef = problem.totals.mean == 0, solution.coef.copy()
+    if len(coef) == 1 or not (is_absent.any() and problem.free_intercept):
+        return solution
+    shares = problem.evaluate(coef).gradient[is_absent, -1].clip(np.finfo(float).tiny)
+    coef[is_absent, -1] -= np.log(2 * (problem.totals.effective_rows + 1) * shares)
+    coef[:, -1] -= coef[:, -1].mean()
+    return replace(solution, coef=problem.agreed(coef))
 
 
 def _prior(problem: Objective, earlier: Expansion) -> Array:
@@ -92,6 +108,9 @@ def _prior(problem: Objective, earlier: Expansion) -> Array:
     penalty, targets, prior = problem.penalty, problem.targets, np.zeros(problem.width + 1)
     if problem.family is GAUSSIAN or penalty.l1[:-1].all():
         return prior
+    # Only beside the earlier rows does a single row have a spread, or a chunk with one target any information.
+    centre = earlier.centre * problem.design.always_stored if earlier.weight else problem.centred().centre
+    least = earlier.diagonal[-1] / (earlier.weight or 1.0) * problem.totals.weight / problem.totals.effective_rows
     offset = 0.0 if targets.offset is None else targets.offset
     margins = problem.X.buffer(problem.totals.null_intercept[:, None]) * problem.X.ones() + offset
     _, slope, curvature = problem.X.derivatives(problem.loss, targets, margins)
@@ -100,10 +119,10 @@ def _prior(problem: Objective, earlier: Expansion) -> Array:
         np.abs(own_curvature(curvature)).sum(),
         np.count_nonzero(slope > 0),
         np.count_nonzero(slope < 0),
-        problem.X.moments(targets.weights, problem.centred().centre),
+        problem.X.moments(targets.weights, centre),
     )
     # Fourth over second moments: 1 for an indicator however rare, and about the variance for a number.
-    prior[:-1] = _PRIOR * information / np.minimum(above, below).clip(1) * fourths * reciprocal(squares)
+    prior[:-1] = _PRIOR * max(information / np.minimum(above, below).clip(1), least) * fourths * reciprocal(squares)
     known = earlier.hessian if earlier.is_diagonal else 0.0
     prior = ((prior - known) / problem.totals.weight - penalty.l2).clip(0) * (penalty.l1 == 0)
     return problem.agreed(np.nan_to_num(prior, posinf=0.0))

@@ -59,7 +59,10 @@ def expansions_of(stream: Stream, problems: list[Objective], sets: TargetSets) -
         own = y if problem.loss.outputs == 1 else 1.0 * (np.arange(problem.loss.outputs) == code)
         is_sorted = totals.effective_rows * np.abs(totals.mean - own).max() > _MANY  # and more such rows will follow
         share = min(1 / (1 + totals.weight / moments.weight), 0.5 if is_sorted else 1.0)
-        coef, margins = _null_model(problem, totals.mean + share * (own - totals.mean))
+        mean = totals.mean + share * (own - totals.mean)
+        if len(mean) > 1:  # a class that is yet to come gets half a row, or it would have no curvature
+            mean = np.where(mean > 0, mean, (1 - share) / (2 * totals.effective_rows + 2))
+        coef, margins = _null_model(problem, mean)
         loss, slope, curvature = problem.loss.terms(y, margins[:, None])
         coupling = np.abs(curvature) if len(curvature) == 1 else summed_hessian(curvature)
         if moments.is_diagonal:

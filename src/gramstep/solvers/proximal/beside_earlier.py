@@ -61,7 +61,11 @@ class BesideEarlier(ProxNewton):
 
     def _of_all_rows(self, own: Array) -> Array:
         size = self._earlier.coef.size
-        hessian = (own / self.problem.totals.weight + self._earlier.hessian).reshape(size, size)
+        hessian = own / self.problem.totals.weight + self._earlier.hessian
+        if len(own) > 1:  # what all classes share has no curvature, so rounding alone would make a long step in it
+            free = np.flatnonzero(self._plain.unidentified)
+            hessian[:, free, :, free] += np.einsum("kjkj->j", hessian)[free, None, None] / len(own) ** 2
+        hessian = hessian.reshape(size, size)
         hessian.flat[:: size + 1] += np.tile(self.problem.penalty.l2, len(own))
         return hessian
 
