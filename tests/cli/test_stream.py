@@ -123,6 +123,9 @@ def test_a_third_class_must_be_announced(run, log):
         ("tuesday.csv --update model --family poisson", "--family is 'poisson', but the model was trained with"),
         ("tuesday.csv --update model --hash-bits 8", "trained without it"),
         ("tuesday.csv --update model --drop x", "which the model uses"),
+        ("tuesday.csv --update model --target hours", "--target is 'hours', but the model was trained with 'click'"),
+        ("tuesday.csv --update model --offset hours", "--offset is 'hours', but the model was trained without it"),
+        ("bad.csv --update model", "train a new model with --categorical 'x'"),
         ("tuesday.csv --update model --summary", "--summary needs all rows at once"),
         ("tuesday.csv --update model --history model", "also reads or writes"),
         ("tuesday.csv bad.csv --update model --stream --chunk-rows 500", "bad.csv, line 3"),
@@ -140,3 +143,17 @@ def test_a_refusal_leaves_the_model(run, log, tmp_path, command, message):
     done = run(f"train {command}")
     assert (done.status, (tmp_path / "model").read_bytes()) == (1, before)
     assert message in done.err
+
+
+def test_a_model_keeps_its_exposure_and_weights_in_python(run, log):
+    run("train monday.csv -o model --family poisson --target visits --exposure hours --weight click")
+    with pytest.raises(ValueError, match="no column 'hours'"):
+        gs.load("model").partial_fit(log.drop(columns="hours"), log.visits, log.click)
+    with pytest.warns(UserWarning, match="fitted with weights"):
+        gs.load("model").partial_fit(log, log.visits)
+
+
+def test_an_update_notes_that_it_lacks_the_weights_of_a_fit_in_python(run, log):
+    gs.GLMRegressor(formula="visits ~ x").fit(log, sample_weight=log.hours).save("model")
+    assert "fitted with weights" not in run("train tuesday.csv --update model --weight hours").err
+    assert "name their column with --weight" in run("train tuesday.csv --update model").err

@@ -229,3 +229,49 @@ def test_a_model_of_the_first_release_says_that_it_cannot():
     model = gs.load(Path(__file__).parents[1] / "files" / "model-1.safetensors")
     with pytest.raises(ValueError, match="no record of its training rows"):
         model.partial_fit(pd.DataFrame({"zone": ["n"], "age": [30]}), [1])
+
+
+def test_dicts_bring_new_levels_as_a_frame_does():
+    model = gs.GLMRegressor(formula="y ~ zone").partial_fit(pd.DataFrame({"zone": ["a", "b"], "y": [1, 3]}))
+    model.partial_fit([{"zone": "c", "y": 4}, {"zone": "a", "y": 2}]).partial_fit({"zone": "c", "y": 8})
+    np.testing.assert_allclose(model.predict([{"zone": zone} for zone in "abc"]), [1.5, 3, 6])
+
+
+def test_a_chunk_must_have_the_offset_of_the_earlier_rows():
+    model = gs.GLMRegressor("poisson").partial_fit([[0], [1]], [1, 3], offset=np.log([0.5, 0.1]))
+    with pytest.raises(ValueError, match="fitted with an offset"):
+        model.partial_fit([[0], [1]], [1, 3])
+
+
+def test_a_chunk_that_lacks_the_weights_is_noted():
+    frame = pd.DataFrame({"x": [0, 1, 2], "y": [1, 3, 4]})
+    model = gs.GLMRegressor(formula="y ~ x").partial_fit(frame, sample_weight=[9, 8, 7])
+    with pytest.warns(UserWarning, match="fitted with weights"):
+        model.partial_fit(frame)
+
+
+@pytest.mark.parametrize("change", [{"hash_bits": 5}, {"impute": True}])
+def test_the_encoding_cannot_change(change):
+    frame = pd.DataFrame({"site": ["a", "b"]})
+    model = gs.LogisticRegression(hash_bits=3).partial_fit(frame, [0, 1])
+    with pytest.raises(ValueError, match="fit again"):
+        model.set_params(**change).partial_fit(frame, [0, 1])
+
+
+@pytest.mark.parametrize(("C", "size", "seed"), [(np.inf, 1, 0), (np.inf, 3, 1), (1, 3, 3)])
+def test_first_chunks_may_be_separated_and_lack_a_class(C, size, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1000, 6))
+    X[:, 5] = X[:, 5] > 1
+    margin, noise = X @ [1, -1, 0.5, 0.3, 0, 0.3], rng.logistic(size=(2, 1000))[1]
+    X, y = X * [1, 10, 1e3, 0.01, 1, 1] + [0, 100, 1e6, 0, 0, 0], np.digitize(margin + noise, [-1, 1])
+    model = gs.LogisticRegression(C=C, max_iter=60)
+    for rows in np.split(np.arange(1000), [*range(size, 13, size), 100, 400]):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
+    assert np.abs(model.predict_proba(X) - gs.LogisticRegression(C=C).fit(X, y).predict_proba(X)).mean() < 0.01
+
+
+def test_the_unit_of_the_weights_does_not_matter():
+    case = make_case("poisson", 300, 3, alpha=0.0)
+    small = replace(case, weight=case.weight * 1e-7)
+    np.testing.assert_allclose(coefficients(streamed(small, 3)), coefficients(streamed(case, 3)), atol=1e-6)

@@ -88,5 +88,5 @@ def _warn_of_other_roles(model: Model, request: Request) -> None:
         for role in ("exposure", "offset"):
             if getattr(request, role) and not getattr(schema, role):
                 say(f"warning: --{role} is added to the model's own offset, which is taken from the data already")
-    if request.labelled and not request.weight and schema.formula and schema.formula.weighted:
+    if request.labelled and not request.weight and model.had_weights:
         say("warning: the model was fitted with weights, and these results have none; name their column with --weight")

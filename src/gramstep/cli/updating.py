@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gramstep.cli.families import ModelFlags
-from gramstep.core.errors import InputError, check_count, check_number
+from gramstep.core.errors import InputError, check_count, check_number, warn
 
 if TYPE_CHECKING:
     from gramstep.data.request import Request
@@ -51,12 +51,16 @@ def flags_of(model: "Model", **given: Any) -> ModelFlags:
     own["hash_bits"] = model.schema and model.schema.hash_bits
     for key, value in given.items():
         if value not in (None, False) and value != (kept := own.get(key, parameters.get(key))):
-            flag = "--" + key.replace("_", "-")
-            raise InputError(
-                f"{flag} is {value!r}, but the model was trained {f'with {kept!r}' if kept else 'without it'}, and "
-                "an update cannot change that; leave it out, or train a new model"
-            )
+            raise _disagreement(key, value, kept)
     return ModelFlags(name, None, None, 0.0, None if model.classes is not None else family.link.name)
+
+
+def _disagreement(key: str, value: Any, kept: Any) -> InputError:
+    return InputError(
+        f"--{key.replace('_', '-')} is {value!r}, but the model was trained "
+        f"{f'with {kept!r}' if kept else 'without it'}, and an update cannot change that; "
+        "leave it out, or train a new model"
+    )
 
 
 def request_for(model: "Model", request: "Request") -> "Request":
@@ -64,6 +68,11 @@ def request_for(model: "Model", request: "Request") -> "Request":
     from gramstep.data.schema import Schema
 
     schema = model.schema or Schema()
+    for role in ("target", "exposure", "offset"):
+        given, kept = getattr(request.resolved(schema.header), role), getattr(schema, role)
+        is_open = not schema.header and (role == "target" or model.expects_offset)  # a fit in Python names no column
+        if given not in (None, kept) and not is_open:
+            raise _disagreement(role, given, kept)
     for name in request.drop:
         if name in model.feature_names:
             raise InputError(f"--drop names {name!r}, which the model uses; leave it out, or train a new model")
@@ -73,4 +82,6 @@ def request_for(model: "Model", request: "Request") -> "Request":
     request = request.for_model(schema, classes=model.classes is not None)
     if model.expects_offset and not (request.exposure or request.offset):
         raise InputError("the model was fitted with an offset; name its column with --offset or --exposure")
+    if model.had_weights and not request.weight:
+        warn("the model was fitted with weights, and these rows have none; name their column with --weight")
     return replace(request, grows=True)

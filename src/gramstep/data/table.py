@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from gramstep.core.arrays import Array, starts_of
-from gramstep.core.errors import InputError, suggestion
+from gramstep.core.errors import InputError, suggestion, worded
 from gramstep.data import limits
 from gramstep.data.levels import MISSING, listing
 from gramstep.data.schema import BOOLEANS
@@ -121,7 +121,8 @@ class Table:
         if fill is not None and np.isnan(fill):
             return numbers
         if fill is None and len(self) > 1 and np.isnan(numbers).all():
-            raise InputError(f"{self.name}, column {name!r}: every number is missing (NaN); fill it in, or drop it")
+            advice = "fill it in, or drop it; if it is a category, " + worded("make it one", "use --categorical")
+            raise InputError(f"{self.name}, column {name!r}: every number is missing (NaN); {advice}")
         if fill is None:
             raise self.error(int(np.argmax(np.isnan(numbers))), name, f"the number is missing (NaN); {advice}")
         return np.where(np.isnan(numbers), fill, numbers)

@@ -7,10 +7,11 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import refuse_differences, same_error_everywhere
-from gramstep.core.errors import InputError, NoRowsError, check_number
+from gramstep.core.errors import InputError, NoRowsError, check_number, warn
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import frames
 from gramstep.data.encoding.classes import own_classes
+from gramstep.data.encoding.records import as_frame
 from gramstep.data.schema import Schema
 from gramstep.estimators import parameters
 from gramstep.estimators.base import LinearModel, job_of, origin
@@ -90,6 +91,8 @@ class StreamingModel(LinearModel):
             elif earlier is None:
                 model = updated_model(self, None, (X, y, sample_weight, offset), comm, classes, forget, observer)
             else:
+                with same_error_everywhere(comm):
+                    _check_roles(earlier, X := as_frame(X, earlier.schema), sample_weight, offset)
                 schema = frames.grown_schema(X, earlier.schema, comm)
                 with same_error_everywhere(comm):
                     reader = replace(earlier, schema=schema)
@@ -107,6 +110,19 @@ def _length(values: Any) -> int:
     """1 for what has none, so that the fit goes on to say what is wrong with it."""
     shape = getattr(values, "shape", None)
     return shape[0] if shape else len(values) if isinstance(values, list | tuple) else 1
+
+
+def _check_roles(earlier: Model, X: Any, weight: Any, offset: Any) -> None:
+    """Rows that lack the earlier ones' offset would spoil the model for good, where a prediction is only warned of."""
+    schema = earlier.schema or Schema()
+    if not _length(X):
+        return
+    if offset is None and schema.exposure and frames.exposure_of(X, schema) is None:
+        raise InputError(f"X has no column {schema.exposure!r}, the model's exposure; add it, or pass offset=")
+    if offset is None and earlier.expects_offset and not schema.exposure and frames.offset_in(X, schema) is None:
+        raise InputError("the model was fitted with an offset; pass offset=, or offset=0 if none is meant")
+    if weight is None and earlier.had_weights:
+        warn("the model was fitted with weights, and these rows have none, so each counts 1; pass sample_weight=")
 
 
 def _checked_classes(given: Any, known: Array | None, classifies: bool) -> Array | None:

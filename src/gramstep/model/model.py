@@ -67,6 +67,11 @@ class Model:
             return bool(self.schema.formula.more_offset or self.schema.exposure or self.schema.offset)
         return self.had_offset
 
+    @property
+    def had_weights(self) -> bool:
+        """As far as it is known: only a formula and `gramstep train` record it."""
+        return bool(self.schema and (self.schema.weight or (self.schema.formula and self.schema.formula.weighted)))
+
     def margins(self, X: Any, offset: Any = None) -> Array:
         """Shape (outputs, rows), of a frame, of records, or of rows that are encoded already."""
         if (records := as_records(X, self.schema)) is not None:

@@ -270,6 +270,8 @@ class _Reader:
                 advice = f" where the decimal mark is {mark!r}{advice}, or name the mark with --decimal {other!r}"
             if name in self.guessed and self.request.model is None:
                 advice += f", or read the column as categories with --categorical {name!r}"
+            elif self.request.grows and name in self.request.features:
+                advice += f", or train a new model with --categorical {name!r}"
             raise InputError(f"{self.place(bad)}, column {name!r}: {cell!r} is not a number{advice}")
         is_settled = self.request.decimal or name in self.settled
         if not is_settled and (row := number_formats.first_ambiguous(cells, other)) >= 0:

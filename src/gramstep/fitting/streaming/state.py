@@ -54,6 +54,8 @@ def meaning_of(specification: Specification) -> dict[str, str]:
         "the family": f"{family.name} (power {family.power:g}, {family.link.name} link)",
         "fit_intercept": str(bool(specification.fit_intercept)),
         "the formula": repr(specification.formula),
+        "hash_bits": str(specification.hash_bits),
+        "impute": str(bool(specification.impute)),
     }
 
 

@@ -55,7 +55,7 @@ def stream_of(model: Model) -> Stream:
 def _carried_over(earlier: Model, job: Job, forget: float) -> Stream | None:
     """For the job's columns."""
     stream, now = stream_of(earlier), meaning_of(job.specification)
-    for name in now:
+    for name in stream.meaning:
         if stream.meaning[name] != now[name]:
             raise InputError(
                 f"{name} is {now[name]}, but the earlier rows were learned with {stream.meaning[name]}; fit again"
