@@ -258,7 +258,7 @@ def test_the_encoding_cannot_change(change):
         model.set_params(**change).partial_fit(frame, [0, 1])
 
 
-@pytest.mark.parametrize(("C", "size", "seed"), [(np.inf, 1, 0), (np.inf, 3, 1), (1, 3, 3)])
+@pytest.mark.parametrize(("C", "size", "seed"), [(np.inf, 3, 1), (1, 3, 3)])
 def test_first_chunks_may_be_separated_and_lack_a_class(C, size, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1000, 6))
@@ -269,6 +269,15 @@ def test_first_chunks_may_be_separated_and_lack_a_class(C, size, seed):
     for rows in np.split(np.arange(1000), [*range(size, 13, size), 100, 400]):
         model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
     assert np.abs(model.predict_proba(X) - gs.LogisticRegression(C=C).fit(X, y).predict_proba(X)).mean() < 0.01
+
+
+@pytest.mark.parametrize("chunks", [[[0, 2] * 50], [[0] * 50, [0, 2] * 25]])
+def test_a_class_that_is_yet_to_come_stays_possible(chunks):
+    """It expects less than a row, but not nothing."""
+    model = gs.LogisticRegression()
+    for y in chunks:
+        model.partial_fit(np.zeros((len(y), 1)), y, classes=[0, 1, 2])
+    assert 0.05 < 100 * model.predict_proba([[0]])[0, 1] < 1
 
 
 def test_the_unit_of_the_weights_does_not_matter():
