@@ -148,7 +148,7 @@ def test_a_shard_too_large_for_a_bank_is_refused_with_the_dpus_it_needs(simulate
         ("--machine upmem --workers 700", "601 rows cannot be split 700 ways"),
         ("--machine upmem --workers 4 --s 8", "--s is for ca-sgd, hybrid-sgd"),
         ("--machine ethernet --workers 4 --solver hybrid-sgd --grid 2x4", "has 8 workers"),
-        ("--machine ethernet --workers 4 --solver hybrid-sgd --s 8 --tau 2", "exceeds tau"),
+        ("--machine ethernet --workers 4 --solver hybrid-sgd --s 8 --tau 2", "exceeds --tau"),
     ],
 )
 def test_bad_requests(simulate, arguments, complaint):

@@ -24,7 +24,7 @@ _DIAGONAL_PASSES, _ROWS_AN_UNKNOWN = 3, 20  # what the diagonal costs; a sample 
 
 
 def stream_after_fit(job: Job, problem: Objective, coef: Array, theta: float | None) -> Stream | None:
-    """Collective. Of one objective, for all of the user's columns. None for a fit that no stream could go on from."""
+    """Collective. Of one objective. None for a fit that no stream could go on from."""
     if job.remembers == "nothing" or job.options.settings is not None or not problem.loss.smooth:
         return None
     fixed, design = problem.with_theta(theta), problem.design
@@ -36,13 +36,11 @@ def stream_after_fit(job: Job, problem: Objective, coef: Array, theta: float | N
         found = [expansion_of(sample, coef, diagonal)]
     if sample is not fixed:
         found = [_for_all_rows(each, problem) for each in found]
+    information = Likelihood(sample).information(coef, theta) if theta and problem.family.estimates_theta else 0.0
+    information *= problem.totals.weight / sample.totals.weight
     if diagonal and problem.penalty.has_l1:
         found = [_without_zeros(each) for each in found]
-    information = Likelihood(sample).information(coef, theta) if theta and problem.family.estimates_theta else 0.0
-    expansions = tuple(problem.agreed(each).widened(design.columns) for each in found)
-    return Stream(
-        expansions, information * problem.totals.weight / sample.totals.weight, None, meaning_of(job.specification)
-    )
+    return Stream(tuple(map(problem.agreed, found)), information, None, meaning_of(job.specification), design.columns)
 
 
 def with_stream(model: Model, job: Job) -> Model:
@@ -58,9 +56,16 @@ def with_stream(model: Model, job: Job) -> Model:
 
 
 def stored(streams: list[Stream | None]) -> dict[str, Any]:
-    """Those of all objectives."""
-    expansions = tuple(expansion for stream in streams if stream for expansion in stream.expansions)
-    return replace(streams[0], expansions=expansions).stored() if streams[0] else {}
+    """Those of all objectives. Diagonals are cut to the columns that have curvature, so a sparse model stays small."""
+    if not (first := streams[0]):
+        return {}
+    expansions, columns = [each for stream in streams if stream for each in stream.expansions], first.columns
+    if columns is not None and expansions[0].is_diagonal:
+        places = np.append(np.flatnonzero(sum(each.hessian[:-1] for each in expansions)), len(columns) - 1)
+        if len(places) < len(columns):
+            expansions, columns = [each.take(places) for each in expansions], columns[places]
+    columns = None if columns is None or len(columns) > columns[-1] else columns.astype(np.uint32)
+    return replace(first, expansions=tuple(expansions), columns=columns).stored()
 
 
 def _sample(problem: Objective, diagonal: bool) -> Objective:
@@ -87,7 +92,7 @@ def _for_all_rows(sampled: Expansion, problem: Objective) -> Expansion:
 
 
 def _without_zeros(expansion: Expansion) -> Expansion:
-    """A sparse model's file stays small. A weight that is zero then enters on the evidence of later rows alone."""
+    """A weight that is zero then enters on the evidence of later rows alone."""
     used = np.append(expansion.coef[:, :-1].any(axis=0), True)
     gradient, hessian = expansion.gradient * used, expansion.hessian * used
     return replace(expansion, centre=expansion.centre * used[:-1], gradient=gradient, hessian=hessian)

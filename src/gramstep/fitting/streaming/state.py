@@ -25,6 +25,8 @@ class Stream:
     theta_information: float = 0.0
     sole_target: Any = None
     meaning: dict[str, str] = field(default_factory=dict)
+    columns: Array | None = None
+    """Only on the way to being stored: the places of the model that the expansions cover, if not all."""
 
     @property
     def weight(self) -> float:
@@ -44,7 +46,12 @@ class Stream:
     def restored(cls, stored: Mapping[str, Any], coef: Array) -> Self:
         parts, sole = stored["expansions"], stored["sole_target"]
         coefs = np.split(coef, len(parts)) if sole is None else [np.zeros_like(coef[:1])]
-        return cls(tuple(map(_restored, parts, coefs)), stored["theta_information"], sole, stored["meaning"])
+        if (columns := stored["columns"]) is None:
+            expansions = tuple(map(_restored, parts, coefs))
+        else:
+            some = (_restored(part, own[:, columns]).widened(columns) for part, own in zip(parts, coefs, strict=True))
+            expansions = tuple(replace(each, coef=own) for each, own in zip(some, coefs, strict=True))
+        return cls(expansions, stored["theta_information"], sole, stored["meaning"])
 
 
 def meaning_of(specification: Specification) -> dict[str, str]:
