@@ -39,7 +39,7 @@ def each_path():
 
 
 def data_of(work):
-    return work.X if work.frame is None else work.frame, work.y, work.weight
+    return work.best_input, work.y, work.weight
 
 
 def lasso(work, **settings):

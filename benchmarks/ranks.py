@@ -24,7 +24,7 @@ def while_the_other_sleeps(comm, run):
 
 
 def compare(comm, work):
-    X, model = work.X if work.frame is None else work.frame, work.model(tol=GAP, n_jobs=1)
+    X, model = work.best_input, work.model(tol=GAP, n_jobs=1)
 
     def alone():
         return while_the_other_sleeps(comm, lambda: timed(lambda: model.fit(X, work.y, work.weight))[0])

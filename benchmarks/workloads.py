@@ -4,7 +4,7 @@ The generated ones need nothing. The real ones are read from $GRAMSTEP_DATA, and
 
     libsvm/covtype.libsvm.binary.xz, news20.xz, a9a.xz   the LIBSVM data sets page (multi-class news20), packed with xz
     libsvm/dorothea_train.svm.xz                         the UCI repository's Dorothea, written as LIBSVM text
-    tables/freMTPL2freq.parquet                          the R package CASdatasets, saved as Parquet
+    tables/freMTPL2freq.parquet, freMTPL2sev.parquet     the R package CASdatasets, saved as Parquet
 """
 
 import os
@@ -35,8 +35,12 @@ class Workload:
     def alpha(self):
         return 1 / (self.C * (len(self.y) if self.weight is None else self.weight.sum()))
 
+    @property
+    def best_input(self):
+        return self.X if self.frame is None else self.frame
+
     def model(self, **settings):
-        if self.family in ("poisson", "gaussian"):
+        if self.family in ("poisson", "tweedie", "gaussian"):
             return gs.GLMRegressor(self.family, alpha=self.alpha, **settings)
         if "hinge" in self.family:
             return gs.LinearSVC(C=self.C, loss=self.family, **settings)
@@ -57,6 +61,8 @@ class Workload:
                 terms = -y * log_softmax(z, axis=1)
             case "poisson":
                 terms = xlogy(y, y) - y * (z + 1) + np.exp(z)
+            case "tweedie":  # of power 1.5
+                terms = 2 * np.square(np.sqrt(y) - np.exp(z / 2)) / np.exp(z / 2)
             case "gaussian":
                 terms = np.square(z - y) / 2
             case _:
@@ -211,6 +217,17 @@ def claims():
     return _of_frame(frame.join(table[numbers]), numbers, rates, C=1e4 / years.sum(), family="poisson", weight=years)
 
 
+def premium():
+    """The same policies' cost a year, by Tweedie. A policy's claims are capped at 100,000."""
+    import pandas as pd
+
+    policies = pd.read_parquet(_real("tables", "freMTPL2freq.parquet")).IDpol.astype(int)
+    amounts = pd.read_parquet(_real("tables", "freMTPL2sev.parquet"))
+    cost = amounts.ClaimAmount.groupby(amounts.IDpol.astype(int)).sum().reindex(policies, fill_value=0)
+    work = claims()
+    return replace(work, y=np.minimum(cost.to_numpy(), 1e5) / work.weight, C=work.C / 100, family="tweedie")
+
+
 def _sparse(name):
     X, y = gs.read_libsvm(_real("libsvm", name))
     return sp.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), X.shape), y
@@ -267,4 +284,4 @@ def standardised_claims():
 
 _DENSE = narrow, covtype, pixels, wide, embeddings, spectra, tiny
 _SPARSE = ledger, clicks, raw_clicks, news, news_l1, topics, word_counts, topics_svm, census
-WORKLOADS = {make.__name__: make for make in (*_DENSE, claims, wages, *_SPARSE)}
+WORKLOADS = {make.__name__: make for make in (*_DENSE, claims, premium, wages, *_SPARSE)}
