@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from support import clicks, coefficients, make_case
 
 from gramstep.comm.threads import run_on_threads
-from gramstep.solvers.dual import splitting
+from gramstep.solvers.dual import parallel
 from gramstep.solvers.dual.averaging import Averaging
 
 
@@ -66,7 +66,7 @@ def test_empty_columns_are_never_sent():
 
 
 def test_ranks_with_threads_of_their_own(monkeypatch):
-    monkeypatch.setattr(splitting, "_ROUND_COST", 3e4)
+    monkeypatch.setattr(parallel, "_ROUND_COST", 3e4)
     case = make_case("logistic", 20_000, 1000, sparse=True, density=0.02, alpha=1e-2)
     plain, threaded = (on_ranks(case, [0, 14_000, 20_000], solver="dual-cd", n_jobs=jobs) for jobs in (1, 2))
     assert not np.array_equal(coefficients(plain), coefficients(threaded))

@@ -13,7 +13,7 @@ from support import Case, clicks, coefficients, make_case, objective_for
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
-from gramstep.solvers.dual import coordinate_ascent, splitting
+from gramstep.solvers.dual import coordinate_ascent, parallel
 from gramstep.solvers.dual.damping import Damping
 from gramstep.solvers.dual.momentum import Momentum
 from gramstep.solvers.newton import elimination
@@ -149,7 +149,7 @@ def test_damping_frequent_columns_leaves_the_optimum_and_the_bound(loss):
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 def test_a_sweep_on_threads_repeats_its_bits_and_needs_few_more_epochs(loss, monkeypatch):
-    monkeypatch.setattr(splitting, "_ROUND_COST", 3e4)
+    monkeypatch.setattr(parallel, "_ROUND_COST", 3e4)
     case = make_case(loss, 20_000, 2000, sparse=True, density=0.01, alpha=2e-3)
     one, three, again = (case.fit(solver="dual-cd", n_jobs=jobs) for jobs in (1, 3, 3))
     assert_array_equal(coefficients(three), coefficients(again))

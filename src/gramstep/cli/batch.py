@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gramstep.cli import plots
-from gramstep.cli.progress import HeldOut, Reporter
+from gramstep.cli.progress import Reporter, Validation
 from gramstep.cli.scoring import actual_over_expected, read_held_out
 from gramstep.cli.summary import SummaryFlags, as_json, fitted_job
 from gramstep.cli.training import Trained, Training
@@ -46,7 +46,7 @@ def fit_files(
     if flags.classifies:
         training.note_many_classes(rows)
     others = read_held_out(training.valid, request, rows, comm) if training.valid else None
-    held_out = HeldOut.before_fit(flags.specification(), rows.y, others, comm) if others else None
+    held_out = Validation.before_fit(flags.specification(), rows.y, others, comm) if others else None
     progress("fitting", None)
     reporter = Reporter(held_out, progress, training.log, reports=comm.rank == 0)
     given = rows.X, rows.y, rows.weight, rows.offset

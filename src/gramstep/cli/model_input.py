@@ -30,14 +30,14 @@ def in_chunks(
 ) -> Iterator[tuple[Dataset, Any]]:
     """Each has rows, and comes with an Arrow table of the columns to `keep`, or None."""
     request = _for_model(model, asked)
-    reading, keeper, first = replace(request, extra=(*request.extra, *keep)), None, None
+    reading, kept_columns, first = replace(request, extra=(*request.extra, *keep)), None, None
     if keep:
-        from gramstep.data.kept import Keeper
+        from gramstep.data.kept import KeptColumns
 
-        keeper = Keeper(reading)
+        kept_columns = KeptColumns(reading)
     for chunk in read_chunks(paths, reading, Single(), rows=CHUNK_ROWS):
-        kept = keeper.read(chunk.sources) if keeper else None
-        drop = _not_features(model, keeper.header, kept) if keeper else ()
+        kept = kept_columns.read(chunk.sources) if kept_columns else None
+        drop = _not_features(model, kept_columns.header, kept) if kept_columns else ()
         data = chunk.dataset(replace(request, drop=drop), width=model.width)
         if not data.X.shape[0]:
             continue

@@ -23,7 +23,7 @@ from gramstep.objective.families import Family
 _SECONDS_BETWEEN_MEASURES, _SECONDS_OF_SILENCE = 1.0, 30.0  # between lines in a log, with and without --valid
 
 
-class HeldOut:
+class Validation:
     """Rows that a model has not learned from. Each rank has a part of them, so all must measure together."""
 
     def __init__(
@@ -61,7 +61,7 @@ class HeldOut:
 class Reporter:
     """The observer of a fit. With no terminal to draw on, it prints a line now and then."""
 
-    def __init__(self, held_out: HeldOut | None, progress: ShowProgress, log: Log | None, reports: bool) -> None:
+    def __init__(self, held_out: Validation | None, progress: ShowProgress, log: Log | None, reports: bool) -> None:
         self._held_out, self._progress, self._log = held_out, progress, log
         self._prints = reports and not sys.stderr.isatty()
         self._interval = _SECONDS_BETWEEN_MEASURES if held_out else _SECONDS_OF_SILENCE

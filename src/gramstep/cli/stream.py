@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramstep.cli import plots
-from gramstep.cli.progress import HeldOut
+from gramstep.cli.progress import Validation
 from gramstep.cli.terminal import figure
 from gramstep.cli.training import Trained, Training
 from gramstep.cli.updating import StreamFlags, request_for
@@ -160,4 +160,4 @@ def _measured(model: Model, rows: Dataset, training: Training, prefix: str = "va
     coef = np.zeros((len(model.coef), rows.X.shape[1] + 1))
     places = new_places(model.schema, rows.schema, model.width, rows.X.shape[1])
     coef[:, places] = np.column_stack([model.coef, model.intercept])
-    return HeldOut(model.family, model.classes, rows, training.comm, prefix).measure(coef)
+    return Validation(model.family, model.classes, rows, training.comm, prefix).measure(coef)

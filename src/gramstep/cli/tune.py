@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gramstep.fitting.job import Job
     from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.paths.jobs import Tuned
-    from gramstep.fitting.paths.search import Observer
+    from gramstep.fitting.paths.search import PathObserver
 
 _FOLDS, _PENALTIES = 5, 100
 _REMEDIES = "The columns say little about the target", "Try --alpha 0, if the family allows it"
@@ -40,7 +40,7 @@ class TuneFlags:
 
         return Grid(_PENALTIES)
 
-    def run(self, job: "Job", groups: Any, valid: "Dataset | None", observer: "Observer") -> "Tuned":
+    def run(self, job: "Job", groups: Any, valid: "Dataset | None", observer: "PathObserver") -> "Tuned":
         from gramstep.fitting.paths.jobs import by_deviance, search
         from gramstep.fitting.paths.splits import Splitting
 

@@ -12,7 +12,7 @@ from gramstep.core.system import allocate
 _GREEDY_ROUNDS = 1024  # the largest columns cause the imbalance, and each round is a step of a Python loop
 
 
-class Grid:
+class ProcessGrid:
     """Rank r is member r % C of team r // C."""
 
     def __init__(self, comm: Communicator, members: int) -> None:

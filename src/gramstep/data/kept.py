@@ -28,7 +28,7 @@ class _OnlyExtra(Request):
         return name in self.extra
 
 
-class Keeper:
+class KeptColumns:
     """Of a request's `extra` columns, in the types of the first rows. Text files give text.
 
     header: all the columns of the last file that was read.

@@ -22,6 +22,7 @@ from gramstep.core.placement import placement_of
 from gramstep.core.protocols import Communicator, Traffic
 from gramstep.core.result import Result
 from gramstep.core.system import thread_count
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.data.formulas.parsing import parse
 from gramstep.data.schema import Schema, feature_names
 from gramstep.estimators import parameters
@@ -287,14 +288,14 @@ class LinearModel(ABC):
 
 def job_of(
     estimator: LinearModel,
-    rows: tuple[Any, Any, Any, Any],
+    rows: GivenRows,
     comm: Communicator,
     checkpoint: Any = None,
     solver_name: str | None = None,
     schema: Schema | None = None,
     grid: "Grid | None" = None,
 ) -> "Job":
-    """`rows` are X, y, the weights and the offset. `solver_name` names the method of a `solver` that is an object.
+    """`solver_name` names the method of a `solver` that is an object.
 
     `schema` is that of an X which a reader has encoded already. A `grid` takes the place of the estimator's penalty.
     """
@@ -330,7 +331,7 @@ def _check_null_model(specification: Specification, options: Options, grid: "Gri
 
 def fit_model(
     estimator: LinearModel,
-    rows: tuple[Any, Any, Any, Any],
+    rows: GivenRows,
     comm: Communicator,
     checkpoint: Any = None,
     observer: "Observer | None" = None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.base import LinearModel, job_of
 from gramstep.estimators.dask import from_margins, on_workers
 from gramstep.model.model import Model
@@ -114,7 +115,7 @@ class LikelihoodModel(LinearModel):
         return residuals(model, X, y, sample_weight, offset, kind)
 
 
-def job_at_optimum(estimator: LinearModel, model: Model, rows: tuple[Any, Any, Any, Any], comm: Communicator) -> "Job":
+def job_at_optimum(estimator: LinearModel, model: Model, rows: GivenRows, comm: Communicator) -> "Job":
     """`_fitted_job`, for a model that this estimator made and for rows that a reader has encoded."""
     job = job_of(estimator._holding(model), rows, comm, schema=model.schema)
     return replace(job, specification=estimator._fitted_specification())

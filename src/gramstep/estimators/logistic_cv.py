@@ -14,10 +14,11 @@ from gramstep.core.protocols import Communicator
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights, as_vector
 from gramstep.data.encoding.classes import class_positions
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.classifiers import LogisticRegression
 from gramstep.estimators.dask import from_margins
-from gramstep.estimators.tuned import Rows, TunedModel
+from gramstep.estimators.tuned import TunedModel
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid, checked_count, checked_values
 from gramstep.fitting.paths.selection import RULES
@@ -186,7 +187,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         cv = StratifiedKFold(cv) if isinstance(cv, numbers.Integral) and groups is None and int(cv) > 1 else cv
         return Splitting(cv, groups, X, stratified=True)
 
-    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+    def _search(self, rows: GivenRows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.estimators.logistic_search import LogisticSearch
         from gramstep.estimators.scorers import checked_scoring
         from gramstep.fitting.paths.jobs import search

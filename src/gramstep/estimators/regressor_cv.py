@@ -8,9 +8,10 @@ from gramstep.core.errors import check_choice
 from gramstep.core.precision import Precision
 from gramstep.core.protocols import Communicator
 from gramstep.core.settings import ADMM, SGD
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.regressor import GLMRegressor
-from gramstep.estimators.tuned import Rows, TunedModel, checked_ratios
+from gramstep.estimators.tuned import TunedModel, checked_ratios
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.selection import RULES
@@ -127,7 +128,7 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     def _fitted_specification(self) -> Specification:
         return replace(super()._fitted_specification(), alpha=self.alpha_, l1_ratio=self.l1_ratio_)
 
-    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+    def _search(self, rows: GivenRows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.fitting.paths.jobs import by_deviance, search
         from gramstep.fitting.paths.splits import FOLDS, Splitting
 

@@ -11,6 +11,7 @@ from gramstep.core.errors import InputError, NoRowsError, check_number, warn
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import frames
 from gramstep.data.encoding.classes import own_classes
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.data.encoding.records import as_frame
 from gramstep.data.schema import Schema
 from gramstep.estimators import parameters
@@ -148,7 +149,7 @@ def without_rows(earlier: Model | None, forget: float) -> Model | None:
 def updated_model(
     estimator: LinearModel,
     earlier: Model | None,
-    rows: tuple[Any, Any, Any, Any],
+    rows: GivenRows,
     comm: Communicator,
     classes: Array | None,
     forget: float = 1.0,

@@ -11,15 +11,13 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, check_count, check_number
 from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.base import LinearModel, origin
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
 from gramstep.fitting.paths.grid import checked_values
 from gramstep.fitting.paths.splits import FOLDS
 from gramstep.model.model import Model
-
-Rows = tuple[Any, Any, Any, Any]
-"""X, y, the weights and the offset, as the user gave them."""
 
 
 class TunedModel(LinearModel):
@@ -75,7 +73,7 @@ class TunedModel(LinearModel):
             return self._search((X, y, sample_weight, offset), groups, comm, checkpoint, observer)
 
     @abstractmethod
-    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+    def _search(self, rows: GivenRows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         """Collective. This estimator, fitted."""
 
     @property

@@ -16,7 +16,7 @@ from gramstep.objective.links import CLOGLOG, LOG
 from gramstep.problem.design import Design
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST
-from gramstep.solvers.driver import Solver, Stopping, drive, solve
+from gramstep.solvers.driver import Solver, Stopping, drive, inner_solve
 from gramstep.solvers.dual.admm import Admm
 from gramstep.solvers.dual.coordinate_ascent import DualCoordinateAscent, DualState
 from gramstep.solvers.dual.damping import dual_move
@@ -199,7 +199,7 @@ def build(name: str, problem: Objective, options: Options, stopping: Stopping) -
 
 def _admm(problem: Objective, settings: ADMM, options: Options) -> Admm:
     def exactly(local: Objective, start: Array, tol: float, _: int) -> tuple[Array, float]:
-        coef, state = solve(
+        coef, state = inner_solve(
             _primal_solver(local, tol), start, Stopping(max(tol, _LOCAL_TOL), _LOCAL_STEPS, verified=False)
         )
         return coef, min(state.gap or 0.0, 1.0)

@@ -19,7 +19,7 @@ from gramstep.core.pool import in_parallel
 from gramstep.core.precision import format_of
 from gramstep.core.protocols import Communicator
 from gramstep.core.system import allocate
-from gramstep.data.encoding.arrays import as_numeric, as_tensor, check_index, on_host
+from gramstep.data.encoding.arrays import as_numeric, as_readable, check_index, tensor_or_none
 
 _BLOCK_ROWS, _BLOCK_ENTRIES = 64, 8192  # in blocks, a transposition stays in the cache
 
@@ -36,19 +36,19 @@ def as_matrix(X: Any, device: str, threads: int) -> Matrix:
 
     if isinstance(X, Coded):
         return CudaLevelMatrix.of(as_numeric(X))
-    tensor = as_tensor(X)
+    tensor = tensor_or_none(X)
     rows = None if tensor is None else copies.from_tensor(tensor)
     return CudaMatrix.like(_kernel_input(X, threads)) if rows is None else CudaMatrix(rows)
 
 
 def as_row_values(values: Any, device: str) -> Any:
     """Targets, weights or offsets. A vector of plain numbers that is on the fit's GPU stays there."""
-    if device == "cuda" and (tensor := as_tensor(values)) is not None:
+    if device == "cuda" and (tensor := tensor_or_none(values)) is not None:
         from gramstep.backends.cuda.arrays import in_place
 
         if tensor.ndim == 1 and (buffer := in_place(tensor)) is not None:
             return buffer
-    return on_host(values)
+    return as_readable(values)
 
 
 def _kernel_input(X: Any, threads: int) -> Rows:

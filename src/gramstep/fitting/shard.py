@@ -13,7 +13,7 @@ from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError, NoRowsError
 from gramstep.core.protocols import Buffer, Communicator
 from gramstep.data.encoding import arrays
-from gramstep.data.encoding.frames import learn_rows
+from gramstep.data.encoding.frames import GivenRows, learn_rows
 from gramstep.data.request import Request
 from gramstep.data.schema import Schema
 from gramstep.fitting.devices import as_matrix, as_row_values
@@ -37,17 +37,14 @@ class Shard:
 
 
 def encode_shard(
-    rows: tuple[Any, Any, Any, Any],
+    rows: GivenRows,
     specification: Specification,
     options: Options,
     settings: dict[str, str],
     comm: Communicator,
     schema: Schema | None = None,
 ) -> Shard:
-    """`rows` are X, y, the weights and the offset as the user gave them. `settings` must be the same on every rank.
-
-    `schema` is that of an X which is encoded already.
-    """
+    """`settings` must be the same on every rank. `schema` is that of an X which is encoded already."""
     if schema is None:
         request, penalised = _request(specification), specification.penalised
         rows, schema = learn_rows(rows, request, settings, comm, penalised=penalised, threads=options.threads)
@@ -59,7 +56,7 @@ def encode_shard(
         if not specification.classifies:
             y = arrays.as_targets(y, specification.family_of())
         weight, offset = arrays.as_weights(weight, len(y)), arrays.as_offset(offset, len(y))
-    return _agreed(Shard(X, y, weight, offset, schema), settings, comm)
+    return _in_common_form(Shard(X, y, weight, offset, schema), settings, comm)
 
 
 def _request(specification: Specification) -> Request:
@@ -86,7 +83,7 @@ class _Form:
     settings: dict[str, str]
 
 
-def _agreed(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard:
+def _in_common_form(shard: Shard, settings: dict[str, str], comm: Communicator) -> Shard:
     """Ranks may differ in dtype, in sparsity and in whether they have weights or offsets; not in width or settings."""
     X, y, weight, offset = shard.X, shard.y, shard.weight, shard.offset
     total = None if weight is None else float(weight.sum())

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from gramstep.core.arrays import Array
 from gramstep.core.coded import Coded
 from gramstep.core.pool import in_parallel
-from gramstep.data.encoding.arrays import as_numeric, as_tensor, check_index
+from gramstep.data.encoding.arrays import as_numeric, check_index, tensor_or_none
 from gramstep.data.schema import Schema
 
 Row = Array | tuple[Sequence[int], Sequence[float]]
@@ -29,7 +29,7 @@ def as_rows(X: Any) -> Any:
         X = np.array(X, np.float64)
     if _is_plain(X):
         return X  # a single row has no time for the checks that other types need
-    if (tensor := as_tensor(X)) is None:
+    if (tensor := tensor_or_none(X)) is None:
         return as_numeric(X)
     from gramstep.model import tensors
 
@@ -75,7 +75,7 @@ def row_products(row: Row, coef: Array) -> list[float]:
 
 def products(X: Any, coef: Array, threads: int) -> Array:
     """Shape (outputs, rows), of what `as_rows` gave."""
-    if as_tensor(X) is not None:
+    if tensor_or_none(X) is not None:
         from gramstep.model import tensors
 
         return tensors.products(X, coef)

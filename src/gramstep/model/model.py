@@ -133,7 +133,7 @@ class Model:
         X, formula = as_frame(X, self.schema), self.schema and self.schema.formula
         if offset is None:
             offset = self._offset_in(X)
-        elif formula and formula.offsets and not self.expects_offset and np.any(arrays.on_host(offset)):
+        elif formula and formula.offsets and not self.expects_offset and np.any(arrays.as_readable(offset)):
             warn("offset= is added to the offset() of the formula, which is taken from X already; leave it out")
         return frames.with_offsets(X, offset, self.schema)
 

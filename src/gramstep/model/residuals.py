@@ -19,7 +19,7 @@ def residuals(model: Model, X: Any, y: Any, weight: Any, offset: Any, kind: str)
     family, (margins,) = model.family, model.margins(X, offset)
     y = arrays.as_vector(model.target(X, y, sample_weight=weight), len(margins), model.estimator)
     y = arrays.as_targets(y, family) if model.classes is None else class_positions(y, model.classes).astype(np.float64)
-    weight, margins = arrays.as_weights(arrays.on_host(weight), len(y)), family.in_range(margins)
+    weight, margins = arrays.as_weights(arrays.as_readable(weight), len(y)), family.in_range(margins)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         means = family.link.mean(margins)
         errors = y - means

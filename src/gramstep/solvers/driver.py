@@ -102,7 +102,7 @@ def drive(solver: Solver[S], state: S, stopping: Stopping, after_step: Callable[
     return state
 
 
-def solve(solver: Solver[S], start: Array | None, stopping: Stopping) -> tuple[Array, S]:
+def inner_solve(solver: Solver[S], start: Array | None, stopping: Stopping) -> tuple[Array, S]:
     """Run a solver quietly, as a part of another."""
     state = drive(solver, solver.init(start), stopping)
     return solver.solution(state), state

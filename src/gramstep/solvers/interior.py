@@ -26,7 +26,7 @@ from gramstep.objective.losses import Loss
 from gramstep.objective.penalties import Penalty
 from gramstep.objective.targets import Targets
 from gramstep.problem.objective import Objective, Point, Totals
-from gramstep.solvers.driver import Solver, State, Stopping, drive, solve
+from gramstep.solvers.driver import Solver, State, Stopping, drive, inner_solve
 
 SmoothSolver = Callable[[Objective, float], Solver[Any]]
 
@@ -162,7 +162,7 @@ def feasible_start(problem: Objective, start: Array | None, smooth_solver: Smoot
         ends = Targets(np.zeros_like(targets.y) + end, targets.weight, targets.offset)
         totals, penalty = Totals.of(ends, outside, problem.comm), Penalty(zeros, zeros, problem.penalty.bounds)
         distances = replace(problem, family=outside, targets=ends, totals=totals, penalty=penalty)
-        coef, _ = solve(smooth_solver(distances, 0.0), None, Stopping(_INNER_TOL, _START_STEPS, verified=False))
+        coef, _ = inner_solve(smooth_solver(distances, 0.0), None, Stopping(_INNER_TOL, _START_STEPS, verified=False))
         if problem.evaluate(coef, lean=True).finite:
             return coef
     if null.finite:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.problem.objective import Objective
-from gramstep.solvers.driver import Solver, State, Stopping, solve
+from gramstep.solvers.driver import Solver, State, Stopping, inner_solve
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,7 +32,8 @@ class Separately(Solver[SeparateState]):
         limit = self._stopping.max_iter
         stopping = replace(self._stopping, max_iter=limit and limit - state.steps)
         solved = [
-            solve(self._solver_for(self.problem.one_class(k)), start, stopping) for k, start in enumerate(state.starts)
+            inner_solve(self._solver_for(self.problem.one_class(k)), start, stopping)
+            for k, start in enumerate(state.starts)
         ]
         state.starts, state.finished = [coef for coef, _ in solved], True
         state.objective = sum(each.objective for _, each in solved)

@@ -32,7 +32,7 @@ def as_numeric(X: Any) -> Any:
     if isinstance(X, Coded):
         return X
     has_masked_rows = isinstance(X, list | tuple) and any(map(np.ma.isMaskedArray, X))
-    X = on_host(np.ma.array(X) if has_masked_rows else X)
+    X = as_readable(np.ma.array(X) if has_masked_rows else X)
     plain = type(X) in (np.ndarray, np.memmap) or sp.issparse(X)
     if not (plain and X.ndim == 2 and X.shape[1] and format_of(X.dtype)):
         from sklearn.utils import check_array
@@ -100,11 +100,11 @@ def check_index(greatest: int, width: int) -> None:
         raise InputError(f"X is a damaged sparse matrix: a column index lies outside its {width} columns")
 
 
-def on_host(values: Any) -> Any:
+def as_readable(values: Any) -> Any:
     """Any input in a form that NumPy or SciPy can read. A masked cell is missing."""
     if isinstance(values, np.ma.MaskedArray):
         return _unmasked(values)
-    if (tensor := as_tensor(values)) is None:
+    if (tensor := tensor_or_none(values)) is None:
         refuse_lazy(values)
         return values
     import torch
@@ -127,7 +127,7 @@ def _unmasked(values: Any) -> Array:
     return np.where(values.mask, missing, values.data)
 
 
-def as_tensor(values: Any) -> Any:
+def tensor_or_none(values: Any) -> Any:
     """A torch tensor, or a view of another library's GPU array; else None."""
     if isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ())):
         return values
@@ -173,7 +173,7 @@ def as_targets(y: Array, family: Family) -> Array:
 def as_vector(y: Any, rows: int, owner: str) -> Any:
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None")
-    y = on_host(y)
+    y = as_readable(y)
     if not (isinstance(y, OffHost) or (type(y) in (np.ndarray, np.memmap) and y.ndim == 1 and y.dtype.kind != "c")):
         from sklearn.utils import column_or_1d
 
@@ -184,7 +184,7 @@ def as_vector(y: Any, rows: int, owner: str) -> Any:
 
 
 def as_numbers(values: Any, name: str) -> Array:
-    values = values if isinstance(values, OffHost) else on_host(values)
+    values = values if isinstance(values, OffHost) else as_readable(values)
     if getattr(getattr(values, "dtype", None), "kind", None) == "c":
         raise InputError(f"Complex data not supported: {name} must hold real numbers")
     try:

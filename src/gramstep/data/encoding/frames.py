@@ -19,15 +19,21 @@ from gramstep.data.schema import Schema
 if TYPE_CHECKING:
     from gramstep.data.table import Table
 
-Rows = tuple[Any, Any, Any, Any]
-"""X, y, the weights and the offset."""
+GivenRows = tuple[Any, Any, Any, Any]
+"""X, y, the weights and the offset, as the user or a reader gave them."""
 
 _FRAMES = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch"))
 
 
 def learn_rows(
-    rows: Rows, request: Request, settings: dict[str, str], comm: Communicator, *, penalised: bool, threads: int = 1
-) -> tuple[Rows, Schema | None]:
+    rows: GivenRows,
+    request: Request,
+    settings: dict[str, str],
+    comm: Communicator,
+    *,
+    penalised: bool,
+    threads: int = 1,
+) -> tuple[GivenRows, Schema | None]:
     """The rows with X as numbers, and the encoding that the ranks agreed on. Only frames are changed.
 
     A formula supplies y if that is None, and adds to the offset. `settings` must be the same on every rank.
@@ -46,7 +52,7 @@ def learn_rows(
         wanted = set(parsed.named) if parsed and not parsed.has_dot else None
         table = _as_table(X, wanted, None, keep_sparse=not parsed) if is_table else None
         if table is not None and (parsed or request.reference is not None):
-            weight = arrays.as_weights(arrays.on_host(weight), len(table))
+            weight = arrays.as_weights(arrays.as_readable(weight), len(table))
     headers, everyones = zip(*comm.allgather((None if table is None else list(table.header), settings)), strict=True)
     refuse_differences(everyones)
     for rank, header in enumerate(headers):
@@ -73,7 +79,7 @@ def learn_rows(
 
 
 def _is_doubled(total: Array, offset: Any) -> bool:
-    given: Any = arrays.as_offset(arrays.on_host(offset), len(total))
+    given: Any = arrays.as_offset(arrays.as_readable(offset), len(total))
     return bool(given.any()) and np.allclose(total.T, 2 * given)
 
 
@@ -103,7 +109,7 @@ def grown_schema(X: Any, schema: Schema | None, comm: Communicator) -> Schema | 
 def target_in(X: Any, y: Any, schema: Schema | None, classes: bool) -> Any:
     """`y` if it is given, or else the formula's left side. A column of labels keeps its own type."""
     if y is not None or not (schema and schema.formula and (response := schema.formula.response)):
-        return arrays.on_host(y) if np.ma.isMaskedArray(y) else y
+        return arrays.as_readable(y) if np.ma.isMaskedArray(y) else y
 
     from gramstep.data.formulas.encoding import target_of
     from gramstep.data.formulas.values import Values
@@ -126,7 +132,7 @@ def with_offsets(X: Any, offset: Any, schema: Schema | None) -> Any:
     from gramstep.data.formulas.encoding import offset_of, values_for
 
     own: Any = offset_of(trees, values_for(schema, [_with_columns(X, columns_of(*trees), schema)]))
-    given = arrays.as_offset(arrays.on_host(offset), len(own))
+    given = arrays.as_offset(arrays.as_readable(offset), len(own))
     return own if given is None else (given + own).T
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gramstep.core.errors import InputError, option, warn, worded
-from gramstep.data.readers.streams import Stream
+from gramstep.data.readers.streams import ByteStream
 
 UTF_8 = "utf-8"
 SAMPLE_BYTES = 1 << 16  # that an encoding is picked from
@@ -46,7 +46,7 @@ def named(encoding: str) -> str:
     return codecs.lookup(encoding).name.removesuffix("-sig")
 
 
-def recoded(stream: Stream, name: str, encoding: str) -> Stream:
+def recoded(stream: ByteStream, name: str, encoding: str) -> ByteStream:
     """As UTF-8."""
 
     def blocks() -> Iterator[bytes]:
@@ -60,7 +60,7 @@ def recoded(stream: Stream, name: str, encoding: str) -> Stream:
             raise undecodable(f"{name}, line {line}", error, encoding) from None
 
     recoding = blocks()
-    return Stream(lambda _: next(recoding, b""))
+    return ByteStream(lambda _: next(recoding, b""))
 
 
 def first_beyond_ascii(text: memoryview) -> int | None:

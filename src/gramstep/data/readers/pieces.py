@@ -18,7 +18,7 @@ from gramstep.data.limits import LINE_BYTES
 from gramstep.data.readers.folders import without_partition
 from gramstep.data.readers.formats import CSV, LIBSVM, TABLE, Format, detect_format
 from gramstep.data.readers.sources import Bytes, Source, is_binary, next_line
-from gramstep.data.readers.streams import Stream
+from gramstep.data.readers.streams import ByteStream
 from gramstep.data.request import Request
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ def excerpt_of(source: Source, content: Bytes, **changes: Any) -> Excerpt:
     return excerpt
 
 
-def _excerpts(source: Source, stream: Stream, request: Request, rows: int) -> Iterator[Piece]:
+def _excerpts(source: Source, stream: ByteStream, request: Request, rows: int) -> Iterator[Piece]:
     top = stream.peek(size := _HEAD_BYTES)
     while len(top) == size <= LINE_BYTES and _count_lines(top) <= _HEAD_LINES:
         top = stream.peek(size := 2 * size)
@@ -179,7 +179,7 @@ def _row_finder(head: Source, found: Format, request: Request) -> tuple[Callable
 
 
 def _take_rows(
-    stream: Stream, before: bytes, lines: int, row_after: Callable[[Bytes, int], int]
+    stream: ByteStream, before: bytes, lines: int, row_after: Callable[[Bytes, int], int]
 ) -> tuple[bytearray, int]:
     """`before` and then the stream's next lines, as far as the end of a row, and how many they are."""
     text, count = bytearray(before), 0

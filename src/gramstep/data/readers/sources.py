@@ -26,7 +26,7 @@ from gramstep.data import limits
 from gramstep.data.readers import charsets
 from gramstep.data.readers.charsets import UTF_8
 from gramstep.data.readers.folders import Partition, files_under
-from gramstep.data.readers.streams import Stream, unpacked
+from gramstep.data.readers.streams import ByteStream, unpacked
 
 Bytes: TypeAlias = bytes | bytearray | mmap.mmap
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -82,18 +82,18 @@ class Source:
         return self.path == "-" or not os.path.isfile(self.path)
 
     @contextmanager
-    def opened(self) -> Iterator[Stream]:
+    def opened(self) -> Iterator[ByteStream]:
         """The bytes of `content` as a stream."""
         with ExitStack() as stack, self.refusing_damage():
             file = sys.stdin.buffer if self.path == "-" else stack.enter_context(open(self.path, "rb"))
-            stream = unpacked(stored := Stream(file.read), stack)
+            stream = unpacked(stored := ByteStream(file.read), stack)
             if not is_binary(stream) and (encoding := self._encoding_at_start(stream)):
                 self.decided["encoding"] = UTF_8
                 stream = stream if encoding == UTF_8 else charsets.recoded(stream, self.name, encoding)
             stream.plain_file = file if stream is stored and _size(self.path) else None
             yield stream
 
-    def _encoding_at_start(self, stream: Stream) -> str | None:
+    def _encoding_at_start(self, stream: ByteStream) -> str | None:
         """None if the bytes can be split into lines as they are. Then it is picked only if `text` needs it."""
         if self.encoding:
             return charsets.named(self.encoding)
@@ -190,7 +190,7 @@ class Source:
             )
 
 
-def is_binary(stream: Stream) -> bool:
+def is_binary(stream: ByteStream) -> bool:
     return bool(_BINARY.match(stream.peek(_MAGIC_BYTES)))
 
 

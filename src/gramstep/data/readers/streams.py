@@ -12,7 +12,7 @@ from typing import IO, Any
 _MAGIC_BYTES = 16
 
 
-class Stream(io.RawIOBase):
+class ByteStream(io.RawIOBase):
     """Bytes that can be looked at before they are read. `more` gives about as many as it is asked for."""
 
     plain_file: IO[bytes] | None = None
@@ -38,7 +38,7 @@ class Stream(io.RawIOBase):
         return True
 
 
-def _open_zstd(stream: Stream) -> Any:
+def _open_zstd(stream: ByteStream) -> Any:
     import pyarrow as pa
 
     return pa.CompressedInputStream(stream, "zstd")
@@ -52,9 +52,9 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
 }
 
 
-def unpacked(stream: Stream, stack: ExitStack) -> Stream:
+def unpacked(stream: ByteStream, stack: ExitStack) -> ByteStream:
     """The stream itself if it is not compressed."""
     for magic, unpack in _OPENERS.items():
         if re.match(magic, stream.peek(_MAGIC_BYTES)):
-            return Stream(stack.enter_context(unpack(stream)).read)
+            return ByteStream(stack.enter_context(unpack(stream)).read)
     return stream

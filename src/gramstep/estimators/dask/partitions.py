@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from gramstep.core.arrays import starts_of
 from gramstep.core.errors import InputError
 from gramstep.core.system import allocate
-from gramstep.data.encoding.arrays import on_host
+from gramstep.data.encoding.arrays import as_readable
 from gramstep.estimators.dask import is_collection
 
 Partition = list[Any]
@@ -43,7 +43,7 @@ def has_rows(value: Any) -> bool:
 
 def in_memory(value: Any) -> Any:
     """In a form that `sliced` takes. Pandas' own types are kept, since NumPy has no missing integers or labels."""
-    return value if hasattr(value, "iloc") else np.asarray(on_host(value))
+    return value if hasattr(value, "iloc") else np.asarray(as_readable(value))
 
 
 def delayed_partitions(collection: Any) -> list[Partition]:
@@ -120,4 +120,4 @@ def joined(partitions: Sequence[Partition]) -> Any:
 
 def _readable(block: Any) -> Any:
     """The arrays of pydata/sparse, which Dask's manual recommends, become SciPy's."""
-    return block.to_scipy_sparse() if hasattr(block, "to_scipy_sparse") else on_host(block)
+    return block.to_scipy_sparse() if hasattr(block, "to_scipy_sparse") else as_readable(block)

@@ -33,7 +33,7 @@ from gramstep.estimators.dask.partitions import (
     lengths_of,
     spans_of,
 )
-from gramstep.estimators.dask.recording import Heard, recording_warnings
+from gramstep.estimators.dask.recording import Recorded, recording_warnings
 
 
 def predict(method: Callable[..., Any], estimator: Any, arguments: dict[str, Any]) -> Any:
@@ -94,7 +94,7 @@ class _Predictor:
     estimator: Any
     offset: Any
     empty: Array
-    issued: Heard
+    issued: Recorded
 
     @classmethod
     def of(cls, method: Callable[..., Array], estimator: Any, X: Any, offset: Any) -> "_Predictor":
@@ -103,11 +103,11 @@ class _Predictor:
         vars(frozen).update(dict.fromkeys([*getattr(estimator, "_tuning", ()), "result_", "cv"]), n_iter_=0, n_jobs=1)
         vars(frozen).update(coef_=model.coef.reshape(np.shape(estimator.coef_)).copy(), intercept_=model.intercept)
         no_rows = X._meta if is_frame(X) else np.empty((0, model.width if np.isnan(X.shape[1]) else X.shape[1]))
-        with recording_warnings() as heard:
+        with recording_warnings() as recorded:
             empty = method(frozen, no_rows, offset=offset)
-        for message, category in heard:
+        for message, category in recorded:
             warn(message, category)
-        return cls(method, frozen, offset, empty, heard)
+        return cls(method, frozen, offset, empty, recorded)
 
 
 def _predicted(blocks: Partition, predictor: _Predictor, number: int, offsets: list[Piece] | None = None) -> Array:
@@ -115,12 +115,12 @@ def _predicted(blocks: Partition, predictor: _Predictor, number: int, offsets: l
     if not X.shape[0]:
         return predictor.empty
     try:
-        with recording_warnings() as heard:
+        with recording_warnings() as recorded:
             answer = predictor.method(predictor.estimator, X, offset=offset)
     except InputError as error:
         raise InputError(f"partition {number}: {error}") from None
     issue = getattr(sys.modules.get("distributed"), "warn", warnings.warn)  # from a worker, Dask's reaches the client
-    for message, category in heard:
+    for message, category in recorded:
         if (message, category) not in predictor.issued:
             issue(f"partition {number}: {message}", category)
     return answer

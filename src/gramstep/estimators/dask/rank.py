@@ -16,14 +16,14 @@ from gramstep.core.errors import GramstepError, InputError, MissingExtraError
 from gramstep.core.placement import Placement
 from gramstep.core.protocols import Communicator
 from gramstep.estimators.dask.partitions import Partition, Piece, joined, joined_pieces
-from gramstep.estimators.dask.recording import Heard, recording_warnings
+from gramstep.estimators.dask.recording import Recorded, recording_warnings
 
 
 @dataclass
 class Report:
     """Errors are returned, since Dask would log one that is raised, and might run the task again."""
 
-    warnings: Heard = field(default_factory=list)
+    warnings: Recorded = field(default_factory=list)
     error: Exception | None = None
     value: Any = None
     """From rank 0, what the method returned; None if that was the estimator."""

@@ -9,6 +9,7 @@ from gramstep.core.collective import refuse_differences, same_error_everywhere
 from gramstep.core.errors import InputError, check_flag
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.base import job_of, origin
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.regressor import GLMRegressor
@@ -95,7 +96,7 @@ class LeastSquaresModel(ScikitModel):
             return self._holding_each(*self._solved(regression), had_columns)
 
     def _regression(
-        self, rows: tuple[Any, Any, Any, Any], comm: Communicator, checkpoint: Any, observer: Any
+        self, rows: GivenRows, comm: Communicator, checkpoint: Any, observer: Any
     ) -> tuple["Regression", bool]:
         """Collective. And whether y was a matrix."""
         from gramstep.fitting.least_squares.regression import Regression

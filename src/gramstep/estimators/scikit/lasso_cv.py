@@ -9,10 +9,11 @@ import numpy as np
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_number
 from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.display.paths import Curve
 from gramstep.estimators.base import job_of, named_path
 from gramstep.estimators.scikit.lasso import ElasticNet, L1Model, Lasso
-from gramstep.estimators.tuned import Rows, TunedModel, checked_ratios, unshuffled
+from gramstep.estimators.tuned import TunedModel, checked_ratios, unshuffled
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.selection import least
@@ -37,7 +38,7 @@ class _L1CV(TunedModel, L1Model):
     def _fitted_specification(self) -> Specification:
         return self._elastic_net(self.alpha_, getattr(self, "l1_ratio_", 1.0))
 
-    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+    def _search(self, rows: GivenRows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.fitting.paths.jobs import search
         from gramstep.fitting.paths.splits import Splitting
 

@@ -10,9 +10,10 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_choice, check_flag, warn
 from gramstep.core.placement import in_row_order
 from gramstep.core.protocols import Communicator
+from gramstep.data.encoding.frames import GivenRows
 from gramstep.estimators.scikit.base import LeastSquaresModel, refuse_checkpoint
 from gramstep.estimators.scikit.ridge import Ridge, as_C, checked_ridges
-from gramstep.estimators.tuned import Rows, TunedModel, unshuffled
+from gramstep.estimators.tuned import TunedModel, unshuffled
 from gramstep.fitting.options import Specification
 from gramstep.fitting.paths.selection import least
 from gramstep.model.model import Model
@@ -104,7 +105,7 @@ class RidgeCV(TunedModel, LeastSquaresModel):
     def _fitted_specification(self) -> Specification:
         return self._squared_errors(C=as_C(np.max(self.alpha_)))
 
-    def _search(self, rows: Rows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
+    def _search(self, rows: GivenRows, groups: Any, comm: Communicator, checkpoint: Any, observer: Any) -> Self:
         from gramstep.estimators.scorers import checked_scoring
 
         X, _, _, offset = rows

@@ -17,7 +17,7 @@ from gramstep.objective.penalties import Penalty
 from gramstep.problem.design import SUBSAMPLE, Design
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
-from gramstep.solvers.driver import Stopping, solve
+from gramstep.solvers.driver import Stopping, inner_solve
 from gramstep.solvers.newton.solver import Newton
 
 _ROWS_AN_UNKNOWN = 50  # of a subsample that is worth trying first: what is regular there is so in all rows
@@ -128,4 +128,4 @@ def _separating(view: Objective, part: Objective, coef: Array, free: Array, resu
 
 
 def _polished(problem: Objective, coef: Array, steps: int) -> Array:
-    return solve(Newton(problem), coef, Stopping(_NEAR, steps))[0] if problem.family.unattained_targets else coef
+    return inner_solve(Newton(problem), coef, Stopping(_NEAR, steps))[0] if problem.family.unattained_targets else coef

@@ -12,7 +12,7 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, option
 from gramstep.core.pool import pieces
 from gramstep.core.protocols import Communicator
-from gramstep.data.encoding.arrays import on_host
+from gramstep.data.encoding.arrays import as_readable
 
 _BLOCK_ENTRIES = 1 << 22  # of dense rows that are widened at a time
 _SPREAD = 4  # whole numbers whose range is within so many times their count are coded without a sort
@@ -58,7 +58,7 @@ class Clusters:
 def _coded(labels: Any, rows: int) -> tuple[Array, Array]:
     """Labels, among which are all that occur, and each row's position among them."""
     categorical = getattr(labels, "cat", None) if hasattr(labels, "iloc") else None
-    values = np.asarray(on_host(labels) if categorical is None else categorical.codes)
+    values = np.asarray(as_readable(labels) if categorical is None else categorical.codes)
     if isinstance(labels, str):
         raise InputError(f"clusters takes a label for each row, not a column's name; pass X[{labels!r}]")
     if values.shape != (rows,):

@@ -29,7 +29,7 @@ from gramstep.model.path import ModelPath
 from gramstep.problem.folds import Fold, Folds
 from gramstep.solvers.driver import State
 
-Observer = Callable[[dict[str, Any], float], None]
+PathObserver = Callable[[dict[str, Any], float], None]
 """Called on every rank after each penalty: its record, and the share of the work done."""
 
 _REASONS = {
@@ -57,11 +57,11 @@ class Outcome:
 class Search:
     """Every method is collective. A trace is known by its L1 ratio, its class against the rest, and its fold."""
 
-    def __init__(self, job: Job, problems: Problems, observer: Observer | None, keep_folds: bool) -> None:
+    def __init__(self, job: Job, problems: Problems, observer: PathObserver | None, keep_folds: bool) -> None:
         self._job, self._problems, self._observer, self._keep_folds = job, problems, observer, keep_folds
         self._history = History(problems.each[0], time.perf_counter(), [])
-        self._keeper = job.checkpoint and _checkpointer(job.checkpoint, problems)
-        self._traces: dict[str, Trace] = self._keeper.traces if self._keeper else {}
+        self._checkpointer = job.checkpoint and _checkpointer_of(job.checkpoint, problems)
+        self._traces: dict[str, Trace] = self._checkpointer.traces if self._checkpointer else {}
         self._nulls = [Nulls.of(Folds(problem, [Fold.of(problem)]), job.options) for problem in problems.each]
         self._total = self._steps = 0
 
@@ -69,7 +69,7 @@ class Search:
         """With `may_extend`, the grid grows for as long as its weakest penalty is the best."""
         problems, grids = self._problems, [self._strengths(grid, ratio) for ratio in l1_ratios]
         self._total = len(l1_ratios) * len(problems.each) * len(problems.folds[0]) * grid.count
-        with self._keeper.keeping() if self._keeper else nullcontext():
+        with self._checkpointer.keeping() if self._checkpointer else nullcontext():
             for at, ratio in enumerate(l1_ratios):
                 self._follow(at, ratio, grids[at])
                 for _ in range(_EXTENSIONS * may_extend):
@@ -118,8 +118,8 @@ class Search:
             trace.drop_coefficients()
 
     def _pause(self) -> None:
-        if self._keeper:
-            self._keeper.poll()
+        if self._checkpointer:
+            self._checkpointer.poll()
 
     def _report(self, ratio: float, strength: float, group: list[int], point: Any) -> None:
         self._pause()
@@ -220,7 +220,7 @@ class Search:
         return ModelPath(strengths, joined, np.hstack(intercepts), *measures, *fitted, "", {}, thetas=thetas)
 
 
-def _checkpointer(request: CheckpointRequest, problems: Problems) -> PathCheckpointer:
+def _checkpointer_of(request: CheckpointRequest, problems: Problems) -> PathCheckpointer:
     return PathCheckpointer(
         request, problems.each, problems.splits, [each[0].problem for each in problems.held_out if each[0]]
     )

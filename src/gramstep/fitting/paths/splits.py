@@ -12,7 +12,7 @@ from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import InputError, check_count, worded
 from gramstep.core.placement import in_row_order, row_numbers
 from gramstep.core.protocols import Communicator
-from gramstep.data.encoding.arrays import on_host
+from gramstep.data.encoding.arrays import as_readable
 
 FOLDS = 5
 
@@ -108,7 +108,7 @@ def _strata(y: Array, members: Array | None, units: int) -> Array:
 
 
 def _as_groups(groups: Any, rows: int) -> Array:
-    groups = np.asarray(on_host(groups))
+    groups = np.asarray(as_readable(groups))
     if groups.shape != (rows,):
         raise InputError(f"groups has shape {groups.shape}, and X has {rows} rows; give one group for each")
     if groups.dtype.kind == "O":

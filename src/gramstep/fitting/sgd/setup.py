@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gramstep.comm.grid import Grid, shuffled_positions
+from gramstep.comm.grid import ProcessGrid, shuffled_positions
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
 from gramstep.core.precision import FORMATS, PRESETS, Precision
@@ -51,7 +51,7 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     chunk = chunk_length(layout.batch, tuning.shrink_every, layout.tau if layout.teams > 1 else None)
     schedule = Schedule(design.rows, layout.batch, layout.teams, epochs, chunk, layout.tau, layout.s, settings.shuffle)
 
-    with closing(Grid(comm, layout.members)) as grid:
+    with closing(ProcessGrid(comm, layout.members)) as grid:
         positions = shuffled if settings.shuffle else in_order
         move = Redistribution(problem, grid, positions)
         targets = move.targets

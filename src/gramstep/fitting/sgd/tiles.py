@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from gramstep.backends.protocols import Matrix, stored_bytes
-from gramstep.comm.grid import Grid, exchange_rows, partition_columns, stacked
+from gramstep.comm.grid import ProcessGrid, exchange_rows, partition_columns, stacked
 from gramstep.comm.segments import Segments
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
 from gramstep.core.buffers import on_host
@@ -23,7 +23,7 @@ _RUNS_IN_MEMORY = 8  # so that a run of rows, and its copy, leave most of the me
 class Redistribution:
     """The row at `position` in the order of visits goes to team position % R, so every batch is split evenly."""
 
-    def __init__(self, problem: Objective, grid: Grid, positions: Buffer) -> None:
+    def __init__(self, problem: Objective, grid: ProcessGrid, positions: Buffer) -> None:
         design, comm, targets, teams = problem.design, problem.comm, problem.targets, grid.across.size
         self._problem, members = problem, grid.team.size
         self._parts = design.kept("column parts", lambda: partition_columns(design.counts, members), members)

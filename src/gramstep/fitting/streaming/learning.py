@@ -32,7 +32,7 @@ _NEAR = 1e-6  # a gap at which a point is good enough to expand about
 _DIAGONAL_TOL = 1e-4  # of a chunk's own objective: beyond it, the diagonal's error is the larger
 
 
-class Theta(NamedTuple):
+class ThetaEstimate(NamedTuple):
     """Of the negative binomial, where it is estimated."""
 
     estimate: float
@@ -43,11 +43,11 @@ class Learned(NamedTuple):
     expansion: Expansion
     """Of all rows so far, about the new coefficients."""
     result: Result
-    theta: Theta | None
+    theta: ThetaEstimate | None
 
 
 def learn(
-    problem: Objective, earlier: Expansion, theta: Theta | None, options: Options, observer: Observer | None
+    problem: Objective, earlier: Expansion, theta: ThetaEstimate | None, options: Options, observer: Observer | None
 ) -> Learned:
     """Collective. The problem's penalty is that of all rows, over the weight of the chunk's."""
     if not earlier.is_diagonal:
@@ -64,7 +64,7 @@ def learn(
 
 
 def _learn(
-    problem: Objective, earlier: Expansion, theta: Theta | None, options: Options, observer: Observer | None
+    problem: Objective, earlier: Expansion, theta: ThetaEstimate | None, options: Options, observer: Observer | None
 ) -> Learned:
     def optimum(objective: Objective, options: Options, near: Expansion | None = None) -> Solution:
         if not earlier.weight:
@@ -85,7 +85,7 @@ def _learn(
     if theta:
         likelihood = Likelihood(problem, *theta)
         estimate = likelihood.best(solution.coef, theta.estimate)
-        theta = Theta(estimate, likelihood.information(solution.coef, estimate))
+        theta = ThetaEstimate(estimate, likelihood.information(solution.coef, estimate))
     own = expansion_of(problem.with_theta(theta and theta.estimate), solution.coef, earlier.is_diagonal)
     solution = solution if is_final else optimum(stabilised(_TRACE), options, own)
     theta = theta if earlier.weight or not theta else theta._replace(estimate=solution.theta or np.inf)

@@ -41,7 +41,7 @@ def moments_of(problem: Objective, target: Any, earlier: Stream | None, diagonal
     return Stream((earlier.expansions[0].in_form(diagonal).plus(moments) if earlier else moments,), 0.0, target)
 
 
-def first_coefficients(problems: list[Objective], weight: float) -> Array:
+def smoothed_null_models(problems: list[Objective], weight: float) -> Array:
     """The null model, as if there had also been one row that was undecided."""
     coefs = []
     for problem in problems:

@@ -16,8 +16,8 @@ from gramstep.fitting.objectives import objectives_of, target_sets
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.prepare import prepare
 from gramstep.fitting.solve import Observer
-from gramstep.fitting.streaming.learning import Theta, learn
-from gramstep.fitting.streaming.one_target import expansions_of, first_coefficients, moments_of, sole_target
+from gramstep.fitting.streaming.learning import ThetaEstimate, learn
+from gramstep.fitting.streaming.one_target import expansions_of, moments_of, smoothed_null_models, sole_target
 from gramstep.fitting.streaming.state import Stream, meaning_of
 from gramstep.model.file import usable
 from gramstep.model.model import Model
@@ -80,7 +80,7 @@ def update(job: Job, earlier: Model | None, classes: Array | None, forget: float
         sole = sole_target(sets, problems)
         if sole is not None and (stream is None or stream.sole_target == sole):
             stream = moments_of(problems[0], sole, stream, diagonal)
-            coef, theta = first_coefficients(problems, stream.weight), None
+            coef, theta = smoothed_null_models(problems, stream.weight), None
             result = Result(True, 0.0, None, 0.0, 0, 0, Plan("none", "all rows so far have the same target"))
         else:
             if stream is None:
@@ -111,7 +111,7 @@ def _learned(
 ) -> tuple[Stream, float | None, Result]:
     expansions, results, theta = [], [], None
     if problems[0].family.estimates_theta:
-        theta = Theta((earlier and earlier.family.theta) or np.inf, stream.theta_information)
+        theta = ThetaEstimate((earlier and earlier.family.theta) or np.inf, stream.theta_information)
     for problem, before in zip(problems, stream.expansions, strict=True):
         rows, penalty = 1 + before.weight / problem.totals.weight, problem.penalty
         if job.specification.C is None:  # alpha stands beside a mean loss, and C beside a sum

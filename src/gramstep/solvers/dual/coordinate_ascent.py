@@ -26,8 +26,8 @@ from gramstep.solvers.dual.averaging import Averaging
 from gramstep.solvers.dual.damping import SMALLEST_PART, Damping
 from gramstep.solvers.dual.gap import dual_point, duality_gap
 from gramstep.solvers.dual.momentum import Momentum, set_tangents
+from gramstep.solvers.dual.parallel import ParallelSweep
 from gramstep.solvers.dual.schedule import RowSchedule
-from gramstep.solvers.dual.splitting import Splitting
 
 _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about an epoch's visits
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
@@ -71,7 +71,7 @@ class DualCoordinateAscent(Solver[DualState]):
         rows, long = summed(problem.comm, np.count_nonzero(weights), longest > _DRIFT_DIAGONAL)
         self._rows, self._may_drift = int(rows), problem.family.link is LOG or bool(long)
         self._ranks = Averaging(problem, tol, bool(long)) if problem.comm.size > 1 else None
-        self._splitting = Splitting(problem, damping.move, self._ranks)
+        self._parallel = ParallelSweep(problem, damping.move, self._ranks)
 
     def _by_output(self, coef: Array) -> Array:
         """A view of a state's weights in the usual shape."""
@@ -198,7 +198,7 @@ class DualCoordinateAscent(Solver[DualState]):
                     state.proximal_centre = self._damping.recentre(
                         self._by_output(state.coef), state.proximal_centre, state.steps
                     )
-                    self._splitting.sweep(epoch, part, state.coef, total / (parts * self._rows), state.schedule.even)
+                    self._parallel.sweep(epoch, part, state.coef, total / (parts * self._rows), state.schedule.even)
             if (visits := visits + total) >= _STEP_VISITS * self._rows:
                 break
 

@@ -19,7 +19,7 @@ from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.objective.families import smoothed_hinge
 from gramstep.problem.objective import Objective
-from gramstep.solvers.driver import Solver, State, Stopping, solve
+from gramstep.solvers.driver import Solver, State, Stopping, inner_solve
 
 _NARROWEST, _NARROWING = 1e-5, 4  # of the kink; a narrower one leaves too few rows with any curvature
 _EASY_STEPS, _INNER_STEPS = 30, 300  # an inner solve within the first narrows the kink; one cut off widens it
@@ -60,7 +60,7 @@ class Multipliers(Solver[MultiplierState]):
         last_gap = min(state.gap or 1.0, _INNER_TOL)
         tol = max(_INNER_TOL * last_gap * min(1.0, last_gap / width), 1e-18)
         solver = self._smooth_solver(smooth, tol)
-        state.coef, inner = solve(solver, state.coef, Stopping(tol, _INNER_STEPS, verified=state.careful))
+        state.coef, inner = inner_solve(solver, state.coef, Stopping(tol, _INNER_STEPS, verified=state.careful))
         self._inner = solver, inner
 
         shortfalls = 1 - signs * (problem.X.margins(problem.raw(state.coef)) + offset)[0]

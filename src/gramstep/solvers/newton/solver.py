@@ -19,7 +19,7 @@ from gramstep.objective.families import GAUSSIAN
 from gramstep.problem.design import SUBSAMPLE
 from gramstep.problem.objective import Objective, Point
 from gramstep.solvers.costs import NEGLIGIBLE_COST
-from gramstep.solvers.driver import Solver, State, Stopping, solve
+from gramstep.solvers.driver import Solver, State, Stopping, inner_solve
 from gramstep.solvers.line_search import line_search
 from gramstep.solvers.newton.bounded import bounded_step
 from gramstep.solvers.newton.elimination import Elimination
@@ -104,7 +104,7 @@ class Newton(Solver[NewtonState]):
         # A stronger ridge keeps the few rows of a rare column from pushing its weight far out.
         ridge = problem.penalty.l2 + step * np.minimum(problem.penalty.l2, 1 / problem.design.rows)
         sample = replace(sample, penalty=replace(problem.penalty, l2=ridge))
-        coef, state = solve(Newton(sample, _ROUGHLY.tol, negligible=0.0), None, _ROUGHLY)
+        coef, state = inner_solve(Newton(sample, _ROUGHLY.tol, negligible=0.0), None, _ROUGHLY)
         matrix = state.preconditioner.matrix
         # A column that the sample lacks is held fixed by its matrix, unless a ridge gives it some curvature.
         if state.finished and isinstance(matrix, Cholesky) and matrix.scales.reshape(coef.shape)[:, :-1].all():

@@ -28,7 +28,7 @@ _MOST_MOVE = 1.5  # of a row's own margin, safety factor included: beyond it, sh
 _CORRECTIONS = 8  # parts in which a round takes its correction: all at once, the first few rows would absorb it
 
 
-class Splitting:
+class ParallelSweep:
     def __init__(self, problem: Objective, move: float, ranks: Averaging | None) -> None:
         """`move` is how far a row's dual moves its own margin, in units of the loss's curvature."""
         self._problem, self._ranks, self._cost = problem, ranks, Costs(problem).one_pass / problem.comm.size
