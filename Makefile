@@ -4,10 +4,14 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench compile-check demo gpu-check lint pytest test test-cluster
+.PHONY: bench compile-check demo docs gpu-check lint pytest test test-cluster
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
+
+# The manual, from build/site/index.html. The tests make the same strict build.
+docs: .venv/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: lint pytest
 
@@ -59,6 +63,10 @@ lint: .venv/.dev
 
 .venv/.demo: pyproject.toml | .venv/bin/pip
 	$(BIN)/pip install -q -e ".[mpich]"
+	touch $@
+
+.venv/.docs: pyproject.toml | .venv/bin/pip
+	$(BIN)/pip install -q -e ".[docs]"
 	touch $@
 
 # uv installs these in a quarter of pip's CPU time, but reads none of pip's settings, so the usual ones are passed on.

@@ -1,4 +1,4 @@
-"""The examples in the docs run: each page's `sh` and `python` blocks, in order. A `bash` block needs a cluster."""
+"""The site builds, and each page's `sh` and `python` blocks run, in order. A `bash` block needs a cluster."""
 
 import lzma
 import os
@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from html import unescape
 from pathlib import Path
 from string import Template
 
@@ -21,6 +22,7 @@ from gramstep.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 INTERPRETED = {"TRITON_INTERPRET": "1"}
+METHODS = {"fit", "partial_fit", "path", "predict", "predict_proba", "score", "summary", "save", "export"}
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -86,11 +88,26 @@ def test_the_examples_run(page, users_folder):
         subprocess.run([sys.executable, "-c", program], check=True, timeout=120, env=os.environ | INTERPRETED)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+def test_the_site_builds_strictly(tmp_path):
+    """One test, so that it is built once. MkDocs checks the links and anchors of every page but the README."""
+    done = run(sys.executable, "-m", "mkdocs", "build", "-f", ROOT / "mkdocs.yml", "-d", tmp_path)
+    assert done.returncode == 0, done.stderr
+    site = {
+        path.relative_to(tmp_path).with_suffix("").as_posix(): path.read_text() for path in tmp_path.rglob("*.html")
+    }
+
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / "README.md").read_text()):
+        assert (ROOT / path).is_file(), path
+        assert not anchor or f'id="{anchor}"' in site[Path(path).stem.lower()], (path, anchor)
+
+    for name, html in site.items():
+        assert not re.findall(r'<(?:link|script|img|iframe)[^>]* (?:src|href)="(?:https?:)?//[^"]*', html), name
+
+    for name in gs.__all__:
+        public, html = getattr(gs, name), site[f"api/{name}"]
+        has = {method for method in METHODS if hasattr(public, "fit") and hasattr(public(), method)}
+        shown = set(re.findall(rf'<h2 id="gramstep\.{name}\.(\w+)"', html))
+        assert shown & METHODS == has, name
+        assert not re.findall(r"\$[a-zX]\w*", html), name  # the place of text that docstrings share
+    words = unescape(re.sub(r"<[^>]*>|\s", "", site["api/LogisticRegression"]))
+    assert 'penalty({"l1","l2","elasticnet",None},default:"deprecated")' in words
