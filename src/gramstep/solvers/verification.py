@@ -22,7 +22,7 @@ from gramstep.objective.softmax import own_curvature
 from gramstep.problem.design import SUBSAMPLE, Design
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import NEGLIGIBLE_COST, Costs
-from gramstep.solvers.newton.preconditioners import CANCELLATION, reciprocal
+from gramstep.solvers.diagonal import reciprocal, without_intercept
 
 NewtonStep: TypeAlias = Callable[[Objective, Point], tuple[Array, float]]
 """The step to the minimum of a quadratic model at this point, and the gap if the model holds that far."""
@@ -128,11 +128,10 @@ def _by_coordinates(
 ) -> tuple[Array, float]:
     """Each coordinate's own step, with the intercept following it, and the largest gain of one."""
     penalty, coef = view.penalty, point.coef
-    means = border * reciprocal(diagonal[:, -1:]) * (view.free_intercept & (diagonal > 0))
-    means[:, -1] = 0.0
+    means, centred = without_intercept(diagonal, border * (view.free_intercept & (diagonal > 0)))
     gradient = shifted_gradient(point.gradient, view.shift)
     gradient = penalty.steepest(coef, gradient - means * gradient[:, -1:])
-    curvature = np.maximum(diagonal - means * border, CANCELLATION * diagonal) + penalty.l2
+    curvature = centred + penalty.l2
     step = -gradient * reciprocal(curvature)
     gain = np.where((curvature == 0) & (gradient != 0), unknown, -gradient * step / 2).max()
     step[:, -1] -= (means * step).sum(axis=1)

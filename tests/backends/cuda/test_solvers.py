@@ -24,11 +24,12 @@ from gramstep.fitting.options import Specification
 from gramstep.objective.families import family_named
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
+from gramstep.solvers.hessian import draw_rows, importance_of
 from gramstep.solvers.newton.elimination import Elimination
 from gramstep.solvers.newton.kernel import Kernel
 from gramstep.solvers.newton.kronecker import Kronecker
 from gramstep.solvers.newton.preconditioners import factored_hessian
-from gramstep.solvers.newton.selection import Preconditioner, Selector, draw_rows, importance_of
+from gramstep.solvers.newton.selection import Preconditioner, Selector
 from gramstep.solvers.newton.square_root import hessian_root
 
 DOUBLE, SINGLE = np.dtype(np.float64), np.dtype(np.float32)

@@ -11,8 +11,8 @@ from gramstep.fitting.diagnosis.null_space import null_part
 from gramstep.objective.families import GAUSSIAN
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM
-from gramstep.solvers.newton.preconditioners import reciprocal
-from gramstep.solvers.newton.selection import draw_rows
+from gramstep.solvers.diagonal import reciprocal
+from gramstep.solvers.hessian import draw_rows
 
 _ALIASED = 1e-12  # the share of a column's variance that the others leave unexplained
 _TAKES_PART = 1e-5  # of a dependence whose largest term is about 1: a smaller term is rounding

@@ -6,13 +6,17 @@ A direction that separates moves only them, so it lies in the null space of the 
 Sources: Albert and Anderson, Biometrika 1984; Correia, Guimarães and Zylkin, arXiv 1903.01633.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.fitting.diagnosis.null_space import conjugate_gradients, null_part
+from gramstep.fitting.diagnosis.null_space import null_part
 from gramstep.problem.objective import Objective, Point
-from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
+from gramstep.solvers.diagonal import reciprocal
+from gramstep.solvers.newton.conjugate_gradients import conjugate_gradients
+from gramstep.solvers.newton.preconditioners import Cholesky
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.verification import collapsing_rows
 
@@ -30,13 +34,12 @@ def separating_columns(problem: Objective, coef: Array) -> list[int]:
     curvature = problem.curvature(point)
     hessian = Selector(problem).build(curvature, 0.0)
     if isinstance(hessian.matrix, Cholesky) and not hessian.exact and not hessian.matrix.scales[:, :-1].all():
-        hessian = Selector(problem).build(
-            curvature, 0.0, careful=True
-        )  # a sample misses the rows with little curvature
+        # A sample misses the rows with little curvature.
+        hessian = Selector(problem).build(curvature, 0.0, careful=True)
     if hessian.accurate:
         step = hessian.solve(problem, -point.gradient)
     else:
-        step = conjugate_gradients(problem, curvature, hessian, -point.gradient)[0]
+        step = conjugate_gradients(problem, curvature, partial(hessian.solve, problem), -point.gradient)[0]
     slope = problem.X.derivatives(problem.loss, problem.targets, problem.margins(point))[1]
     fitted = np.maximum(curvature, np.abs(slope)) <= _CERTAIN * problem.typical_curvature * weights
     if (collapsing := collapsing_rows(problem, point, step)) is not None:

@@ -11,6 +11,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
 from gramstep.core.collective import summed
 from gramstep.problem.objective import Objective
+from gramstep.solvers.hessian import symmetric
 from gramstep.solvers.newton.elimination import summed_tables
 from gramstep.solvers.newton.square_root import hessian_root
 
@@ -42,7 +43,7 @@ class Products:
         X = problem.X
         own = X.gram(X.row_numbers(), X.buffer(weights), problem.centre, np.dtype(np.float64))
         (lower,) = summed(problem.comm, np.tril(on_host(own)))
-        return lower + np.tril(lower, -1).T
+        return symmetric(lower)
 
     def _sparse_gram(self, weights: Array) -> sp.csr_array:
         problem = self.problem

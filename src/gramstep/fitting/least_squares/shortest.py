@@ -1,12 +1,10 @@
 """Least squares with no penalty. Of the coefficients that fit equally well, the answer is the shortest."""
 
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from gramstep.core.arrays import Array
-from gramstep.fitting.diagnosis.null_space import conjugate_gradients
 from gramstep.fitting.diagnosis.unpenalised import Findings, diagnosed
 from gramstep.fitting.job import Job
 from gramstep.fitting.least_squares.regression import Regression
@@ -14,7 +12,8 @@ from gramstep.fitting.messages import Messages
 from gramstep.fitting.solve import solve
 from gramstep.model.model import Model
 from gramstep.problem.objective import Objective
-from gramstep.solvers.newton.preconditioners import reciprocal
+from gramstep.solvers.diagonal import reciprocal
+from gramstep.solvers.newton.conjugate_gradients import conjugate_gradients
 
 _FEW_COLUMNS = 500  # up to which a basis of the null space costs less than an iteration does
 _ITERATIONS = 5000  # enough for categories whose levels' counts span six decades
@@ -47,25 +46,19 @@ def _of_target(regression: Regression, job: Job) -> Model:
     return regression.model(job, solution.coef, solution.result)
 
 
-@dataclass(frozen=True, eq=False)
-class _Centring:
-    """A preconditioner that eliminates the intercept. It scales no column, so its steps are sums of centred rows."""
-
-    means: Array
-
-    def solve(self, problem: Objective, gradient: Array) -> Array:
-        weights = gradient[:, :-1] - gradient[:, -1:] * self.means
-        intercept = (gradient[:, -1] - weights @ self.means) * problem.fit_intercept
-        return problem.agreed(np.column_stack([weights, intercept]))
-
-
 def _in_the_rows_span(problem: Objective) -> tuple[Array, float] | None:
     """The coefficients and their objective. None if any gradient is left beside its own column's size."""
     view, weights = problem.centred(), problem.targets.weights[None]
     diagonal, border = view.hessian_border(weights)
-    centring: Any = _Centring(border[0, :-1])
-    null = view.first_point(None)
+    null, centring = view.first_point(None), partial(_centring, view, border[0, :-1])
     point = view.evaluate(null.coef - conjugate_gradients(view, weights, centring, null.gradient, _ITERATIONS)[0])
     if not view.inner(point.gradient, point.gradient * reciprocal(diagonal)) <= _STATIONARY * null.objective:
         return None
     return view.agreed(view.raw(point.coef)), point.objective
+
+
+def _centring(problem: Objective, means: Array, gradient: Array) -> Array:
+    """A preconditioner that eliminates the intercept. It scales no column, so its steps are sums of centred rows."""
+    weights = gradient[:, :-1] - gradient[:, -1:] * means
+    intercept = (gradient[:, -1] - weights @ means) * problem.fit_intercept
+    return problem.agreed(np.column_stack([weights, intercept]))

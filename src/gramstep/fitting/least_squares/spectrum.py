@@ -20,6 +20,7 @@ from gramstep.core.errors import DivergenceError
 from gramstep.core.pool import pieces
 from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective
+from gramstep.solvers.hessian import symmetric
 from gramstep.solvers.newton.kernel import row_kernel
 from gramstep.solvers.newton.square_root import hessian_root
 
@@ -125,7 +126,7 @@ class Spectrum:
         if self.gram is None:
             return None
         total = self.problem.totals.weight
-        gradient, hessian = np.append(-ridge * coef[:-1], 0.0), total * (np.tril(self.gram) + np.tril(self.gram, -1).T)
+        gradient, hessian = np.append(-ridge * coef[:-1], 0.0), total * symmetric(np.tril(self.gram))
         return Expansion(coef[None], self.problem.centre, squares / 2, gradient[None], hessian[None, :, None], total)
 
     def left_out_errors(self, y: Array, ridges: Array) -> Iterator[tuple[slice, Array]]:

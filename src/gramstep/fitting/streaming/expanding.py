@@ -5,7 +5,7 @@ from dataclasses import replace
 from gramstep.core.arrays import Array
 from gramstep.problem.expansion import Expansion, shared_diagonal
 from gramstep.problem.objective import Objective, shifted_gradient
-from gramstep.solvers.proximal.beside_earlier import loss_hessian
+from gramstep.solvers.hessian import loss_hessian
 
 
 def expansion_of(problem: Objective, coef: Array, diagonal: bool) -> Expansion:

@@ -22,7 +22,7 @@ from gramstep.objective.softmax import own_curvature
 from gramstep.problem.design import Design
 from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective, shifted_coef
-from gramstep.solvers.newton.preconditioners import reciprocal
+from gramstep.solvers.diagonal import reciprocal
 from gramstep.solvers.proximal.beside_earlier import BesideEarlier
 from gramstep.solvers.theta import Likelihood
 

@@ -14,7 +14,7 @@ from gramstep.core.collective import summed
 from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.softmax import summed_hessian
 from gramstep.problem.objective import Objective
-from gramstep.solvers.newton.preconditioners import reciprocal
+from gramstep.solvers.diagonal import reciprocal
 
 _SHIFTS, _GROWTH = 40, 4  # tries at a shift of the tangents that turns the sum's sign, each this much longer
 _BALANCED = 1e-15  # of the total weight: a sum of duals below it is rounding

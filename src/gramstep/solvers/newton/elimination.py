@@ -23,8 +23,9 @@ from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
+from gramstep.solvers.diagonal import CANCELLATION, reciprocal
 from gramstep.solvers.newton.banded import banded_inverse
-from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, reciprocal
+from gramstep.solvers.newton.preconditioners import Cholesky
 
 _WELL_FILLED = 4  # a category's part of C is kept dense if it has at most so many cells for each row of X
 _LARGEST_FACTOR = 1024  # of S, whose factor then takes a few hundredths of a second

@@ -21,7 +21,8 @@ from gramstep.core.pool import in_parallel, pieces
 from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
-from gramstep.solvers.newton.preconditioners import Cholesky, reciprocal
+from gramstep.solvers.diagonal import reciprocal
+from gramstep.solvers.newton.preconditioners import Cholesky
 
 _BLOCK_WORK = 1 << 33  # multiply-adds at a time: a fraction of a second, and a small copy of X
 _BLOCK_ENTRIES, _BLOCK_COLUMNS = 1 << 22, 1024  # the most for a message, and enough for the BLAS

@@ -19,7 +19,8 @@ from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.objective.softmax import own_curvature, summed_hessian
 from gramstep.problem.objective import Objective
-from gramstep.solvers.newton.preconditioners import CANCELLATION, Cholesky, reciprocal
+from gramstep.solvers.diagonal import CANCELLATION, reciprocal
+from gramstep.solvers.newton.preconditioners import Cholesky
 
 _LEAST_CURVATURE = 1e-8  # of the classes' mean: one that is all but ruled out must not get a step without bound
 

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.linalg import get_lapack_funcs, solve_triangular
 
 from gramstep.core.arrays import Array, DType
-from gramstep.core.buffers import OffHost, add_to_diagonals, on_host
+from gramstep.core.buffers import OffHost, on_host
 from gramstep.core.caching import cached
 from gramstep.core.errors import DivergenceError
 from gramstep.core.protocols import Buffer
-from gramstep.objective.softmax import own_curvature, softmax_coupling
 from gramstep.problem.objective import Objective
+from gramstep.solvers.diagonal import reciprocal, without_intercept
+from gramstep.solvers.hessian import lower_hessian
 
-CANCELLATION = 1e-12  # of a column's sum of squares: a variance below it is the rounding of the subtraction
 _TALL, _LEAST_SCALING = 4, 0.01  # rows a column from which columns are scaled in full, and the share for far fewer
 _JITTER, _JITTER_GROWTH = 8, 100  # epsilons first added to a unit diagonal, and the factor after each failure
 LEAST_PIVOT = 1e5  # epsilons of a unit diagonal: a pivot near the rounding error has no correct digit
@@ -30,9 +30,7 @@ class Diagonal:
     @classmethod
     def of(cls, problem: Objective, diagonal: Array, border: Array) -> "Diagonal":
         diagonal += problem.penalty.l2
-        means = border * reciprocal(diagonal[:, -1:])
-        means[:, -1] = 0.0
-        centred = np.maximum(diagonal - means * border, CANCELLATION * diagonal)
+        means, centred = without_intercept(diagonal, border)
         # With more columns than rows, most eigenvalues are the ridge itself. Full scaling would scatter that cluster.
         share, ridge = np.clip(problem.design.rows / (_TALL * problem.width), _LEAST_SCALING, 1.0), problem.penalty.l2
         return cls(reciprocal(ridge + share * (centred - ridge)) * problem.varying(diagonal), means)
@@ -120,45 +118,6 @@ def _is_factored(lower: Buffer) -> bool:
             return False
         panel[_PANEL:] = solve_triangular(panel[:_PANEL], panel[_PANEL:].T, lower=True, check_finite=False).T
     return True
-
-
-def reciprocal(values: Array) -> Array:
-    return np.divide(1.0, values, out=np.zeros_like(values), where=values > 1e-300)
-
-
-def lower_hessian(problem: Objective, curvature: Buffer, rows: Buffer, chances: Buffer, dtype: DType) -> Buffer:
-    """Its lower triangle from these rows, ridge included, one output after another."""
-    outputs = len(curvature)
-    grams = problem.grams(rows, gram_weightings(curvature.take(rows, axis=1) / chances), dtype)
-    add_to_diagonals(grams[:outputs], problem.penalty.l2)
-    return assembled_hessian(grams, outputs)
-
-
-def gram_weightings(curvature: Buffer) -> list[Buffer]:
-    """The rows' weights in each block of the Hessian: those on its diagonal, and then the others, negated."""
-    coupling = softmax_coupling(curvature)
-    return [*own_curvature(curvature), *(coupling[k] * coupling[j] for k, j in _pairs(len(curvature)))]
-
-
-def assembled_hessian(grams: Buffer, outputs: int) -> Buffer:
-    """Its lower triangle, from the Gram matrices of `gram_weightings`."""
-    if outputs == 1:
-        return grams[0]
-    size = grams.shape[1]
-    whole = np.zeros((outputs, size, outputs, size), grams.dtype, like=grams)
-    for k in range(outputs):
-        whole[k, :, k] = grams[k]
-    for (k, j), gram in zip(_pairs(outputs), grams[outputs:], strict=True):
-        whole[k, :, j] = -symmetric(gram)
-    return whole.reshape(outputs * size, outputs * size)
-
-
-def _pairs(outputs: int) -> list[tuple[int, int]]:
-    return [(k, j) for k in range(outputs) for j in range(k)]
-
-
-def symmetric(lower: Array) -> Array:
-    return lower + np.tril(lower, -1).T
 
 
 def factored_hessian(

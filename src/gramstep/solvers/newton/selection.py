@@ -16,6 +16,7 @@ from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
+from gramstep.solvers.hessian import draw_rows, importance_of
 from gramstep.solvers.newton.elimination import Elimination, Partition
 from gramstep.solvers.newton.kernel import Kernel, suits_kernel
 from gramstep.solvers.newton.kronecker import Kronecker
@@ -29,11 +30,8 @@ _SINGLE_FROM, _SINGLE_ERROR = 256, 1e-5  # the columns from which float32 pays, 
 _CLASS_SUMS = 2  # passes that the Kronecker product costs, besides its rows and its eigenvectors
 _AMPLE_ROWS = 16  # times the fewest: a row informs few classes, so softmax's whole Hessian is poor with less
 _KRONECKER_ROWS = 8  # times the fewest: the error of the product itself then outweighs that of the sample
-_CERTAIN = 1e-15  # of a row's weight: the trace of a row that is sure of its class is lost in rounding below it
-_FEWEST_DRAWN = 64  # rows: fewer are taken whole
 _QR, _QR_FACTORS = 0.4, 40  # its cost: for each entry of a row's outer product, and in Cholesky factors
 _QR_BUDGET = 100  # negligible costs
-_CAPPING_ROUNDS = 8  # each finds heavy rows a thousand times lighter than the last
 
 
 @dataclass(eq=False)
@@ -205,31 +203,3 @@ class Selector:
         root = hessian_root(view, curvature, *draw_rows(problem, importance, rows / problem.design.rows))
         factor = factor_of(root, np.tile(problem.penalty.l2, self._outputs), factor.scales[0])
         return problem.agreed(Cholesky(problem.X.for_factoring(factor.factors), factor.scales))
-
-
-def importance_of(curvature: Buffer) -> Buffer:
-    """The trace of each row's Hessian."""
-    if len(curvature) == 1:
-        return curvature[0]
-    totals = curvature.sum(axis=0)
-    squares = np.einsum("ki,ki->i", curvature, curvature)
-    return np.maximum(totals - squares / np.maximum(totals, 1e-300), _CERTAIN * totals)
-
-
-def draw_rows(problem: Objective, importance: Buffer, fraction: float) -> tuple[Buffer, Buffer]:
-    """About `fraction` of this rank's rows, and the chance that each had, by which it must be reweighted.
-
-    Long rows and those with a rare column are favoured: a Gram matrix that misses them is far below the true one.
-    """
-    wanted = fraction * len(importance)
-    if np.count_nonzero(importance) <= max(wanted, _FEWEST_DRAWN) or fraction >= 1:
-        rows = np.flatnonzero(importance)
-        return rows, np.ones_like(rows, float)
-    chances = importance * (wanted / importance.sum())
-    for _ in range(_CAPPING_ROUNDS):  # a heavy row is drawn only once, so the others get the rest of its share
-        if chances.max() <= 1 or np.minimum(chances, 1.0).sum() >= wanted / 2:
-            break
-        chances *= (wanted - np.count_nonzero(chances >= 1)) / max(chances.sum(where=chances < 1), 1e-30)
-    chances *= problem.design.leverage(problem.centre)
-    rows = np.flatnonzero(problem.design.uniforms < chances)
-    return rows, np.minimum(chances[rows], 1.0)

@@ -17,8 +17,8 @@ from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.folds import Folds
 from gramstep.problem.objective import Point
-from gramstep.solvers.newton.preconditioners import assembled_hessian, gram_weightings, reciprocal, symmetric
-from gramstep.solvers.newton.selection import draw_rows, importance_of
+from gramstep.solvers.diagonal import reciprocal
+from gramstep.solvers.hessian import assembled_hessian, draw_rows, gram_weightings, importance_of, symmetric
 
 _APART = 0.25  # the most that a margin may differ, overall or through one column, for its curvature to be shared
 

@@ -23,8 +23,8 @@ from gramstep.objective.softmax import own_curvature
 from gramstep.problem.folds import Fold, Folds
 from gramstep.problem.objective import Objective, relative_gap
 from gramstep.solvers.costs import Costs
+from gramstep.solvers.diagonal import without_intercept
 from gramstep.solvers.driver import Stopping
-from gramstep.solvers.newton.preconditioners import CANCELLATION, reciprocal
 from gramstep.solvers.paths.points import Origin, PathPoint
 from gramstep.solvers.paths.screening import Screen
 from gramstep.solvers.proximal.solver import ProxNewton, least_penalised
@@ -206,12 +206,8 @@ class _FoldPath:
         """The sum of what each weight would gain alone, with a free intercept following it."""
         penalty, gradient, diagonal = self._penalty(at), local.gradient, local.diagonal
         if self._problem.free_intercept:
-            means = local.border * reciprocal(diagonal[:, -1:])
-            means[:, -1] = 0.0
-            gradient, diagonal = (
-                gradient - means * gradient[:, -1:],
-                np.maximum(diagonal - means * local.border, CANCELLATION * diagonal),
-            )
+            means, diagonal = without_intercept(diagonal, local.border)
+            gradient = gradient - means * gradient[:, -1:]
         gradient, diagonal = gradient + penalty.l2 * at.coef, diagonal + penalty.l2
         best = penalty.coordinate_minima(at.coef, gradient, diagonal)
         step = best - at.coef

@@ -11,18 +11,16 @@ import numpy as np
 
 from gramstep.backends.protocols import Quadratic
 from gramstep.core.arrays import Array, inner
-from gramstep.core.buffers import on_host
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.expansion import Expansion
 from gramstep.problem.objective import Objective, Point, relative_gap, shifted_coef
-from gramstep.solvers.newton.preconditioners import lower_hessian, symmetric
+from gramstep.solvers.hessian import loss_hessian
 from gramstep.solvers.proximal.solver import ProxNewton, ProxNewtonState
 from gramstep.solvers.proximal.subproblems import GRAM_RTOL, SWEEPS
 
 _SLOW = 0.03  # of the last decrement: a step that leaves more would gain by a new Gram matrix
 _NEGLIGIBLE = 0.01  # of the tolerance: a decrement that ends the solve, however old the Gram matrix
 _RESOLUTION = 1e-12  # of the intercept's square: with targets that are all equal, no more can be asked
-_HESSIAN_ROWS = 1 << 20  # at a time, since a Gram matrix takes five vectors as long as its rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +83,3 @@ class BesideEarlier(ProxNewton):
         w, _, remainder, _ = problem.X.minimise(model, hessian, SWEEPS)
         decrement = -inner(model.gradient, w - start) - inner(np.abs(w) - np.abs(start), penalty.l1)
         return problem.agreed(((w - start).reshape(point.coef.shape), decrement, remainder, 0.0))
-
-
-def loss_hessian(problem: Objective, point: Point) -> Array:
-    """Summed over all rows, in the shape that an `Expansion` has."""
-    curvature, unpenalised = problem.curvature(point), replace(problem, penalty=problem.penalty.times(0.0))
-    rows, lower = np.flatnonzero(curvature.any(axis=0)), np.zeros(())
-    for start in range(0, max(problem.design.rows_by_rank), _HESSIAN_ROWS):
-        some = rows[start : start + _HESSIAN_ROWS]
-        part = lower_hessian(unpenalised, curvature, some, np.ones_like(some, float), np.dtype(np.float64))
-        lower = lower + on_host(part)
-    return symmetric(lower * problem.totals.weight).reshape(point.coef.shape * 2)

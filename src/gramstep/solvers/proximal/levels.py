@@ -14,8 +14,8 @@ from gramstep.core.arrays import Array
 from gramstep.core.protocols import Buffer
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import Costs
+from gramstep.solvers.diagonal import CANCELLATION, reciprocal
 from gramstep.solvers.newton.elimination import dense_blocks
-from gramstep.solvers.newton.preconditioners import CANCELLATION, reciprocal
 
 _MOST_CELLS = 1 << 25  # of the levels' rows of the Hessian: a quarter of a gigabyte
 _USUAL_ITERATIONS, _MOST_ITERATIONS, _SWEEPS = 3, 50, 20

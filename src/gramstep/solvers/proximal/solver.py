@@ -16,8 +16,8 @@ from gramstep.core.arrays import Array, inner
 from gramstep.objective.penalties import Penalty
 from gramstep.problem.objective import Objective, Point, shifted_coef, shifted_gradient
 from gramstep.solvers.costs import NEGLIGIBLE_COST
+from gramstep.solvers.diagonal import reciprocal
 from gramstep.solvers.driver import Solver, State
-from gramstep.solvers.newton.preconditioners import reciprocal
 from gramstep.solvers.newton.selection import Selector
 from gramstep.solvers.proximal.subproblems import border_by_columns, solve_model
 from gramstep.solvers.verification import stiff_step, verified_gap

@@ -17,7 +17,8 @@ from gramstep.core.buffers import on_host
 from gramstep.objective.softmax import own_curvature
 from gramstep.problem.objective import Objective
 from gramstep.solvers.costs import LARGEST_GRAM, NEGLIGIBLE_COST, Costs
-from gramstep.solvers.newton.preconditioners import CANCELLATION, lower_hessian, symmetric
+from gramstep.solvers.diagonal import CANCELLATION
+from gramstep.solvers.hessian import lower_hessian, symmetric
 from gramstep.solvers.proximal.levels import by_levels, levels_cost
 
 _PASSES_BY_COLUMNS, _PASSES_BY_PRODUCTS = 8, 100  # what each way takes, roughly
