@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 
 from gramstep.backends.protocols import CoordinateMatrix, DualSteps, DualTable
-from gramstep.core.arrays import Array, aligned_zeros, block_of_zeros
+from gramstep.core.arrays import Array, block_of_zeros
 from gramstep.core.caching import cached
 from gramstep.core.collective import summed
-from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.links import LOG
 from gramstep.problem.objective import Objective
 from gramstep.solvers.driver import Solver, State
 from gramstep.solvers.dual.averaging import Averaging
 from gramstep.solvers.dual.damping import SMALLEST_PART, Damping
 from gramstep.solvers.dual.gap import dual_point, duality_gap
-from gramstep.solvers.dual.momentum import Momentum, set_tangents
+from gramstep.solvers.dual.momentum import Momentum
 from gramstep.solvers.dual.parallel import ParallelSweep
 from gramstep.solvers.dual.schedule import RowSchedule
+from gramstep.solvers.dual.table import duals_in, new_table, set_tangents, tangents_in
 
 _MOST_SWEEPS, _STEP_VISITS = 50, 0.75  # a step sweeps until it has made about an epoch's visits
 _RUN, _CACHED_ENTRIES = 8, 4e6  # past the cache, visiting a few neighbours in turn halves an epoch's time
@@ -38,7 +38,6 @@ _TIGHT, _CORRECT_EVERY = 2e-5, 3  # even shuffled shards need corrections for su
 _PERIOD, _PROGRESS = 40, 3  # it has stalled once two periods of steps fail to divide the gap by this
 _BAND = 4, 0.05, 0.5  # a hinge's row is set aside past this multiple of the root of the gap, plus this, or at most this
 _DRIFT_STEPS, _DRIFT_DIAGONAL = 32, 1e5  # below these, with bounded duals, updates cannot round the weights far
-_TABLE_BLOCK = 4096  # rows of the table that stay in the cache while their columns are filled
 
 
 @dataclass(kw_only=True, eq=False)
@@ -115,32 +114,17 @@ class DualCoordinateAscent(Solver[DualState]):
         return products
 
     def _new_table(self) -> Array:
-        """Filled a block at a time, so that each cache line is fetched once."""
-        targets, outputs, steps, norms = self.problem.targets, self._outputs, self._damping.steps, self._damping.norms
-        blocks = 0 if outputs == 1 else 2 + (targets.offset is not None)
-        table = aligned_zeros((len(targets.y), DualTable.BLOCKS + blocks * outputs))
-
-        def fill(start: int, stop: int) -> None:
-            for rows in pieces(start, stop, _TABLE_BLOCK):
-                block, weights = table[rows], 1.0 if targets.weight is None else targets.weight[rows]
-                block[:, DualTable.TARGET], block[:, DualTable.WEIGHT] = targets.y[rows], weights
-                block[:, DualTable.DIAGONAL] = weights * (steps.columns * norms[rows] + steps.intercept)
-                DualTable.of_outputs(block, DualTable.TANGENT, outputs)[:] = np.inf
-                if targets.offset is not None:
-                    DualTable.of_outputs(block, DualTable.OFFSET, outputs)[:] = targets.offset[:, rows]
-
-        in_parallel(fill, len(table), self._X.threads, table.size)
-        return table
+        return new_table(self.problem, self._damping.steps, self._damping.norms)
 
     def _take_duals(self, table: Array, start: Array, earlier: State | None) -> Array:
         """Set the table's duals to those of these coefficients, and return them."""
         problem, y = self.problem, self.problem.targets.y
-        duals, tangents = (DualTable.of_outputs(table, at, self._outputs) for at in (DualTable.DUAL, DualTable.TANGENT))
+        duals, tangents = duals_in(problem, table), tangents_in(problem, table)
         set_tangents(problem, table, problem.first_point(start).margins)
         same_targets = isinstance(earlier, DualState) and np.array_equal(earlier.table[:, DualTable.TARGET], y)
         if isinstance(earlier, DualState) and same_targets and not problem.loss.smooth:
             # At the hinge's kink, a margin does not tell the dual.
-            duals[:] = DualTable.of_outputs(earlier.table, DualTable.DUAL, self._outputs).clip(-1, 1)
+            duals[:] = duals_in(problem, earlier.table).clip(-1, 1)
             tangents[:] = problem.loss.signs(y)
         return duals
 
@@ -167,8 +151,7 @@ class DualCoordinateAscent(Solver[DualState]):
         state.slow = state.steps > 1 and estimate > _SLOW * state.last_estimate
         state.last_estimate, state.gap = estimate or np.inf, None
         if state.drift and problem.relative(state.drift**2 / problem.totals.weight, state.objective) > self._tol / 10:
-            duals = DualTable.of_outputs(state.table, DualTable.DUAL, self._outputs)
-            state.coef, state.drift = self._weights(duals, state.proximal_centre), 0.0
+            state.coef, state.drift = self._weights(duals_in(problem, state.table), state.proximal_centre), 0.0
         if forecast <= self._tol or shrunk or (state.steps + 1) % _MEASURE_EVERY == 0:
             self._measure(state)
         least = min([state.gap or np.inf, *state.least_gaps[-1:]])
@@ -179,8 +162,8 @@ class DualCoordinateAscent(Solver[DualState]):
         """How this rank's rows would move the weights, if each took its step from them as they are."""
         table, still = state.table.copy(), DualSteps(0.0, np.empty(0), 0.0)
         self._X.dual_epoch(self.problem.loss, state.schedule.active, table, still, state.coef, self.problem.comm.size)
-        new, old = (DualTable.of_outputs(each, DualTable.DUAL, self._outputs) for each in (table, state.table))
-        return self._scaled(self._X.transposed((new - old) * self.problem.targets.weights))
+        change = duals_in(self.problem, table) - duals_in(self.problem, state.table)
+        return self._scaled(self._X.transposed(change * self.problem.targets.weights))
 
     def _sweep(self, state: DualState) -> None:
         comm, visits, gaps = self.problem.comm, 0, state.table[:, DualTable.GAP]
@@ -222,9 +205,7 @@ class DualCoordinateAscent(Solver[DualState]):
         targets, margins, centre = problem.targets, self._X.margins(coef), np.atleast_2d(state.proximal_centre)
         if targets.offset is not None:
             margins += targets.offset
-        duals, tangents = (
-            DualTable.of_outputs(table, at, self._outputs).copy() for at in (DualTable.DUAL, DualTable.TANGENT)
-        )
+        duals, tangents = duals_in(problem, table).copy(), tangents_in(problem, table).copy()
         if self._rows < problem.design.rows:
             tangents[:, targets.weights == 0] = 0.0
         rounding_matters = self._may_drift or state.steps >= _DRIFT_STEPS
@@ -260,8 +241,7 @@ class DualCoordinateAscent(Solver[DualState]):
         same = same_columns and np.allclose(state.table[:, DualTable.DIAGONAL], diagonal, rtol=1e-12, atol=0)
         if not all(self.problem.comm.allgather(same)):
             state.table[:, DualTable.DIAGONAL], state.proximal_centre = diagonal, coef[:, columns]
-            duals = DualTable.of_outputs(state.table, DualTable.DUAL, self._outputs)
-            state.coef = self._weights(duals, state.proximal_centre)
+            state.coef = self._weights(duals_in(self.problem, state.table), state.proximal_centre)
         return True
 
     def solution(self, state: DualState) -> Array:

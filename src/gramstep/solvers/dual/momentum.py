@@ -11,13 +11,11 @@ Cost: half a pass each time.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
 
-from gramstep.backends.protocols import DualTable
 from gramstep.core.arrays import Array
 from gramstep.core.collective import summed
-from gramstep.objective.targets import Targets
 from gramstep.problem.objective import Objective
+from gramstep.solvers.dual.table import duals_in, set_tangents, tangents_in
 
 _QUICK = 3  # while the gap falls by this factor between chances, momentum would only disturb it
 _FARTHEST = 0.5  # that a tangent point is moved; farther, its dual is no longer near linear in it
@@ -42,9 +40,7 @@ class Momentum:
 
         `of_weights` is what the weights take off the dual objective.
         """
-        duals, tangents = (
-            DualTable.of_outputs(table, at, problem.loss.outputs) for at in (DualTable.DUAL, DualTable.TANGENT)
-        )
+        duals, tangents = duals_in(problem, table), tangents_in(problem, table)
         before, points = duals.copy(), np.nan_to_num(tangents.copy(), copy=False, posinf=0.0)
         loss = problem.X.derivatives(problem.loss, problem.targets, points)[0]
         (height,) = summed(problem.comm, loss + problem.targets.total(before * points).sum())
@@ -58,14 +54,3 @@ class Momentum:
         else:
             duals[:] = points * (points * ahead).clip(0, 1)
         return (duals - before) * problem.targets.weights
-
-
-def set_tangents(problem: Objective, table: Array, margins: Array) -> None:
-    """With their duals and curvatures."""
-    loss = problem.loss
-    _, slope, curvature = problem.X.derivatives(loss, Targets(problem.targets.y), margins)
-    DualTable.of_outputs(table, DualTable.DUAL, loss.outputs)[:] = np.where(problem.targets.weights > 0, -slope, 0.0)
-    DualTable.of_outputs(table, DualTable.TANGENT, loss.outputs)[:] = (
-        log_softmax(margins, axis=0) if loss.softmax else margins
-    )
-    table[:, DualTable.CURVATURE] = curvature[0]
