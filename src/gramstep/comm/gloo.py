@@ -8,7 +8,6 @@ import os
 import socket
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,11 +15,10 @@ from typing import Any
 
 import torch.distributed as dist
 
-from gramstep.comm.single import Single
 from gramstep.comm.torch import Torch
 from gramstep.core.arrays import Array
 from gramstep.core.errors import PeerError
-from gramstep.core.protocols import Buffer, Communicator
+from gramstep.core.protocols import Buffer
 
 _TO_CONNECT = timedelta(seconds=30)  # all the ranks are running by then
 _TO_SUM = timedelta(days=7)  # a peer may compute for any time, and the scheduler notices one that is lost
@@ -113,9 +111,5 @@ class Gloo(Torch):
         with _reaching_peers():
             super()._exchange(outgoing, incoming, longest)
 
-    def split(self, colour: int) -> Communicator:
-        requests = self.allgather((colour, uuid.uuid4().hex))
-        peers = [rank for rank, (theirs, _) in enumerate(requests) if theirs == colour]
-        if len(peers) in (1, self.size):
-            return Single() if len(peers) == 1 else self
-        return self._groups.connect(requests[peers[0]][1], peers.index(self.rank), len(peers))
+    def _subgroup(self, peers: list[int], rank: int, name: str) -> "Gloo":
+        return self._groups.connect(name, rank, len(peers))

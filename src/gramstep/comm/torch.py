@@ -178,11 +178,10 @@ class Torch(Communicator):
         peers = [rank for rank, (theirs, _) in enumerate(requests) if theirs == colour]
         if len(peers) in (1, self.size):
             return Single() if len(peers) == 1 else self
-        members = tuple(self._members[rank] for rank in peers)
-        return self._subgroup(members, peers.index(self.rank), requests[peers[0]][1])
+        return self._subgroup(peers, peers.index(self.rank), requests[peers[0]][1])
 
-    def _subgroup(self, members: tuple[int, ...], rank: int, name: str) -> "Torch":
-        known = _subgroups.setdefault(self._root, {})
+    def _subgroup(self, peers: list[int], rank: int, name: str) -> "Torch":
+        members, known = tuple(self._members[peer] for peer in peers), _subgroups.setdefault(self._root, {})
         if members not in known:
             # Not `dist.new_group`: that needs ranks outside the user's group to call it too, or to have made as many.
             place = dist.PrefixStore(f"gramstep/{name}", self._root.get_group_store()), rank, len(members)
