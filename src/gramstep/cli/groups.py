@@ -11,10 +11,8 @@ from gramstep.data.levels import in_display_order, label_of
 from gramstep.model.model import Model
 from gramstep.objective.links import LOG
 
-_MOST_GROUPS, _BANDS = (
-    100,
-    20,
-)  # an age has fewer values than the first; a column of more numbers is cut into the second
+_MOST_GROUPS = 100  # an age has fewer values
+_BANDS = 20  # into which a column of more numbers is cut
 
 
 class Outcomes(NamedTuple):

@@ -84,10 +84,8 @@ def checkpoint_of(
     if not isinstance(checkpoint, str | os.PathLike | CheckpointRequest):
         raise InputError(f"checkpoint={checkpoint!r} must be the path of a folder")
     request = checkpoint if isinstance(checkpoint, CheckpointRequest) else CheckpointRequest(Path(checkpoint))
-    settings = _as_text(
-        estimator, _stored_text, ("device", "max_iter", "n_jobs", "verbose", "warm_start")
-    )  # may change
-    settings = {name: value for name, value in settings.items() if name not in ("scoring", "rule", "refit")}
+    may_change = "device", "max_iter", "n_jobs", "verbose", "warm_start", "scoring", "rule", "refit"
+    settings = _as_text(estimator, _stored_text, may_change)
     settings |= {name: exact_text(getattr(estimator, name)) for name in ("reference", "penalty_factor", "bounds")}
     return replace(
         request, settings=_with_grid(settings, grid) | {"solver": solver_name or settings.get("solver", "auto")}

@@ -21,7 +21,8 @@ from gramstep.objective.links import INVERSE, LOG
 from gramstep.objective.penalties import Bounds, Penalty
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
-from gramstep.problem.objective import Objective, Totals
+from gramstep.problem.objective import Objective
+from gramstep.problem.totals import Totals
 
 
 class TargetSets(NamedTuple):

@@ -18,10 +18,8 @@ _SPARSE_ENOUGH, _WORTH_COMPRESSING = 0.1, 1e6  # CSR is quicker below this share
 _DENSITY_ROWS, _DENSITY_ENTRIES = 64, 8192  # enough to tell that share
 _WORTH_TRIMMING, _ENTRIES_A_COLUMN = 256, 8  # with more columns and fewer entries, work on vectors outweighs the passes
 _ROUNDING_ROWS = 512  # enough to compare two variances
-_LOST_VARIANCE, _CONSTANT = (
-    0.01,
-    1e-14,
-)  # rounding noise that matters, beside a variance; a variance that is itself noise
+_LOST_VARIANCE = 0.01  # of a variance: rounding noise that matters
+_CONSTANT = 1e-14  # of a sum of squares: a variance that is itself noise
 
 
 def prepare(

@@ -48,6 +48,12 @@ class Design:
     def rows(self) -> int:
         return int(self.rows_by_rank.sum())
 
+    @cached
+    def own_rows(self) -> slice:
+        """Where this rank's stand among all ranks' rows, in rank order."""
+        first = self.rows_by_rank[: self.comm.rank].sum()
+        return slice(first, first + self.X.shape[0])
+
     def widened(self, coef: Array) -> Array:
         """With zeros for the columns that were left out."""
         if len(self.columns) > self.columns[-1]:

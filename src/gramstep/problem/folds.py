@@ -12,7 +12,8 @@ from gramstep.core.caching import cached
 from gramstep.core.collective import summed
 from gramstep.core.protocols import Buffer
 from gramstep.objective.penalties import Penalty
-from gramstep.problem.objective import Objective, Totals, shifted_coef
+from gramstep.problem.objective import Objective, shifted_coef
+from gramstep.problem.totals import Totals
 
 
 @dataclass(frozen=True, eq=False)

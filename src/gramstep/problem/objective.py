@@ -25,6 +25,7 @@ from gramstep.objective.penalties import Penalty
 from gramstep.objective.softmax import apply_curvature, own_curvature
 from gramstep.objective.targets import Targets
 from gramstep.problem.design import Design
+from gramstep.problem.totals import Totals
 
 T = TypeVar("T")
 
@@ -33,34 +34,6 @@ _BAD_START = 10  # times the null loss, which comes from a few rows: a start abo
 _CENTRING_ERROR = 1e-13  # of a column's mean: a deviation below it is the rounding of the centre
 _OFF_CENTRE = 1e-4  # of a column's second moment: a variance below it has lost four digits to the distance of the mean
 _LEAST_CURVATURE = 1e-10  # of a row's slope, so that a quadratic model has a minimum where the loss is nearly linear
-
-
-@dataclass(frozen=True, eq=False)
-class Totals:
-    """Of the targets, over all ranks. `mean` and `constant` are weighted means."""
-
-    weight: float
-    effective_rows: float
-    """How many rows of equal weight would make a mean as precise."""
-    mean: Array
-    constant: float
-    null_intercept: Array
-
-    @classmethod
-    def of(cls, targets: Targets, family: Family, comm: Communicator) -> Self:
-        y, outputs = targets.y, family.loss.outputs
-        weight, squares, total, constants = summed(
-            comm,
-            len(y) if targets.weight is None else targets.weight.sum(),
-            len(y) if targets.weight is None else targets.weight @ targets.weight,
-            np.bincount(y.astype(np.intp), targets.weight, outputs) if outputs > 1 else [targets.total(y)],
-            targets.total(family.constant(y)) if family.constant else 0.0,
-        )
-        scale = float(weight) or 1.0
-        intercept = agreed(comm, family.null_intercept(targets, total / scale, comm.allgather))
-        return cls(
-            float(weight), float(weight**2 / (squares or 1.0)), total / scale, float(constants) / scale, intercept
-        )
 
 
 @dataclass(eq=False)
@@ -108,6 +81,10 @@ class Objective:
         return self.X.shape[1]
 
     @property
+    def offset(self) -> Buffer | float:
+        return 0.0 if self.targets.offset is None else self.targets.offset
+
+    @property
     def free_intercept(self) -> bool:
         return self.fit_intercept and self.penalty.free_intercept
 
@@ -141,6 +118,9 @@ class Objective:
     def centred(self, exactly: bool = False) -> Self:
         """About the means of a few rows, or of all."""
         return replace(self, centre=self.design.centre(self.targets.weight, exactly)) if self.free_intercept else self
+
+    def uncentred(self) -> Self:
+        return replace(self, centre=np.zeros(self.width))
 
     def recentred(self, diagonal: Array, border: Array) -> Self:
         """About the means under a curvature, given `hessian_border`; or this same view, if its centre is near enough.
@@ -186,7 +166,7 @@ class Objective:
         part = replace(self if len(kept) == self.width else self.restricted(kept), fit_intercept=self.free_intercept)
         if not held.any():
             return part
-        offset = self.X.margins(self.raw(held)) + (0.0 if self.targets.offset is None else self.targets.offset)
+        offset = self.X.margins(self.raw(held)) + self.offset
         return replace(part, targets=replace(self.targets, offset=offset))
 
     def on(self, design: Design, rows: Buffer = slice(None)) -> Self:

@@ -25,17 +25,15 @@ from gramstep.objective.links import IDENTITY
 from gramstep.objective.losses import Loss
 from gramstep.objective.penalties import Penalty
 from gramstep.objective.targets import Targets
-from gramstep.problem.objective import Objective, Point, Totals
+from gramstep.problem.objective import Objective, Point
+from gramstep.problem.totals import Totals
 from gramstep.solvers.driver import Solver, State, Stopping, drive, inner_solve
 
 SmoothSolver = Callable[[Objective, float], Solver[Any]]
 
-_FIRST, _FIRST_IF_WARM, _SHRINK = (
-    0.1,
-    1e-3,
-    0.03,
-)  # of the null model's distance; a smaller factor costs more inner steps
+_FIRST, _FIRST_IF_WARM = 0.1, 1e-3  # of the null model's distance
 _NEAR_ENOUGH, _NEAREST = 1e-10, 1e-15  # in the same: once tol is met, and at all; margins are rounded there
+_SHRINK = 0.03  # of that distance in a step; a smaller factor costs more inner steps
 _HELD = 10  # times the distance that is aimed at: a row within it may be on the edge
 _INNER_TOL, _INNER_STEPS = 1e-4, 100  # of the last gap, so that each row that the edge holds is in its place
 _CLEARANCES = 0.5 * 0.01 ** np.arange(4)  # of the null margin, that a start is tried at

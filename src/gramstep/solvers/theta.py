@@ -112,8 +112,8 @@ class Likelihood:
         return max(curvature, self._pull) * self._problem.totals.weight
 
     def _means(self, coef: Array) -> Buffer:
-        problem, offset = self._problem, self._problem.targets.offset
-        margins = problem.X.margins(problem.raw(coef)) + (0.0 if offset is None else offset)
+        problem = self._problem
+        margins = problem.X.margins(problem.raw(coef)) + problem.offset
         return problem.family.link.mean(np.where(self._weights > 0, margins[0], 1.0))
 
     def _derivatives(self, log_theta: float, means: Buffer) -> tuple[float, float]:

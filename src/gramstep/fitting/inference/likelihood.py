@@ -51,8 +51,6 @@ def _log_densities(family: Family, y: Array, precision: Array) -> Array:
         return precision * (np.log(precision) - 1) - special.gammaln(precision) - np.log(y)
     if power > 2:
         return np.full(len(y), np.nan)
-    shape, rate = (
-        (2 - power) / (power - 1),
-        precision * y ** (2 - power) / (2 - power),
-    )  # of the gammas, and of their count
+    shape = (2 - power) / (power - 1)  # of the gammas
+    rate = precision * y ** (2 - power) / (2 - power)  # of their count
     return special.log_wright_bessel(shape, 0, rate * (shape * rate) ** shape) - rate / (power - 1) - np.log(y)

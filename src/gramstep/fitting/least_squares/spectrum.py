@@ -71,7 +71,7 @@ class Spectrum:
         values, vectors = problem.agreed(linalg.eigh(square, driver="evd", overwrite_a=True, check_finite=False))
         singular, vectors, scale = np.sqrt(values[::-1].clip(0)), vectors[:, ::-1].copy(), max(size, values[-1])
         singular[-1] *= is_tall or not problem.fit_intercept  # centring takes one dimension from the rows
-        left, right = (None, vectors) if is_tall else (vectors[_own_rows(problem)], None)
+        left, right = (None, vectors) if is_tall else (vectors[problem.design.own_rows], None)
         return cls(problem, problem.centre + shift, singular, left, right, scale, np.sqrt(_ROUNDING * scale), gram)
 
     def condition(self, ridge: float) -> float:
@@ -92,7 +92,7 @@ class Spectrum:
             own = X.select(centre=problem.centre, dtype=_FLOAT).dense() - (self.means - problem.centre)
             A = np.vstack(problem.comm.allgather(self._roots[:, None] * own))
         left, singular, right = problem.agreed(linalg.svd(A, full_matrices=False, check_finite=False))
-        left, floor = None if is_tall else left[_own_rows(problem)], _ROUNDING * np.sqrt(self.scale)
+        left, floor = None if is_tall else left[problem.design.own_rows], _ROUNDING * np.sqrt(self.scale)
         return replace(self, singular=singular, left=left, right=right.T, floor=floor)
 
     def rank(self, cutoff: float) -> int:
@@ -172,11 +172,6 @@ class Spectrum:
     def _transposed(self, values: Array) -> Array:
         (sums,) = summed(self.problem.comm, self.problem.X.transposed(self._roots * values))
         return sums[:, :-1] - sums[:, -1:] * self.means
-
-
-def _own_rows(problem: Objective) -> slice:
-    first = problem.design.rows_by_rank[: problem.comm.rank].sum()
-    return slice(first, first + problem.X.shape[0])
 
 
 def _centred_kernel(problem: Objective) -> tuple[Array, float]:

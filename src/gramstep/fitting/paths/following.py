@@ -1,7 +1,6 @@
 """Follow the paths of some folds: by a solver for paths where one applies, and otherwise a penalty at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -98,8 +97,7 @@ class Follower:
             return self._null(at, strengths[done]), ""
         start = self._solutions.get(at) or (Start(self._traces[at].coef(done - 1)) if done else None)
         problem = self._folds.each[at].objective(self._folds.problem, strengths[done])
-        uncentred = replace(problem, centre=np.zeros(problem.width))
-        solution = self._solutions[at] = solve(uncentred, self._options, start, lambda *_: self._pause())
+        solution = self._solutions[at] = solve(problem.uncentred(), self._options, start, lambda *_: self._pause())
         result = solution.result
         point = PathPoint(solution.coef, result.objective, result.gap, len(result.history), solution.theta)
         return point, result.plan.solver

@@ -35,9 +35,8 @@ class HeldOut:
 
     def weights(self) -> Array:
         weight = self.problem.targets.weight
-        return summed(self.problem.comm, [len(rows) if weight is None else weight[rows].sum() for rows in self.parts])[
-            0
-        ]
+        own = [len(rows) if weight is None else weight[rows].sum() for rows in self.parts]
+        return summed(self.problem.comm, own)[0]
 
     @np.errstate(over="ignore", invalid="ignore")
     def losses(self, trace: Trace) -> Array:

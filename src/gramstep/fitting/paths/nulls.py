@@ -72,7 +72,7 @@ def _has_closed_form(problem: Objective) -> bool:
 
 def _solved(folds: Folds, options: Options, near: Array | None) -> Iterator[Solution]:
     """On the unpenalised columns alone. An objective needs a column, so with none the first stays, held by bounds."""
-    problem = replace(folds.problem, centre=np.zeros(folds.problem.width))
+    problem = folds.problem.uncentred()
     resting, free = problem.penalty.projected(np.zeros_like(problem.null_model())), problem.penalty.free[:-1]
     places = np.append(np.flatnonzero(free) if free.any() else 0, -1)
     part = problem.holding(resting, places[:-1])

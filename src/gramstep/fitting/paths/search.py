@@ -173,9 +173,8 @@ class Search:
 
     def _result(self) -> Result:
         X, options = self._problems.design.X, self._job.options
-        first, *others = list(dict.fromkeys(name for trace in self._traces.values() for name in trace.solvers)) or [
-            "none"
-        ]
+        names = dict.fromkeys(name for trace in self._traces.values() for name in trace.solvers)
+        first, *others = list(names) or ["none"]
         reason = _REASONS.get(first, "each penalty from the one before") if first != "none" else "every weight is zero"
         reason += f"; some penalties by {', '.join(others)}" * bool(others)
         plan = Plan(first, reason, X.backend, precision_name(options), self._problems.design.comm.size, X.threads)
@@ -189,7 +188,7 @@ class Search:
             last = trace.points[-1]
             own = replace(result, objective=last.objective, gap=last.gap, history=[{}] * last.steps)
             solution = Solution(trace.coef(-1), State(objective=last.objective, gap=last.gap), own, theta=last.theta)
-            solution, findings = diagnosed(replace(weakest, centre=np.zeros(problem.width)), solution, tol)
+            solution, findings = diagnosed(weakest.uncentred(), solution, tol)
             messages.of_solve(solution.result, findings, tol, False)
             unbounded |= bool(findings.separating) & ((strengths == 0) | (strengths[-1] > 0))
         return unbounded

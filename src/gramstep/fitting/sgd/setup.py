@@ -34,8 +34,7 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
     comm, design, seed, epochs = problem.comm, problem.design, options.seed, settings.epochs
     settings = grids.named(options.solver, settings, comm.size, problem.penalty.has_l1)
     precision = options.precision or PRESETS["fp64" if problem.X.dtype.itemsize == 8 else "fp32"]
-    first = design.rows_by_rank[: comm.rank].sum()
-    in_order = np.arange(problem.X.shape[0], like=problem.targets.y) + first
+    in_order = np.arange(problem.X.shape[0], like=problem.targets.y) + design.own_rows.start
     shuffled = shuffled_positions(in_order, design.rows, seed)
     shape = Shape.of(design.rows, design.counts, problem.loss.outputs, problem.X.sparse)
 

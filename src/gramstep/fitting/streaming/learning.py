@@ -111,8 +111,7 @@ def _prior(problem: Objective, earlier: Expansion) -> Array:
     # Only beside the earlier rows does a single row have a spread, or a chunk with one target any information.
     centre = earlier.centre * problem.design.always_stored if earlier.weight else problem.centred().centre
     least = earlier.diagonal[-1] / (earlier.weight or 1.0) * problem.totals.weight / problem.totals.effective_rows
-    offset = 0.0 if targets.offset is None else targets.offset
-    margins = problem.X.buffer(problem.totals.null_intercept[:, None]) * problem.X.ones() + offset
+    margins = problem.X.buffer(problem.totals.null_intercept[:, None]) * problem.X.ones() + problem.offset
     _, slope, curvature = problem.X.derivatives(problem.loss, targets, margins)
     information, above, below, (_, squares, fourths) = summed(
         problem.comm,
@@ -147,8 +146,7 @@ def _beside_diagonal(problem: Objective, earlier: Expansion, options: Options) -
     least[:, -1] += earlier.coef[:, :-1] @ centre
     ridge, options = own.l2 + earlier.hessian / weight, replace(options, tol=max(options.tol, _DIAGONAL_TOL))
     if own.smooth:  # in the distance from that centre, which makes an offset
-        offset = problem.X.margins(least) + (0.0 if problem.targets.offset is None else problem.targets.offset)
-        targets = replace(problem.targets, offset=offset)
+        targets = replace(problem.targets, offset=problem.X.margins(least) + problem.offset)
         totals = replace(problem.totals, null_intercept=np.zeros(len(start)))
         solution = solve(replace(problem, targets=targets, totals=totals, penalty=Penalty(own.l1, ridge)), options)
         coef = solution.coef + least

@@ -17,7 +17,8 @@ from gramstep.objective.families import GAUSSIAN
 from gramstep.objective.softmax import summed_hessian
 from gramstep.objective.targets import Targets
 from gramstep.problem.expansion import Expansion, shared_diagonal
-from gramstep.problem.objective import Objective, Totals
+from gramstep.problem.objective import Objective
+from gramstep.problem.totals import Totals
 
 _MANY = 20  # rows of another target in one chunk, after none in all the others, cannot be chance
 

@@ -27,10 +27,8 @@ LocalSolve = Callable[[Objective, Array, float, int], tuple[Array, float]]
 
 _EXACT_ROUNDS, _SGD_ROUNDS = 5000, 20  # local SGD has no gap to stop on, and gains little after these
 _FIRST_RHO, _RHO_RANGE = 0.1, (1e-8, 1e4)  # relative to the curvature of all ranks' rows
-_IMBALANCE, _ADAPT_SPACING = (
-    4,
-    10,
-)  # the ratio of squared residuals that changes rho; rounds after which it does less often
+_IMBALANCE = 4  # the ratio of squared residuals that changes rho
+_ADAPT_SPACING = 10  # rounds after which it does so less often
 _LOCAL_TOL = 1e-3  # of the gap, so that the local errors do not show in it
 _LEAST_RIDGE = 1e-5  # of a column's curvature: what stands in for a ridge in the bound
 
@@ -114,7 +112,7 @@ class Admm(Solver[AdmmState]):
         own = self._own_rows
         if not self._share:
             return centre, 0.0
-        offset = own.X.margins(own.raw(centre)) + (0.0 if own.targets.offset is None else own.targets.offset)
+        offset = own.X.margins(own.raw(centre)) + own.offset
         penalty = Penalty(0 * strength, strength / self._share)
         local = replace(own, targets=replace(own.targets, offset=offset), penalty=penalty)
         tol = _LOCAL_TOL * min(state.gap or 1.0, _LOCAL_TOL)
@@ -139,9 +137,8 @@ class Admm(Solver[AdmmState]):
     def _adapt(self, state: AdmmState, primal_residual: float, dual_residual: float) -> None:
         """Balance the ranks' disagreement against the movement of the consensus, ever more rarely."""
         disagreement = max(primal_residual - dual_residual, 0.0)
-        if state.steps % (1 + state.steps // _ADAPT_SPACING) == 0 and max(
-            disagreement, dual_residual
-        ) > _IMBALANCE * min(disagreement, dual_residual):
+        is_due = state.steps % (1 + state.steps // _ADAPT_SPACING) == 0
+        if is_due and max(disagreement, dual_residual) > _IMBALANCE * min(disagreement, dual_residual):
             rho = float(np.clip(state.rho * (2.0 if disagreement > dual_residual else 0.5), *_RHO_RANGE))
             state.scaled_dual *= state.rho / rho
             state.rho = rho

@@ -78,8 +78,7 @@ def _ridge(problem: Objective) -> Array:
 
 def _weights_of(problem: Objective, duals: Array) -> Array:
     """L^-1 X' duals, given those of all ranks' rows."""
-    first, duals = problem.design.rows_by_rank[: problem.comm.rank].sum(), problem.agreed(duals)
-    (sums,) = summed(problem.comm, problem.X.transposed(duals[:, first : first + problem.X.shape[0]]))
+    (sums,) = summed(problem.comm, problem.X.transposed(problem.agreed(duals)[:, problem.design.own_rows]))
     return (sums[:, :-1] - sums[:, -1:] * problem.centre) / _ridge(problem)
 
 

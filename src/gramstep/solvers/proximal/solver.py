@@ -96,9 +96,8 @@ class ProxNewton(Solver[ProxNewtonState]):
         penalty, curvature = problem.penalty, problem.curvature(point)
         movable = np.arange(problem.width + 1) if problem.width < _FEW else _movable(problem, point)
         apart = 0 < state.iterative_cost < _COST_AFTER_MISS and len(movable) < problem.width / 2
-        view, diagonal, border = (apart and border_by_columns(problem, curvature, movable)) or problem.centred_border(
-            curvature
-        )
+        of_movable = border_by_columns(problem, curvature, movable) if apart else None
+        view, diagonal, border = of_movable or problem.centred_border(curvature)
         coef, gradient = shifted_coef(point.coef, view.shift), shifted_gradient(point.gradient, view.shift)
         diagonal += penalty.l2
         diagonal *= view.varying(diagonal)
