@@ -4,8 +4,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from gramstep.cli import plots
 from gramstep.cli.progress import Reporter, Validation
 from gramstep.cli.scoring import actual_over_expected, read_held_out
@@ -17,7 +15,7 @@ from gramstep.data.cache import cached_dataset
 from gramstep.data.dataset import read_dataset
 from gramstep.data.request import Dataset
 from gramstep.display.progress import ShowProgress
-from gramstep.estimators.base import fit_model, job_of, named_path
+from gramstep.estimators.base import fit_model, job_of, with_origin
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.streaming.after_fit import with_stream
 from gramstep.model.summary import Summary
@@ -53,7 +51,7 @@ def fit_files(
     if tuning.tune:
         job = job_of(estimator, given, comm, checkpoint, training.solver_name, rows.schema, tuning.grid)
         tuned = tuning.run(job, rows.groups, others, reporter)
-        path = named_path(tuned.path, estimator)
+        path = with_origin(tuned.path, estimator)
         model = with_stream(path.model(tuned.place), fitted_job(path.model(tuned.place), rows, comm))
         trained = Trained(model, count, tuning.facts(tuned), reporter.history, path.draw, {"cv_results": tuned.results})
     else:
@@ -61,7 +59,7 @@ def fit_files(
         draw = partial(plots.draw_convergence, history=reporter.history, solver=model.result.plan.solver)
         trained = Trained(model, count, {}, reporter.history, draw)
     if held_out:
-        trained.facts.update(held_out.measure(np.column_stack([model.coef, model.intercept]), model.family))
+        trained.facts.update(held_out.measure(model.stacked, model.family))
     if request.exposure and flags.family in _AMOUNTS:
         trained.facts["actual_over_expected"] = actual_over_expected(model, rows, comm)
         training.say(_EXPOSURE_NOTE.format(family=flags.family))

@@ -159,5 +159,5 @@ def _measured(model: Model, rows: Dataset, training: Training, prefix: str = "va
     """Collective. Levels that the model lacks have no effect."""
     coef = np.zeros((len(model.coef), rows.X.shape[1] + 1))
     places = new_places(model.schema, rows.schema, model.width, rows.X.shape[1])
-    coef[:, places] = np.column_stack([model.coef, model.intercept])
+    coef[:, places] = model.stacked
     return Validation(model.family, model.classes, rows, training.comm, prefix).measure(coef)

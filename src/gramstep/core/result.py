@@ -110,3 +110,17 @@ class Result:
     bytes_sent: int
     plan: Plan
     history: list[dict[str, Any]] = field(repr=False, default_factory=list)
+
+
+def merged(results: list[Result]) -> Result:
+    """One against the rest: objectives and costs add up, and the worst gap stands for all."""
+    return Result(
+        converged=all(result.converged for result in results),
+        objective=sum(result.objective for result in results),
+        gap=max((result.gap for result in results if result.gap is not None), default=None),
+        seconds=sum(result.seconds for result in results),
+        collectives=sum(result.collectives for result in results),
+        bytes_sent=sum(result.bytes_sent for result in results),
+        plan=results[0].plan,
+        history=[record for result in results for record in result.history],
+    )

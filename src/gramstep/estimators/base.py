@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from gramstep.fitting.job import Job
     from gramstep.fitting.paths.grid import Grid
     from gramstep.fitting.solve import Observer
+
+Fitted = TypeVar("Fitted", Model, ModelPath)
 
 _TERMS = ("formula", "reference", "penalty_factor", "bounds", "hash_bits", "impute")
 
@@ -200,7 +202,7 @@ class LinearModel(ABC):
                 grid = Grid.of(alphas, min_ratio, zero_allowed=plain._specification().intercept_scaling is None)
             job = job_of(plain, (X, y, sample_weight, offset), comm, checkpoint, grid=grid)
             (outcome,) = search(job, grid, [job.specification.l1_ratio], observer)
-        return Path(named_path(outcome.path, plain))
+        return Path(with_origin(outcome.path, plain))
 
     def _untuned(self) -> "LinearModel":
         """The estimator that a point of a path is."""
@@ -340,17 +342,17 @@ def fit_model(
 ) -> Model:
     from gramstep.fitting.fit import fit
 
-    job, (name, values) = job_of(estimator, rows, comm, checkpoint, solver_name, schema), origin(estimator)
+    job = job_of(estimator, rows, comm, checkpoint, solver_name, schema)
     if hasattr(estimator, "partial_fit"):  # beside the reading of files, a pass over all rows costs nothing
         job = replace(job, remembers="a sample" if schema is None else "all rows")
     start = estimator._model() if estimator.warm_start and hasattr(estimator, "coef_") else None
-    return replace(fit(job, start, observer), estimator=name, parameters=values)
+    return with_origin(fit(job, start, observer), estimator)
 
 
-def named_path(path: ModelPath, estimator: LinearModel) -> ModelPath:
-    """Whose points are copies of this estimator."""
+def with_origin(fitted: Fitted, estimator: LinearModel) -> Fitted:
+    """A model or a path, from which copies of this estimator can be made."""
     name, values = origin(estimator)
-    return replace(path, estimator=name, parameters=values)
+    return replace(fitted, estimator=name, parameters=values)
 
 
 def origin(estimator: LinearModel) -> tuple[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.arrays import as_score_weights, as_vector
 from gramstep.data.encoding.classes import class_positions
 from gramstep.data.encoding.frames import GivenRows
-from gramstep.estimators.base import job_of, named_path
+from gramstep.estimators.base import job_of, with_origin
 from gramstep.estimators.classifiers import LogisticRegression
 from gramstep.estimators.dask import from_margins
 from gramstep.estimators.tuned import TunedModel
@@ -210,7 +210,7 @@ class LogisticRegressionCV(TunedModel, LogisticRegression):
         job = job_of(self, rows, comm, checkpoint, grid=grid)
         outcomes = search(job, grid, ratios, observer, self._splitting(X, groups))
         outcomes = [
-            replace(outcome, path=named_path(outcome.path, self._at_ratio(ratio)))
+            replace(outcome, path=with_origin(outcome.path, self._at_ratio(ratio)))
             for ratio, outcome in zip(ratios, outcomes, strict=True)
         ]
         found = LogisticSearch(job, X, outcomes, Cs, ratios, scoring)

@@ -9,7 +9,7 @@ from gramstep.core.precision import Precision
 from gramstep.core.protocols import Communicator
 from gramstep.core.settings import ADMM, SGD
 from gramstep.data.encoding.frames import GivenRows
-from gramstep.estimators.base import job_of, named_path
+from gramstep.estimators.base import job_of, with_origin
 from gramstep.estimators.regressor import GLMRegressor
 from gramstep.estimators.tuned import TunedModel, checked_ratios
 from gramstep.fitting.options import Specification
@@ -140,6 +140,6 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
             job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, rows[0])
         )
         tuned = by_deviance(outcomes, ratios, self.rule, _REMEDIES)
-        path = named_path(tuned.path, self._as(GLMRegressor, l1_ratio=tuned.l1_ratio))
+        path = with_origin(tuned.path, self._as(GLMRegressor, l1_ratio=tuned.l1_ratio))
         choice = {"alpha_": float(path.alphas[tuned.place]), "l1_ratio_": tuned.l1_ratio}
         return self._fitted(path.model(tuned.place), choice | {"path_": path, "cv_results_": tuned.results})

@@ -15,7 +15,7 @@ from gramstep.data.encoding.frames import GivenRows
 from gramstep.data.encoding.records import as_frame
 from gramstep.data.schema import Schema
 from gramstep.estimators import parameters
-from gramstep.estimators.base import LinearModel, job_of, origin
+from gramstep.estimators.base import LinearModel, job_of, with_origin
 from gramstep.estimators.dask import on_workers
 from gramstep.model.margins import as_rows
 from gramstep.model.model import Model
@@ -164,5 +164,4 @@ def updated_model(
         model = update(job, earlier, classes, forget, observer)
     except NoRowsError:
         return without_rows(earlier, forget)
-    name, values = origin(estimator)
-    return replace(model, schema=schema if earlier else model.schema, estimator=name, parameters=values)
+    return with_origin(replace(model, schema=schema) if earlier else model, estimator)

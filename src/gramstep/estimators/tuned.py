@@ -12,7 +12,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, check_count, check_number
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.frames import GivenRows
-from gramstep.estimators.base import LinearModel, origin
+from gramstep.estimators.base import LinearModel, origin, with_origin
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.path import Path
 from gramstep.fitting.paths.grid import checked_values
@@ -97,8 +97,7 @@ class TunedModel(LinearModel):
         return self
 
     def _fitted(self, point: Model, tuning: dict[str, Any]) -> Self:
-        name, parameters = origin(self)
-        return self._holding(replace(point, estimator=name, parameters=parameters, tuning=tuning))
+        return self._holding(with_origin(replace(point, tuning=tuning), self))
 
     def _stored_model(self) -> Model:
         model = super()._stored_model()

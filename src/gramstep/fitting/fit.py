@@ -9,7 +9,7 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError
-from gramstep.core.result import Result
+from gramstep.core.result import merged
 from gramstep.fitting.checkpoints.checkpointer import Checkpointer
 from gramstep.fitting.choice import solves_together
 from gramstep.fitting.diagnosis.missing_codes import suspects
@@ -63,14 +63,10 @@ def _fit(job: Job, sets: TargetSets, starts: Array | None, observer: Observer | 
         streams.append(stream_after_fit(job, problem, solution.coef, solution.theta))
         results.append(solution.result)
     messages.of_missing_codes(suspects(design, shard.weight, results[0]), job.comm.size)
-    coef, steps = (
-        design.widened(coefs[0] if len(coefs) == 1 else np.vstack(coefs)),
-        max(len(result.history) for result in results),
-    )
-    family = sets.family.with_theta(solution.theta)
+    coef = design.widened(coefs[0] if len(coefs) == 1 else np.vstack(coefs))
+    family, steps = sets.family.with_theta(solution.theta), max(len(result.history) for result in results)
     result = merged(results) if family.convex else replace(merged(results), gap=None)  # a local minimum has no bound
-    fitted = sets.classes, shard.schema, shard.offset is not None, result, steps
-    return Model(family, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stored(streams))
+    return job.model(family, coef, sets.classes, result, steps, stored(streams))
 
 
 def _warm_coefficients(start: Model, specification: Specification, shard: Shard, classes: Array | None) -> Array:
@@ -82,17 +78,3 @@ def _warm_coefficients(start: Model, specification: Specification, shard: Shard,
     if coef.shape[1] != shard.X.shape[1] or not np.array_equal(np.asarray(classes), np.asarray(start.classes)):
         raise InputError("warm_start=True, but the columns or the classes are not those of the last fit")
     return np.column_stack([coef, start.intercept * specification.fit_intercept])
-
-
-def merged(results: list[Result]) -> Result:
-    """One against the rest: objectives and costs add up, and the worst gap stands for all."""
-    return Result(
-        converged=all(result.converged for result in results),
-        objective=sum(result.objective for result in results),
-        gap=max((result.gap for result in results if result.gap is not None), default=None),
-        seconds=sum(result.seconds for result in results),
-        collectives=sum(result.collectives for result in results),
-        bytes_sent=sum(result.bytes_sent for result in results),
-        plan=results[0].plan,
-        history=[record for result in results for record in result.history],
-    )

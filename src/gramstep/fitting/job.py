@@ -3,21 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from gramstep.backends.cpu.blas import serial_blas
 from gramstep.backends.protocols import Matrix
 from gramstep.comm.lockstep import ending_together
+from gramstep.core.arrays import Array
 from gramstep.core.collective import same_error_everywhere
 from gramstep.core.errors import DivergenceError, InputError
 from gramstep.core.precision import FORMATS, Precision
 from gramstep.core.protocols import Communicator
+from gramstep.core.result import Result
 from gramstep.data.encoding.arrays import first_non_finite, refuse_non_finite
 from gramstep.fitting.checkpoints.request import CheckpointRequest
 from gramstep.fitting.options import Options, Specification
 from gramstep.fitting.shard import Shard
+from gramstep.model.model import Model
+from gramstep.objective.families import Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,13 @@ class Job:
             _checking_entries_on_failure(self.shard.X, self.options.precision, self.comm),
         ):
             yield
+
+    def model(
+        self, family: Family, coef: Array, classes: Array | None, result: Result, steps: int, stream: dict[str, Any]
+    ) -> Model:
+        """`coef` has the intercept last."""
+        weights, intercept, had_offset = coef[:, :-1].copy(), coef[:, -1].copy(), self.shard.offset is not None
+        return Model(family, weights, intercept, classes, self.shard.schema, had_offset, result, steps, stream=stream)
 
 
 @contextmanager

@@ -56,6 +56,11 @@ class Model:
         return self.coef.shape[1]
 
     @property
+    def stacked(self) -> Array:
+        """A copy of the coefficients with the intercept last, as the solvers have them."""
+        return np.column_stack([self.coef, self.intercept])
+
+    @property
     def feature_names(self) -> list[str]:
         """Of the table's columns, before they are encoded. Empty for a matrix."""
         return [column.name for column in self.schema.columns] if self.schema else []

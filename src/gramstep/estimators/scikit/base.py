@@ -10,7 +10,7 @@ from gramstep.core.errors import InputError, check_flag
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding import arrays
 from gramstep.data.encoding.frames import GivenRows
-from gramstep.estimators.base import job_of, origin
+from gramstep.estimators.base import job_of, origin, with_origin
 from gramstep.estimators.dask import on_workers
 from gramstep.estimators.regressor import GLMRegressor
 from gramstep.fitting.options import Options, Specification
@@ -120,8 +120,8 @@ class LeastSquaresModel(ScikitModel):
     def _holding_each(self, models: list[Model], attributes: dict[str, Any], had_columns: bool) -> Self:
         from gramstep.fitting.least_squares.regression import joined
 
-        tuning, (name, values) = self._of_targets(models) | attributes | {"_y_had_columns": had_columns}, origin(self)
-        return self._holding(replace(joined(models), estimator=name, parameters=values, tuning=tuning))
+        tuning = self._of_targets(models) | attributes | {"_y_had_columns": had_columns}
+        return self._holding(with_origin(replace(joined(models), tuning=tuning), self))
 
     def _holding(self, model: Model) -> Self:
         return super()._holding(replace(model, tuning=self._of_targets([model]) | model.tuning))

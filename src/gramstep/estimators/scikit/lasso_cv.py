@@ -11,7 +11,7 @@ from gramstep.core.errors import InputError, check_number
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.frames import GivenRows
 from gramstep.display.paths import Curve
-from gramstep.estimators.base import job_of, named_path
+from gramstep.estimators.base import job_of, with_origin
 from gramstep.estimators.scikit.lasso import ElasticNet, L1Model, Lasso
 from gramstep.estimators.tuned import TunedModel, checked_ratios, unshuffled
 from gramstep.fitting.options import Specification
@@ -55,7 +55,7 @@ class _L1CV(TunedModel, L1Model):
         row, place = least(means)
         spread = errors.std(axis=2) / np.sqrt(max(errors.shape[2] - 1, 1))
         curve = Curve("mean squared error", np.array(ratios), alphas, means, spread, (row, place))
-        path = named_path(replace(outcomes[row].path, curve=curve), self._at_ratio(ratios[row]))
+        path = with_origin(replace(outcomes[row].path, curve=curve), self._at_ratio(ratios[row]))
         tuning = {
             "alpha_": float(alphas[row, place]),
             "alphas_": alphas if is_count and len(ratios) > 1 else alphas[0],

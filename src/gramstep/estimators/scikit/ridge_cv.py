@@ -175,7 +175,7 @@ class RidgeCV(TunedModel, LeastSquaresModel):
                 fitted = estimator_of(replace(model, estimator="Ridge", parameters=parameters))
                 targets = scorers.as_columns(y[:, rows])
                 return scorers.called(scoring, fitted, scorers.rows_of(X, rows), targets, weight)
-            margins = job.shard.X.margins(np.column_stack([model.coef, model.intercept]))
+            margins = job.shard.X.margins(model.stacked)
             predictions = (margins if offset is None else margins + offset)[:, rows]
             return scorers.regression_score(scoring, predictions, y[:, rows], weight, job.comm)
 

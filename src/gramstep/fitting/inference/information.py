@@ -51,7 +51,7 @@ class Information:
     def of(cls, job: Job, model: Model, observed: bool) -> Self:
         """Collective. The information is that which is `observed` in these targets, or else its expectation."""
         absorbed, (problem, targets) = categories_to_absorb(job.shard.X), _objective(job, model)
-        (coef,) = problem.from_raw(np.append(model.coef, model.intercept)[None])
+        (coef,) = problem.from_raw(model.stacked)
         return cls._at(Products(problem, absorbed), targets, observed, coef)
 
     @classmethod
@@ -133,7 +133,7 @@ def _objective(job: Job, model: Model) -> tuple[Objective, Targets]:
             f"an L1 penalty (l1_ratio > 0) chooses the model's columns, {_NOT_NORMAL}. Use a ridge (l1_ratio=0), or "
             "fit the chosen columns to other rows with no penalty"
         )
-    if len(held := np.flatnonzero(problem.penalty.on_bound(np.append(model.coef, model.intercept)))):
+    if len(held := np.flatnonzero(problem.penalty.on_bound(model.stacked[0]))):
         others = f" and {len(held) - 1:,} more coefficient(s)" * (len(held) > 1)
         raise InputError(
             f"active bounds hold the model at {feature_names(model.schema)(int(held[0]))!r}{others}, {_NOT_NORMAL}. "

@@ -163,7 +163,7 @@ def _coefficients(information: Information, model: Model, order: Array, is_off_o
     if inverse.by_qr and problem.family is GAUSSIAN and not is_off_optimum:
         coef = coef + information.newton_step()
     elif inverse.kept[order].all():
-        return np.append(model.coef, model.intercept)[order]
+        return model.stacked[0, order]
     return np.where(inverse.kept, problem.agreed(problem.raw(coef)), np.nan)[order]
 
 

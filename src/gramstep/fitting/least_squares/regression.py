@@ -10,8 +10,8 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.core.caching import cached
 from gramstep.core.protocols import Traffic
-from gramstep.core.result import Plan, Result
-from gramstep.fitting.fit import fit, merged
+from gramstep.core.result import Plan, Result, merged
+from gramstep.fitting.fit import fit
 from gramstep.fitting.job import Job
 from gramstep.fitting.least_squares.spectrum import Spectrum
 from gramstep.fitting.objectives import objective_of
@@ -112,8 +112,7 @@ class Regression:
             stream = Stream((expansion,), meaning=meaning_of(job.specification))
         else:
             stream = stream_after_fit(job, self.objective(job), coef, None)
-        fitted = None, job.shard.schema, self.offset is not None, result, max(len(result.history), 1)
-        return Model(GAUSSIAN, coef[:, :-1].copy(), coef[:, -1].copy(), *fitted, stream=stored([stream]))
+        return job.model(GAUSSIAN, coef, None, result, max(len(result.history), 1), stored([stream]))
 
 
 def joined(models: Sequence[Model]) -> Model:

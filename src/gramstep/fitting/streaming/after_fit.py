@@ -46,7 +46,7 @@ def stream_after_fit(job: Job, problem: Objective, coef: Array, theta: float | N
 def with_stream(model: Model, job: Job) -> Model:
     """Collective. For a model that is the job's optimum but has no record yet, such as a point of a path."""
     specification, shard, job = job.specification, job.shard, replace(job, remembers="all rows")
-    sets, coef = target_sets(specification, shard, job.comm), np.column_stack([model.coef, model.intercept])
+    sets, coef = target_sets(specification, shard, job.comm), model.stacked
     with job.running():
         design = prepare(shard, specification, job.options, job.comm)
         problems = list(objectives_of(specification, shard.schema, design, sets, None))

@@ -6,10 +6,9 @@ import numpy as np
 
 from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, NoRowsError, option, worded
-from gramstep.core.result import Plan, Result
+from gramstep.core.result import Plan, Result, merged
 from gramstep.data.encoding.growth import new_places
 from gramstep.fitting.diagnosis.unpenalised import Findings
-from gramstep.fitting.fit import merged
 from gramstep.fitting.job import Job
 from gramstep.fitting.messages import Messages
 from gramstep.fitting.objectives import objectives_of, target_sets
@@ -49,7 +48,7 @@ def stream_of(model: Model) -> Stream:
             f"Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
         )
     with usable("the model"):
-        return Stream.restored(model.stream, np.column_stack([model.coef, model.intercept]))
+        return Stream.restored(model.stream, model.stacked)
 
 
 def _carried_over(earlier: Model, job: Job, forget: float) -> Stream | None:
@@ -89,16 +88,9 @@ def update(job: Job, earlier: Model | None, classes: Array | None, forget: float
                 stream = expansions_of(stream, problems, sets)
             stream, theta, result = _learned(job, problems, stream, earlier, diagonal, observer)
             coef = np.vstack([each.coef for each in stream.expansions])
-    had_offset = shard.offset is not None or bool(earlier and earlier.had_offset)
-    fitted = sets.classes, shard.schema, had_offset, result, len(result.history)
-    family = sets.family.with_theta(theta)
-    return Model(
-        family,
-        coef[:, :-1].copy(),
-        coef[:, -1].copy(),
-        *fitted,
-        stream=replace(stream, meaning=meaning_of(specification)).stored(),
-    )
+    record = replace(stream, meaning=meaning_of(specification)).stored()
+    model = job.model(sets.family.with_theta(theta), coef, sets.classes, result, len(result.history), record)
+    return replace(model, had_offset=True) if earlier and earlier.had_offset else model
 
 
 def _learned(

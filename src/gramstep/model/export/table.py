@@ -49,7 +49,7 @@ def as_csv(model: Model) -> Iterable[bytes]:
         writer.writerow(_cell(cells.get(name, "")) for name in header)
 
     is_multiplicative = model.family.link in (LOG, LOGIT, MULTINOMIAL_LOGIT)
-    for output, coef in zip(outputs, np.column_stack([model.coef, model.intercept]), strict=True):
+    for output, coef in zip(outputs, model.stacked, strict=True):
         with np.errstate(over="ignore"):
             numbers = {"coefficient": coef} | ({"relativity": np.exp(coef)} if is_multiplicative else {})
         of_base = {"coefficient": 0.0} | ({"relativity": 1.0} if is_multiplicative else {})
