@@ -22,15 +22,15 @@ def test_the_gap_bounds_the_true_one_on_separable_rows_with_a_weak_penalty():
 
 @pytest.mark.parametrize("overstated", [1.6, 3], ids=["below the objective", "above the objective"])
 def test_one_wrong_lower_bound_neither_ends_the_fit_nor_outlasts_its_step(overstated, monkeypatch):
-    case, solve = make_case("hinge", 80, 6, l1_ratio=1), multipliers.solve
+    case, solve = make_case("hinge", 80, 6, l1_ratio=1), multipliers.inner_solve
 
     def claim_the_start_is_optimal(solver, start, _):
-        monkeypatch.setattr(multipliers, "solve", solve)
+        monkeypatch.setattr(multipliers, "inner_solve", solve)
         state = solver.init(start)
         return start, replace(state, objective=overstated * state.objective, gap=0.0)
 
-    monkeypatch.setattr(multipliers, "solve", claim_the_start_is_optimal)
+    monkeypatch.setattr(multipliers, "inner_solve", claim_the_start_is_optimal)
     model = case.fit(solver="multipliers")
-    assert multipliers.solve is solve
+    assert multipliers.inner_solve is solve
     assert model.result_.converged
     assert abs(excess(case, model)) < 1e-8
