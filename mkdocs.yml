@@ -39,7 +39,6 @@ plugins:
             extensions: ["docs/generate.py:RunTimeDocstrings"]
             heading_level: 1
             inherited_members: true
-            merge_init_into_class: true
             separate_signature: true
             line_length: 80
             show_bases: false

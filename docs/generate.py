@@ -29,7 +29,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     files.append(File.generated(config, "changelog.md", content=changelog.replace("](docs/", "](")))
     for path, value in PUBLIC.items():
         members = sorted(methods(value), key=lambda name: name != "fit")
-        text = f"---\ntitle: {value.__name__}\n---\n::: {path}\n    options: {{members: {members}}}\n"
+        constructed = "Parameters\n" in value.__doc__  # a result's constructor is private
+        options = {"members": members, "merge_init_into_class": constructed}
+        text = f"---\ntitle: {value.__name__}\n---\n::: {path}\n    options: {options}\n"
         files.append(File.generated(config, f"api/{value.__name__}.md", content=text))
     return files
 

@@ -178,7 +178,8 @@ class LinearModel(ABC):
             runs down from the least that leaves every penalised weight zero. A ridge starts as if `l1_ratio` were
             0.001.
         min_ratio : float or "auto", default="auto"
-            The last of a count of strengths, over the first. "auto" is 1e-4, or 1e-2 with more columns than rows.
+            If `alphas` is a count, the ratio of the weakest strength to the strongest. "auto" is 1e-4, or 1e-2 with
+            more columns than rows.
         $fit_keywords
 
         Returns

@@ -2,7 +2,7 @@
 
 $fit_intercept
 fit_intercept : bool, default=True
-    Whether to add a constant to the margin.
+    Whether to add a constant to the margin, which is the linear predictor.
 
 $parameters
 $fit_intercept
@@ -19,12 +19,12 @@ device : {"cpu", "cuda"}, default="cpu"
 tol : float, default=1e-8
     The relative gap between the objective and its minimum at which to stop. SGD ignores it.
 max_iter : int, default=None
-    The most steps; None is the solver's own limit. A step of SGD is an epoch. A fit that stops short warns.
+    The most steps to take; None is the solver's own limit. A step of SGD is an epoch. A fit that stops short warns.
 
 $link
 link : {"identity", "log", "logit", "probit", "cloglog", "inverse"}, default=None
-    From the mean to the margin. None is the identity for "gaussian", the logit for "binomial", and otherwise the
-    logarithm.
+    The function from the mean to the margin. None is the identity for "gaussian", the logit for "binomial", and
+    otherwise the logarithm.
 theta : float, default=None
     The negative binomial's variance is ``mu + mu^2 / theta``. None estimates it.
 
@@ -33,9 +33,9 @@ formula : str, default=None
     The terms to make of a frame's columns, as in R: ``"y ~ C(zone, base='B') + bs(age, df=5) + offset(log(years))"``.
     It knows C, log, log1p, sqrt, I, clip, isna, poly, bs, cr, cut, steps and offset, and is never run as Python.
 reference : dict, "largest" or "declared", default=None
-    The level of a category that gets no coefficient, under a penalty too: a dict from column to level, each one's
-    level with the most weight, or the first in a categorical's own order. None is the first level in sorted order,
-    and none under a penalty.
+    The level of each category that gets no coefficient, even under a penalty. A dict maps columns to levels.
+    "largest" takes the level with the most weight, and "declared" the first in a categorical's own order. None takes
+    the first in natural order (B2 before B10) if there is no penalty, and otherwise gives every level a coefficient.
 penalty_factor : array-like of shape (n_coefficients,) or dict, default=None
     Multiplies each coefficient's penalty. A dict goes by the name of a column, a term or a coefficient, and leaves
     the others at 1. The factors are not rescaled.
@@ -63,7 +63,7 @@ verbose : int, default=0
 
 $dual
 dual : bool, default=False
-    The optimum is the same either way, so `solver` decides how it is found.
+    Accepted for scikit-learn's sake, and ignored: the optimum is the same either way.
 
 $intercept_scaling
 intercept_scaling : float, default=1
@@ -72,11 +72,12 @@ intercept_scaling : float, default=1
 
 $warm_start
 warm_start : bool, default=False
-    Start from the last fit's coefficients. Those of a frame follow the names of its columns and levels.
+    Start from the last fit's coefficients. A frame's are matched by column and level, and new ones start at zero.
+    Paths and cross-validation ignore it.
 
 $attributes
 coef_names_ : ndarray of shape (n_coefficients,)
-    As ``gramstep show`` prints them, such as "zone=B10". Those of a matrix are the positions of its columns.
+    The coefficients' names, such as "zone=B10". Those of a matrix are the positions of its columns.
 n_features_in_ : int
     The number of columns of X. A categorical column counts once here, and has a coefficient for each level, less
     the reference level if there is no penalty.
@@ -130,7 +131,7 @@ sample_weight : array-like of shape (n_samples,), default=None
 $offset
 offset : float or array-like of shape (n_samples,) or (n_samples, n_classes), default=None
     Added to each row's margin. A model fitted with an offset warns if it gets none; pass 0 to say that none is
-    meant. A model from ``gramstep train --exposure`` first looks for that column in a frame.
+    meant. A model from ``gramstep train --exposure`` or ``--offset`` first looks for that column in a frame.
 """
 
 import inspect

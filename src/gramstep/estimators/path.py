@@ -26,7 +26,7 @@ class Path:
     objectives : ndarray of shape (n_alphas,)
         The weighted mean loss plus the penalty.
     gaps : ndarray of shape (n_alphas,)
-        How far each is above its minimum, relative to that minimum. NaN from SGD.
+        How far each is above its minimum, relative to that minimum. NaN from SGD, or if the loss is not convex.
 
     See Also
     --------

@@ -34,9 +34,9 @@ max_iter : int, default=1000
 
 $l1_grid
 eps : float, default=1e-3
-    The last of a count of strengths, over the first.
+    If `alphas` is a count, the ratio of the weakest strength to the strongest.
 alphas : int or array-like, default=100
-    The strengths to try. A count runs down from the least that leaves every coefficient zero.
+    The strengths to try. A count gives a grid that starts at the weakest that keeps every coefficient zero.
 
 $their_cv
 cv : int, splitter or iterable, default=None
