@@ -2,18 +2,17 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import BadParameter, Option
 
-from gramstep.cli import options
+from gramstep.cli import arrow, options
 from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
 from gramstep.cli.history import tensorboard_log, write_json_lines
 from gramstep.cli.show import facts_of, theta_of
 from gramstep.cli.summary import SummaryFlags
-from gramstep.cli.terminal import emit, emit_facts, emit_json, say
+from gramstep.cli.terminal import emit, emit_facts, emit_json
 from gramstep.cli.terms import TermFlags
 from gramstep.cli.training import Trained, Training
 from gramstep.cli.tune import TuneFlags
@@ -119,6 +118,7 @@ def train(
     from gramstep.display.figures import check_can_draw
     from gramstep.model import file
 
+    arrow.start_without_pandas()
     if not (output := output or update):
         raise BadParameter("name the model file to write", param_hint="-o")
     comm = world(device if device == "cuda" else "cpu")
@@ -190,11 +190,8 @@ def train(
 
         with progress_bar(comm.rank == 0 and not streaming.wanted) as progress:  # a stream prints its own lines
             progress("reading", None)
-            from gramstep.backends.cpu.jit import before_compiling
             from gramstep.fitting.checkpoints.request import CheckpointRequest
 
-            before_compiling.append(partial(say, "compiling kernels for this machine; later runs will reuse them"))
-            stack.callback(before_compiling.clear)  # or a later fit in this process would say it
             if streaming.wanted:
                 from gramstep.cli.stream import Learner
 

@@ -115,6 +115,8 @@ class Design:
         """
 
         def means() -> Array:
+            if not self.always_stored.any():
+                return np.zeros(len(self.always_stored))
             X, rows = (self.X, slice(None)) if exactly else self.sample
             ((sums,),) = summed(self.comm, X.transposed(X.ones()[None] if weight is None else weight[None, rows]))
             centre = np.where(self.always_stored, sums[:-1] / (sums[-1] or 1.0), 0.0)

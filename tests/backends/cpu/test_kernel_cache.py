@@ -48,6 +48,12 @@ def stored(tmp_path):
     return sorted(path for path in (tmp_path / "cache").rglob("*.*") if path.is_file() and path.suffix != ".lock")
 
 
+def test_a_program_is_told_once_that_kernels_are_being_compiled(tmp_path):
+    (tmp_path / "tiny.py").write_text(TINY + "triple(2), triple(0.5)")
+    first, later = (run(sys.executable, tmp_path / "tiny.py", env={"GRAMSTEP_CACHE": str(tmp_path)}) for _ in range(2))
+    assert (first.stderr.count("is compiling"), later.stderr) == (1, "")
+
+
 def test_each_damaged_file_is_replaced(python, tmp_path):
     program = "from tiny import triple; print(*map(triple, (2, 0.5, 1j, True)))"
     answers = ["6", "1.5", "3j", "3"]
@@ -153,8 +159,8 @@ TRY_THE_LOCK = """
 import fcntl, socket
 from tiny import jit, triple
 
-def show_lock():
-    with open(jit.cache_folder() / f"{socket.gethostname()}.lock", "ab") as file:
+def show_lock(kernel="triple"):
+    with open(jit.cache_folder() / f"{kernel}-{socket.gethostname()}.lock", "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             print("free")
@@ -188,7 +194,7 @@ from numba import TypingError
 try:
     jit.kernel(lambda x: triple(None))(2)
 except TypingError:
-    show_lock()
+    show_lock("lambda")
 """
     assert python(TRY_THE_LOCK + program) == ["compiled", "free"]
 
@@ -197,7 +203,7 @@ def test_a_lock_that_is_never_released_only_delays(python):
     program = """
 from gramstep.backends.cpu import kernel_cache
 kernel_cache._LOCK_SECONDS = 0.1
-with open(jit.cache_folder() / f"{socket.gethostname()}.lock", "ab") as suspended:
+with open(jit.cache_folder() / f"triple-{socket.gethostname()}.lock", "ab") as suspended:
     fcntl.flock(suspended, fcntl.LOCK_EX)
     print(triple(2))
 """

@@ -6,8 +6,10 @@ from numba import uint64
 from gramstep.backends.cpu.intrinsics import read
 from gramstep.backends.cpu.jit import inlined, kernel
 from gramstep.backends.cpu.rows import KernelRows, kernel_rows
-from gramstep.core.arrays import Array, Rows
+from gramstep.core.arrays import Array, Rows, values_of
 from gramstep.core.pool import in_parallel
+
+_FEW_CELLS = 1 << 20  # their extremes cost next to nothing, and usually spare a first fit the compiling of a search
 
 
 @inlined
@@ -60,7 +62,10 @@ def _find(X: KernelRows, start: int, stop: int, sizes: Array, least: float, foun
 
 
 def cells_among(values: Rows, sizes: Array, least: float, threads: int) -> Array:
-    rows = kernel_rows(values)
+    rows, cells = kernel_rows(values), values_of(values)
+    by_extremes = cells.size <= _FEW_CELLS or values.shape[1] == 1  # rows of one cell are slow to search
+    if by_extremes and max(cells.max(initial=0), -cells.min(initial=0)) < min(sizes[0], least):
+        return np.zeros(values.shape[1])
 
     def search(start: int, stop: int) -> Array:
         _find(rows, start, stop, sizes, least, found := np.zeros(values.shape[1]))

@@ -201,8 +201,7 @@ class CodedMatrix(ThreadedMatrix, CoordinateMatrix, LevelMatrix):
     def cells_among(self, sizes: Array, least: float) -> Array:
         found = np.zeros(self.shape[1])
         for column, line in zip(self.number_columns, self.coded.numbers, strict=True):
-            if max(line.max(initial=0.0), -line.min(initial=0.0)) >= min(sizes[0], least):  # far quicker than a search
-                (found[column],) = self.like(line[:, None]).cells_among(sizes, least)
+            (found[column],) = self.like(line[:, None]).cells_among(sizes, least)
         return found
 
     def weighted_norms(self, factors: Array) -> Array:

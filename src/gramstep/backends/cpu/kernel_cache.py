@@ -7,6 +7,7 @@ index can overwrite each other's entries.
 import functools
 import hashlib
 import inspect
+import logging
 import os
 import pickle
 import re
@@ -24,10 +25,12 @@ import numba
 import numpy as np
 import platformdirs
 from numba.core import caching, compiler, compiler_lock, registry, serialize, sigutils
+from numba.core.runtime import rtsys
 
 import gramstep
 
-before_compiling: list[Callable[[], None]] = []
+_NOTICE = "gramstep is compiling kernels for this machine; later runs will reuse them"
+before_compiling: list[Callable[[], None]] = [functools.partial(logging.getLogger("gramstep").warning, _NOTICE)]
 """Each is called once, when a kernel first turns out not to be in the cache."""
 
 _LOCK_SECONDS = 60  # longer than any kernel takes, so the holder is probably suspended: compile without the lock
@@ -79,7 +82,7 @@ def sources_of(files: Iterable[Path]) -> set[Path]:
 
 
 class _Cache(caching.NullCache):
-    """On a miss, one process of a host compiles while the others wait, and then they load its work."""
+    """On a miss, one process of a host compiles a kernel while the others that want it wait, and then load it."""
 
     def __init__(self, folder: Path, function: Any) -> None:
         # `rebind` can give a function a callee that its file does not import.
@@ -99,7 +102,7 @@ class _Cache(caching.NullCache):
         with suppress(OSError):
             checksum, _, payload = path.read_bytes().partition(b"\n")
             if checksum == _checksum(path, payload):
-                context.refresh()
+                rtsys.initialize(context)  # `context.refresh` would also load all that only compiling needs
                 return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
         return None
 
@@ -109,7 +112,7 @@ class _Cache(caching.NullCache):
             from filelock import FileLock  # slow to import, and a warm cache never needs it
 
             # A soft lock would warn, and could outlive a killed process.
-            _locks.append(FileLock(self._folder / f"{socket.gethostname()}.lock", fallback_to_soft=False))
+            _locks.append(FileLock(self._folder / f"{self._name}-{socket.gethostname()}.lock", fallback_to_soft=False))
             with suppress(OSError):  # the wait ran out, or the file system has no locks
                 _locks[0].acquire(_LOCK_SECONDS)
             found = self._load(path, context)
