@@ -27,7 +27,6 @@ def test_a_loss_is_half_the_deviance_with_its_derivatives(name, link):
     assert_allclose(slope[0], (above[0] - below[0]) / 2e-6, rtol=1e-6, atol=1e-7)
     assert_allclose(curvature, (above[1] - below[1]) / 2e-6, rtol=1e-6, atol=1e-6)
     assert_allclose(family.link.mean(z)[0], means)
-    assert_allclose(family.link.derivative(z), peer.link.inverse_deriv(z))
     assert_allclose(family.variance(means), peer.variance(means))
     anywhere = family.loss.terms(y, np.linspace(-5, 20, len(y))[None])[2]
     assert family.convex == (np.nanmin(anywhere) > -1e-9)

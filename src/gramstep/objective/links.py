@@ -19,8 +19,6 @@ class Link:
     name: str
     margin: Callable[[Array], Array]
     mean: Callable[[Array], Array]
-    derivative: Callable[[Array], Array] = np.ones_like
-    """Of the mean by the margin, at a margin. With several outputs it has no meaning."""
 
 
 def _centred_logs(probabilities: Array) -> Array:
@@ -37,23 +35,12 @@ def _cloglog_mean(margin: Array) -> Array:
     return -np.expm1(-np.exp(margin))
 
 
-@np.errstate(over="ignore")
-def _cloglog_derivative(margin: Array) -> Array:
-    return np.exp(margin - np.exp(margin))
-
-
 IDENTITY = Link("identity", lambda mean: mean, lambda margin: margin)
-LOG = Link("log", lambda mean: np.log(np.where(mean > 0, mean, _SMALLEST_MEAN)), np.exp, np.exp)
-INVERSE = Link(
-    "inverse", lambda mean: 1 / np.where(mean == 0, _SMALLEST_MEAN, mean), lambda z: 1 / z, lambda z: -(z**-2)
-)
-LOGIT = Link(
-    "logit", lambda mean: special.logit(_inside(mean)), special.expit, lambda z: special.expit(z) * special.expit(-z)
-)
-PROBIT = Link(
-    "probit", lambda mean: special.ndtri(_inside(mean)), special.ndtr, lambda z: np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
-)
-CLOGLOG = Link("cloglog", lambda mean: np.log(-np.log1p(-_inside(mean))), _cloglog_mean, _cloglog_derivative)
+LOG = Link("log", lambda mean: np.log(np.where(mean > 0, mean, _SMALLEST_MEAN)), np.exp)
+INVERSE = Link("inverse", lambda mean: 1 / np.where(mean == 0, _SMALLEST_MEAN, mean), lambda z: 1 / z)
+LOGIT = Link("logit", lambda mean: special.logit(_inside(mean)), special.expit)
+PROBIT = Link("probit", lambda mean: special.ndtri(_inside(mean)), special.ndtr)
+CLOGLOG = Link("cloglog", lambda mean: np.log(-np.log1p(-_inside(mean))), _cloglog_mean)
 MULTINOMIAL_LOGIT = Link("multinomial logit", _centred_logs, partial(special.softmax, axis=0))
 SIGNED = Link("signed", lambda mean: 2 * mean - 1, lambda margin: margin)
 """Of support vector machines, whose margins stand for the labels -1 and 1 and for no probability."""
