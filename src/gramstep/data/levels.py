@@ -63,7 +63,7 @@ def label_of(level: str) -> str:
     return level or _MISSING_LABEL
 
 
-def level_of(label: str) -> str:
+def level_labelled(label: str) -> str:
     return MISSING if label == _MISSING_LABEL else label
 
 

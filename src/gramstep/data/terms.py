@@ -11,7 +11,7 @@ from gramstep.core.arrays import Array
 from gramstep.core.errors import InputError, deferring_warnings, option, suggestion
 from gramstep.data.formulas.bases import Steps
 from gramstep.data.formulas.formula import Formula, FormulaTerm, Layout
-from gramstep.data.levels import in_display_order, label_of, level_of, listing, same_name
+from gramstep.data.levels import in_display_order, label_of, level_labelled, listing, same_name
 from gramstep.data.schema import Column, Schema
 
 __all__ = ["Term", "in_display_order", "positions_named", "term_columns", "terms_of", "values_of"]
@@ -121,7 +121,7 @@ def term_columns(schema: Schema, term: Term, values: Mapping[str, Any]) -> Array
 
     def cells(name: str) -> Any:
         given = np.asarray(values[name])
-        return list(map(level_of, given.tolist())) if given.dtype.kind in "OU" else given
+        return list(map(level_labelled, given.tolist())) if given.dtype.kind in "OU" else given
 
     table = Table("values", pa.table({name: cells(name) for name in term.columns}), "row {}".format, term.columns)
     formula = schema.formula

@@ -29,7 +29,7 @@ from gramstep.problem.totals import Totals
 
 T = TypeVar("T")
 
-_PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
+PERFECT_FIT = 1e-6  # of the null model's loss: the least that a gap is taken relative to
 _BAD_START = 10  # times the null loss, which comes from a few rows: a start above it is compared with the null model
 _CENTRING_ERROR = 1e-13  # of a column's mean: a deviation below it is the rounding of the centre
 _OFF_CENTRE = 1e-4  # of a column's second moment: a variance below it has lost four digits to the distance of the mean
@@ -237,7 +237,7 @@ class Objective:
 
     def relative(self, gap: float, objective: float) -> float:
         """`relative_gap`. F_null takes a pass, so it is measured only where it matters."""
-        near_perfect = np.isfinite(objective) and max(objective - gap, objective / 10) < _PERFECT_FIT * self.null_loss
+        near_perfect = np.isfinite(objective) and max(objective - gap, objective / 10) < PERFECT_FIT * self.null_loss
         return relative_gap(gap, objective, self.null_objective if near_perfect else 0.0)
 
     def objective(self, loss_sum: float, coef: Array) -> float:
@@ -359,7 +359,7 @@ def relative_gap(gap: float, objective: float, null_objective: float) -> float:
     """(F - F*) / max(F*, 1e-6 * F_null), given F - F* and F. A bound as large as F itself says little of F*."""
     if not np.isfinite(objective):
         return np.inf
-    return gap / max(objective - gap, objective / 10, _PERFECT_FIT * null_objective, 1e-300)
+    return gap / max(objective - gap, objective / 10, PERFECT_FIT * null_objective, 1e-300)
 
 
 def shifted_gradient(gradient: Array, shift: Array | None) -> Array:

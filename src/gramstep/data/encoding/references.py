@@ -14,7 +14,7 @@ from gramstep.core.protocols import Communicator
 from gramstep.data.formulas.expressions import columns_of, is_condition
 from gramstep.data.formulas.formula import Factor
 from gramstep.data.formulas.values import Values
-from gramstep.data.levels import label_of, level_of, listing, same_name
+from gramstep.data.levels import label_of, level_labelled, listing, same_name
 from gramstep.data.schema import Column, Schema
 from gramstep.data.table import canonical
 
@@ -92,7 +92,7 @@ def _as_level(factor: Factor, wanted: Any) -> str:
         (level,) = canonical(pa.array([wanted]))
     except (pa.ArrowException, TypeError):
         raise InputError(f"the reference level of {factor.name} must be text or a number, not {wanted!r}") from None
-    return level.replace(" ", "") if factor.bands else level_of(level)
+    return level.replace(" ", "") if factor.bands else level_labelled(level)
 
 
 def with_references(schema: Schema, references: References) -> Schema:

@@ -61,13 +61,13 @@ class Checkpointer:
     @contextmanager
     def keeping(self, solver: Solver[Any], state: State, save: Callable[[State], None]) -> Iterator[None]:
         """Around the steps. On one rank, Ctrl-C abandons a step, and the state before it is what is saved."""
-        self._save, solver.pause = save, self._pause
+        self._save, solver.pause = save, self._poll
         self._remember(solver.running(state), state, len(self.found.history) if self.found else 0)
         try:
             yield
         except KeyboardInterrupt:
             if not self._request.deferring:
-                self._pause()
+                self._poll()
             raise
         self.between_steps()
         save(self._last)
@@ -82,18 +82,10 @@ class Checkpointer:
         self._remember(solver, state, step)
 
     def _remember(self, solver: Solver[Any], state: State, step: int) -> None:
-        self._last, self._step, self._request.deferring = (
-            copy(state),
-            step,
-            self._comm.size > 1 or solver.steps_in_place,
-        )
+        self._last, self._step = copy(state), step
+        self._request.deferring = self._comm.size > 1 or solver.steps_in_place
 
-    def _pause(self) -> None:
-        before, self._request.deferring = self._request.deferring, True
-        self._poll(has_moved=False)
-        self._request.deferring = before
-
-    def _poll(self, has_moved: bool) -> None:
+    def _poll(self, has_moved: bool = False) -> None:
         age = self._files.seconds_since_written if has_moved else None
         self._request.poll(self._comm, age, lambda: self._save(self._last), f"after step {self._step}")
 

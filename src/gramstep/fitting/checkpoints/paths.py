@@ -67,6 +67,4 @@ class PathCheckpointer:
         self._save()
 
     def poll(self) -> None:
-        before, self._request.deferring = self._request.deferring, True
         self._request.poll(self._comm, self._files.seconds_since_written, self._save, self._where())
-        self._request.deferring = before

@@ -64,6 +64,7 @@ class CheckpointRequest:
 
         `age` is that of the last one, or None if nothing has changed since.
         """
+        before, self.deferring = self.deferring, True
         if under_torchrun() and os.getppid() != self._parent:  # it died, as of SIGUSR1, and has left its ranks running
             self.received.add(signal.SIGTERM)
         every, received = self._seconds_between(), set(self.received)
@@ -74,6 +75,7 @@ class CheckpointRequest:
             save()
             self._writing_seconds = time.monotonic() - started
         self.stop_if_asked(flags, when)
+        self.deferring = before
 
     def pass_on(self, comm: Communicator) -> None:
         """Collective. Give every rank's signals to rank 0, which alone will `poll`."""

@@ -21,10 +21,10 @@ from gramstep.model.model import Model
 from gramstep.model.summary import COVARIANCES, WEIGHTS, Estimates
 from gramstep.model.summary_report import OFF_OPTIMUM
 from gramstep.objective.families import GAUSSIAN
+from gramstep.problem.objective import PERFECT_FIT
 
 _LEAST_GAP, _GAP_SLACK = 1e-8, 10  # a fit's own gap, at least that, may understate the true one by this factor
 _FAR = 0.5  # standard errors from the optimum, whatever the fit's tolerance was
-_PERFECT_FIT = 1e-6  # of the null deviance: the least that the gap is taken relative to, as in the fit
 _ROUNDING = 1e-15  # of the null deviance: a fit that leaves less is exact, and its likelihood has no bound
 _FEW_CLUSTERS = 30  # with fewer, clustered errors are known to be too small
 
@@ -170,7 +170,7 @@ def _coefficients(information: Information, model: Model, order: Array, is_off_o
 def _is_off_optimum(job: Job, model: Model, information: Information, null_deviance: float) -> bool:
     """Whether a Newton step lowers the deviance by more than the fit had left to gain, or by enough to matter."""
     problem, result = information.problem, model.result
-    deviance = max(information.deviance, _PERFECT_FIT * null_deviance)
+    deviance = max(information.deviance, PERFECT_FIT * null_deviance)
     exact = result is not None and result.plan.grid is None and job.options.precision is None
     left = _GAP_SLACK * max(result.gap or job.options.tol, _LEAST_GAP) * deviance if exact else np.inf
     matters = _FAR**2 * max(deviance / problem.design.rows, not has_dispersion(problem.family))
