@@ -62,7 +62,7 @@ def agreed(comm: Communicator, value: T) -> T:
     Elementwise + - * / and sqrt, NumPy's sums and stable sorts give the same bits anywhere. The BLAS, LAPACK, einsum,
     exp, log, powers and our kernels do not: their results must pass through here before any rank branches on them.
     """
-    return comm.broadcast(value) if isinstance(comm, Unlike) else value
+    return comm.broadcast(value) if comm.size > 1 and isinstance(comm, Unlike) else value
 
 
 def check_same(comm: Communicator, coef: Array) -> None:

@@ -91,6 +91,7 @@ def test_reductions_and_copies_on_two_threads(sparse):
     agree(pair, lambda X: X.moments(case.weight, centre), 1e-11)
     agree(pair, lambda X: np.tril(X.gram(rows, case.weight[rows], centre, DOUBLE)), 1e-10)
     agree(pair, lambda X: dense(X.compressed()))
+    agree(pair, lambda X: X.by_columns(centre).sums(np.arange(61), case.weight, values[0]), 1e-11)
     for columns in (None, np.arange(7, 31), np.array([0, 5, 6, 59])):
         for storage in ("fp64", "bf16"):
             copies = [dense(X.select(rows, columns, centre, scale, FORMATS[storage])) for X in pair]

@@ -1,9 +1,11 @@
 """Kernels that copy rows: gathered, centred, scaled, rounded, compressed or transposed on the way."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numba import uint64
 
-from gramstep.backends.cpu.intrinsics import bits, read, write
+from gramstep.backends.cpu.intrinsics import bits, prefetch, read, write
 from gramstep.backends.cpu.jit import kernel
 from gramstep.backends.cpu.rows import Dense, KernelRows, Sparse
 from gramstep.core.arrays import Array, Csr, DType, Rows, starts_of
@@ -12,6 +14,9 @@ from gramstep.core.system import allocate
 
 AHEAD = 8  # rows between a prefetch and its use, to cover the latency of memory
 SPARSE_WORK = 4  # the cost of a sparse entry in dense ones: it has an index, and is not vectorised
+_WRITES_AHEAD = 16  # entries between the prefetch of a scattered place and the write to it
+
+Span = tuple[int, int]
 
 
 @kernel
@@ -72,11 +77,16 @@ def _gather_entries(
 
 
 @kernel
-def _transpose(X: KernelRows, rows: int, centre: Array, cursors: Array, indices: Array, values: Array) -> None:
-    """`cursors` holds where each column starts, and is used up. Dense columns have no `indices`."""
-    for row in range(rows):
+def _transpose(X: KernelRows, rows: Span, centre: Array, cursors: Array, indices: Array, values: Array) -> None:
+    """`cursors` holds where these rows start in each column, and is used up. Dense columns have no `indices`."""
+    for row in range(rows[0], rows[1]):
         first, last = X.span(row)
+        streaming = X.streams(last, 0)
         for entry in range(first, last):
+            if streaming:
+                coming = cursors[X.column(entry + _WRITES_AHEAD, first)]
+                prefetch(values, coming)
+                prefetch(indices, coming)
             j = X.column(entry, first)
             write(values, cursors[j], read(X.values, entry, centre) - centre[j])
             if len(indices):
@@ -124,11 +134,17 @@ def sparse_copy(
     return out
 
 
-def transposed_copy(X: KernelRows, rows: int, counts: Array, centre: Array, dtype: DType) -> Rows:
-    """Of (X - centre, 1). `counts` has the entries of each column."""
-    starts = starts_of(np.append(counts, rows))
+def transposed_copy(X: KernelRows, parts: Sequence[tuple[Span, Array]], centre: Array, dtype: DType) -> Rows:
+    """Of (X - centre, 1). A thread copies each of the `parts`: a run of rows, with its entries in each column."""
+    rows, ends = parts[-1][0][1], np.cumsum([counts for _, counts in parts], axis=0)
+    starts = starts_of(np.append(ends[-1], rows))
     values, indices = allocate((starts[-1],), dtype), allocate((starts[-1] * isinstance(X, Sparse),), np.int32)
-    _transpose(X, rows, centre, starts.copy(), indices, values)
+
+    def copy(first: int, last: int) -> None:
+        for (span, counts), end in zip(parts[first:last], ends[first:last], strict=True):
+            _transpose(X, span, centre, starts[:-2] + end - counts, indices, values)
+
+    in_parallel(copy, len(parts), len(parts), SPARSE_WORK * len(values))
     values[starts[-2] :] = 1
     if isinstance(X, Dense):
         return values.reshape(X.width + 1, rows)

@@ -64,6 +64,12 @@ def _choose(priority: Array, cutoff: float, curvature: Array, sweep: int, order:
     return count
 
 
+@inlined
+def _output_and_column(coordinate: int, columns: Array) -> tuple[int, int]:
+    output = 0 if coordinate < len(columns) else coordinate // len(columns)  # dividing takes as long as a short column
+    return output, columns[coordinate - output * len(columns)]
+
+
 @routine
 def through_gram(
     hessian: Array, diagonal: Array, kinks: Kinks, sweeps: int, stop: Stop, order: Array, slope: Array, w: Array
@@ -114,8 +120,11 @@ def _through_columns(
             break
         gain, cost = 0.0, 0.0
         cutoff = -1.0 if full else max(expected_gain / full_cost, 0.0)
-        for c in order[: _choose(priority, cutoff, diagonal, sweep, order)]:
-            k, j = c // len(columns), columns[c % len(columns)]
+        count = _choose(priority, cutoff, diagonal, sweep, order)
+        for visit in range(count):
+            c, (k, j) = order[visit], _output_and_column(order[visit], columns)
+            Xt.fetch_span(_output_and_column(order[min(visit + 2, count - 1)], columns)[1])
+            Xt.fetch(_output_and_column(order[min(visit + 1, count - 1)], columns)[1])
             first, last = Xt.span(j)
             weight, line = curvature[k], weighted[k]
             Xt.dots(j, j + 1, line, dot, 0)
@@ -153,6 +162,7 @@ def _through_columns(
 @kernel
 def _sums(Xt: KernelRows, start: int, stop: int, columns: Array, weights: Array, values: Array, out: Array) -> None:
     for c in range(start, stop):
+        Xt.fetch(columns[min(c + 1, stop - 1)])
         first, last = Xt.span(columns[c])
         total = squares = product = 0.0
         for entry in range(first, last):

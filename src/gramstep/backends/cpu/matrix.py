@@ -13,11 +13,12 @@ from gramstep.backends.cpu.stepper import CpuStepper
 from gramstep.backends.cpu.threaded import ThreadedMatrix
 from gramstep.backends.protocols import CoordinateMatrix, DualSteps, StepRule
 from gramstep.core.arrays import Array, Csr, DType, Rows, values_of
-from gramstep.core.pool import pieces
+from gramstep.core.pool import in_parallel, pieces
 from gramstep.objective.losses import Loss
 from gramstep.objective.targets import Targets
 
 _PIECE_WORK = 1 << 27  # of an epoch in one call: a fraction of a second
+_ENTRIES_A_CURSOR = 8  # a thread that transposes has one for each column, which must stay small beside the copy
 _PROBE_ROWS = 32  # a column that is not always stored is usually missing from one of so many
 
 
@@ -48,13 +49,18 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
         self._over_rows(lambda a, b: passes.weighted_norms(self.kernel_rows, a, b, bits(factors), out))
         return out
 
-    @cached_property
-    def _counts(self) -> Array:
+    def _counts_in(self, start: int, stop: int) -> Array:
         X = self.kernel_rows
         if not isinstance(X, Sparse):
-            return np.full(X.width, self.shape[0])
-        narrow = np.int32 if self.shape[0] < 2**31 else np.int64  # more of them stay in the cache
-        return self._summed((X.width,), lambda a, b, out: passes.column_counts(X, a, b, out), narrow).astype(np.int64)
+            return np.full(X.width, stop - start)
+        counts = np.zeros(X.width, np.int32 if self.shape[0] < 2**31 else np.int64)  # more stay in the cache
+        passes.column_counts(X, start, stop, counts)
+        return counts
+
+    @cached_property
+    def _counts(self) -> Array:
+        first, *others = self._over_rows(self._counts_in)
+        return sum(others, first).astype(np.int64)
 
     def column_counts(self) -> Array:
         return self._counts
@@ -87,8 +93,11 @@ class CpuMatrix(ThreadedMatrix, CoordinateMatrix):
 
     def by_columns(self, centre: Array) -> descent.CpuColumns:
         dtype = np.dtype(np.float64 if centre.any() or self.dtype.itemsize == 8 else np.float32)
-        transposed = copies.transposed_copy(self.kernel_rows, self.shape[0], self._counts, centre, dtype)
-        return descent.CpuColumns(kernel_rows(transposed), np.append(self._counts, self.shape[0]), self.threads)
+        threads = min(self.threads, 1 + self.stored // (_ENTRIES_A_CURSOR * self.shape[1] + 1))
+        parts = in_parallel(lambda a, b: ((a, b), self._counts_in(a, b)), self.shape[0], threads, self._work)
+        transposed = copies.transposed_copy(self.kernel_rows, parts, centre, dtype)
+        counts = np.append(sum(counts for _, counts in parts), self.shape[0])
+        return descent.CpuColumns(kernel_rows(transposed), counts, self.threads)
 
     def dual_epoch(
         self, loss: Loss, order: Array, table: Array, steps: DualSteps, coef: Array, safety: float = 1.0

@@ -37,9 +37,9 @@ class ThreadedMatrix(Matrix):
     def _over_rows(self, task: Callable[[int, int], T], outputs: int = 1) -> list[T]:
         return in_parallel(task, self.shape[0], self.threads, self._work * outputs)
 
-    def _summed(self, shape: tuple[int, ...], add: Callable[[int, int, Array], object], dtype: type = float) -> Array:
+    def _summed(self, shape: tuple[int, ...], add: Callable[[int, int, Array], object]) -> Array:
         def part(start: int, stop: int) -> Array:
-            out: Array = np.zeros(shape, dtype)
+            out = np.zeros(shape)
             add(start, stop, out)
             return out
 
