@@ -3,10 +3,10 @@
     python benchmarks/paths.py [paths] [folds] [peers]
 
 Every point of a path must be within 1e-4 of its optimum. adelie tries ever tighter settings and is timed at the first
-that suffices; converting X to its layout is not counted. The cross-validations run at their default tolerances.
+that suffices; converting X to its quickest layout is not counted. The cross-validations run at their default
+tolerances, with the peers' folds spread over the cores.
 """
 
-import os
 import sys
 import warnings
 from dataclasses import replace
@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 from common import best_seconds, describe_machine, heading, peak_bytes, row, timed
+from peers import CORES
 from sklearn.model_selection import KFold
 from workloads import molecules, news, standardised_claims, tall
 
@@ -52,15 +53,26 @@ def worst_gap(work, best, coefs, intercepts):
     return np.max(objectives / best.objectives - 1)
 
 
-def adelie(work, best):
+def layouts_for_adelie(work):
+    from adelie import matrix
+
+    if not sp.issparse(work.X):
+        yield matrix.dense(np.asfortranarray(work.X), n_threads=CORES)
+        return
+    yield matrix.sparse(sp.csc_matrix(work.X, dtype=float), n_threads=CORES)
+    if work.frame is not None:
+        coded = work.frame.apply(lambda cells: cells.cat.codes if cells.dtype == "category" else cells)
+        levels = np.array([len(getattr(dtype, "categories", ())) for dtype in work.frame.dtypes])
+        yield matrix.one_hot(np.asfortranarray(coded, float), levels, n_threads=CORES)
+
+
+def adelie(X, work, best):
     """Its path at the loosest setting that arrives."""
     import adelie as ad
 
-    threads, sparse = os.cpu_count(), sp.issparse(work.X)
-    X = ad.matrix.sparse(sp.csc_matrix(work.X, dtype=float), n_threads=threads) if sparse else np.asfortranarray(work.X)
     weights = None if work.weight is None else work.weight / work.weight.sum()
     family = getattr(ad.glm, FAMILIES[work.family])(work.y.astype(float), weights=weights)
-    settings = {"lmda_path": best.alphas, "early_exit": False, "progress_bar": False, "n_threads": threads}
+    settings = {"lmda_path": best.alphas, "early_exit": False, "progress_bar": False, "n_threads": CORES}
     for tol in 10.0 ** -np.arange(4, 13):
         state = (run := partial(ad.solver.grpnet, X, family, tol=tol, irls_tol=tol, **settings))()
         if worst_gap(work, best, state.betas, state.intercepts) <= GAP:
@@ -75,7 +87,8 @@ def paths():
         best, ours = tight(), loose()
         if worst_gap(work, best, ours.coefs, ours.intercepts) > GAP:
             raise RuntimeError(f"gramstep stops short on {name}")
-        seconds = best_seconds({"loose": loose, "tight": tight, "adelie": adelie(work, best)}, 3)
+        theirs = min((adelie(X, work, best) for X in layouts_for_adelie(work)), key=lambda run: timed(run)[0])
+        seconds = best_seconds({"loose": loose, "tight": tight, "adelie": theirs}, 3)
         row(
             name, "{:,} x {:,}".format(*work.X.shape), *seconds.values(), f"{seconds['adelie'] / seconds['loose']:.1f}x"
         )
@@ -100,11 +113,11 @@ def folds():
         row(name, *times, *(peak_bytes(run) // 10**6 for run in runs.values()))
 
 
-def beside_scikit_learn(work):
+def beside_scikit_learn(solver, work):
     from sklearn.linear_model import LogisticRegressionCV
 
     common = {"scoring": "neg_log_loss", "l1_ratios": [0], "use_legacy_attributes": False}
-    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(**common)
+    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(solver=solver, n_jobs=CORES, **common)
     return ours, peer, lambda model: model.fit(work.X, work.y).C_
 
 
@@ -114,15 +127,20 @@ def beside_glum(work):
     X, y, weight = data_of(work)
     common = {"l1_ratio": 1, "cv": KFold(5, shuffle=True, random_state=0)}
     common["alphas"] = lasso(work, tol=GAP).path(X, y, weight, min_ratio=1e-3).alphas
-    ours, peer = gs.GLMRegressorCV("poisson", **common), GeneralizedLinearRegressorCV(family="poisson", **common)
+    ours, peer = (
+        gs.GLMRegressorCV("poisson", **common),
+        GeneralizedLinearRegressorCV(family="poisson", n_jobs=CORES, **common),
+    )
     return ours, peer, lambda model: model.fit(X, y, sample_weight=weight).alpha_
 
 
 def peers():
     heading("Five folds and the refit", "workload", "gramstep", "its choice", "peer", "seconds", "its choice", "ratio")
     for name, make, peer, contest in [
-        ("tall", tall, "scikit-learn lbfgs", beside_scikit_learn),
-        ("news", news, "scikit-learn lbfgs", beside_scikit_learn),
+        ("tall", tall, "scikit-learn newton-cholesky", partial(beside_scikit_learn, "newton-cholesky")),
+        ("tall", tall, "scikit-learn lbfgs", partial(beside_scikit_learn, "lbfgs")),
+        ("news", news, "scikit-learn newton-cg", partial(beside_scikit_learn, "newton-cg")),
+        ("news", news, "scikit-learn lbfgs", partial(beside_scikit_learn, "lbfgs")),
         ("claims", standardised_claims, "glum", beside_glum),
     ]:
         try:

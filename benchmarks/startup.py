@@ -2,7 +2,7 @@
 
     python benchmarks/startup.py
 
-Uses libsvm/a9a.xz from $GRAMSTEP_DATA, unpacked, or generated rows of the same shape.
+A first run has no kernel cached. Uses libsvm/a9a.xz from $GRAMSTEP_DATA, unpacked, or generated rows of the same shape.
 """
 
 import lzma
@@ -10,18 +10,24 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import BIN, best_seconds, describe_machine, heading, row
 from sklearn.datasets import dump_svmlight_file
 
-PEER = """
-import sys
-from sklearn.datasets import load_svmlight_file
-from sklearn.linear_model import LogisticRegression
-LogisticRegression().fit(*load_svmlight_file(sys.argv[1]))
-"""
+OURS = "import gramstep as gs; X, y = gs.read_libsvm('rows'); "
+THEIRS = "import pickle; from sklearn import datasets, linear_model as lm; X, y = datasets.load_svmlight_file('rows'); "
+FIT = "pickle.dump(lm.LogisticRegression().fit(X, y), open('pickle', 'wb'))"
+PREDICT = "import numpy; numpy.savetxt('predictions', pickle.load(open('pickle', 'rb')).predict(X), '%d')"
+COMMAND, PYTHON = [BIN / "gramstep"], [sys.executable, "-c"]
+JOBS = {
+    "`gramstep train`": ([*COMMAND, "train", "rows", "-o", "model"], FIT),
+    "a fit in Python": ([*PYTHON, OURS + "gs.LogisticRegression().fit(X, y).save('model')"], FIT),
+    "a lasso path in Python": ([*PYTHON, OURS + "gs.GLMRegressor(l1_ratio=1).path(X, y)"], "lm.lasso_path(X, y)"),
+    "`gramstep predict`": ([*COMMAND, "predict", "model", "rows", "-o", "predictions"], PREDICT),
+}
 
 
 def write_rows(path):
@@ -36,20 +42,16 @@ def write_rows(path):
 
 
 def main(folder):
-    def run(*command, **environment):
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    def run(command, cached=True):
+        cache = folder / "kernels" if cached else tempfile.mkdtemp(dir=folder)
+        subprocess.run(command, check=True, capture_output=True, cwd=folder, env=os.environ | {"GRAMSTEP_CACHE": cache})
 
-    name, train = write_rows(folder / "rows"), [BIN / "gramstep", "train", folder / "rows", "-o", folder / "model"]
-    contenders = {
-        "a scikit-learn script": lambda: run(sys.executable, "-c", PEER, folder / "rows"),
-        "`gramstep train`": lambda: run(*train),
-        "the same, with no kernel cached": lambda: run(*train, GRAMSTEP_CACHE=tempfile.mkdtemp(dir=folder)),
-        "`gramstep --help`": lambda: run(BIN / "gramstep", "--help"),
-    }
-    seconds = best_seconds(contenders, 3)
-    heading(f"Whole processes on {name}", "", "seconds", "of the script's")
-    for contender, taken in seconds.items():
-        row(contender, taken, f"{taken / seconds['a scikit-learn script']:.2f}x")
+    columns = "the first run", "a later one", "a scikit-learn script", "first over script", "later over script"
+    heading(f"Seconds for whole processes on {write_rows(folder / 'rows')}", "", *columns)
+    for name, (ours, theirs) in JOBS.items():
+        runs = partial(run, ours, cached=False), partial(run, ours), partial(run, [*PYTHON, THEIRS + theirs])
+        first, later, peer = best_seconds(dict(enumerate(runs)), 3).values()
+        row(name, first, later, peer, f"{first / peer:.2f}", f"{later / peer:.2f}")
 
 
 if __name__ == "__main__":
