@@ -142,6 +142,35 @@ def test_several_l1_ratios_and_the_rule_of_one_standard_error():
     assert_array_equal(simple.coef_, simple.path_[np.argmax(simple.path_.alphas == simple.alpha_)].coef_)
 
 
+def low_noise(noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 3))
+    return X * [100, 1, 1], X.sum(axis=1) + noise * rng.normal(size=120)
+
+
+def test_a_counted_grid_that_ends_far_too_soon_is_widened(tmp_path):
+    X, y = low_noise(0.05)
+    for _ in range(2):  # the second resumes
+        model = gs.GLMRegressorCV(alphas=30, l1_ratio=[0, 1e-3]).fit(X, y, checkpoint=tmp_path)
+        assert model.score(X, y) == pytest.approx(gs.GLMRegressor().fit(X, y).score(X, y), abs=1e-4)
+        assert {len(values) for values in model.cv_results_.values()} == {60}
+    alphas = model.path_.alphas
+    assert_allclose(alphas, np.geomspace(gs.GLMRegressor().path(X, y, alphas=2).alphas[0], alphas[-1], 30))
+    given = gs.GLMRegressorCV(alphas=alphas, l1_ratio=model.l1_ratio_).fit(X, y)
+    own = model.cv_results_["l1_ratio"] == model.l1_ratio_
+    assert_allclose(model.cv_results_["deviance"][own], given.cv_results_["deviance"], rtol=1e-6)
+
+
+def test_a_counted_grid_stays_that_of_the_path_where_weaker_penalties_gain_little():
+    X, y = low_noise(1.0)
+    X[:, 0] /= 100
+    with pytest.warns(UserWarning, match="weak end"):
+        model = gs.GLMRegressorCV(alphas=10).fit(X, y)
+    path = gs.GLMRegressor().path(X, y, alphas=10)
+    assert_allclose(model.cv_results_["alpha"], path.alphas)
+    assert_allclose(model.path_.coefs, path.coefs, atol=1e-8)
+
+
 def test_a_best_penalty_at_an_end_of_the_grid_is_reported():
     case = make_case("gaussian", 80, 30, plain=True)
     with pytest.warns(UserWarning, match="alpha=10, is at the weak end"):

@@ -46,7 +46,7 @@ class TuneFlags:
 
         splitting = Splitting(self.folds or _FOLDS, groups, stratified=job.specification.classifies, name="--folds")
         ratios = [job.specification.l1_ratio]
-        outcomes = search(job, self.grid, ratios, observer, None if valid else splitting, valid, may_extend=True)
+        outcomes = search(job, self.grid, ratios, observer, None if valid else splitting, valid, growth="extend")
         return by_deviance(outcomes, ratios, "min", _REMEDIES)
 
     def facts(self, tuned: "Tuned") -> dict[str, Any]:

@@ -29,7 +29,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
     family : str, default="gaussian"
         The distribution of y, as in `GLMRegressor`.
     alphas : int or array-like, default=100
-        The strengths to try. A count gives those of `path`, which are the same in every fold.
+        The strengths to try. A count gives those of `path`, which are the same in every fold. If a still weaker
+        penalty beats them all by over a standard error, as many are spread over a range that reaches it.
     l1_ratio : float or list of float, default=0.0
         The share of the penalty that is L1, from 0 to 1, or the shares to try.
     cv : int, splitter or iterable, default=5
@@ -136,9 +137,8 @@ class GLMRegressorCV(TunedModel, GLMRegressor):
             grid, ratios = Grid.of(self.alphas), checked_ratios(self.l1_ratio).tolist()
             check_choice("rule", self.rule, RULES)
         job = job_of(self, rows, comm, checkpoint, grid=grid)
-        outcomes = search(
-            job, grid, ratios, observer, Splitting(FOLDS if self.cv is None else self.cv, groups, rows[0])
-        )
+        splitting = Splitting(FOLDS if self.cv is None else self.cv, groups, rows[0])
+        outcomes = search(job, grid, ratios, observer, splitting, growth="widen")
         tuned = by_deviance(outcomes, ratios, self.rule, _REMEDIES)
         path = with_origin(tuned.path, self._as(GLMRegressor, l1_ratio=tuned.l1_ratio))
         choice = {"alpha_": float(path.alphas[tuned.place]), "l1_ratio_": tuned.l1_ratio}

@@ -17,7 +17,7 @@ from gramstep.fitting.job import Job
 from gramstep.fitting.objectives import target_sets
 from gramstep.fitting.paths.grid import Grid
 from gramstep.fitting.paths.problems import Problems
-from gramstep.fitting.paths.search import Outcome, PathObserver, Search
+from gramstep.fitting.paths.search import Growth, Outcome, PathObserver, Search
 from gramstep.fitting.paths.selection import chosen, least, warn_at_end
 from gramstep.fitting.paths.splits import Splitting, among
 from gramstep.model.path import ModelPath
@@ -41,13 +41,13 @@ def search(
     splitting: Splitting | None = None,
     valid: Dataset | None = None,
     *,
-    may_extend: bool = False,
+    growth: Growth = None,
 ) -> list[Outcome]:
     """A grid of C is the same C in each fold, whose coefficients are then kept, as in scikit-learn."""
 
     def run(job: Job, observer: PathObserver | None, splitting: Splitting | None) -> list[Outcome]:
         problems = Problems(job, splitting, valid, same_C=grid.of_C)
-        return Search(job, problems, observer, keep_folds=grid.of_C).run(grid, l1_ratios, may_extend)
+        return Search(job, problems, observer, keep_folds=grid.of_C).run(grid, l1_ratios, growth)
 
     with job.running():
         if job.comm.size == 1 or valid:

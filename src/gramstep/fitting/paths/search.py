@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,6 +23,7 @@ from gramstep.fitting.paths.grid import RIDGE_RATIO, Grid
 from gramstep.fitting.paths.held_out import HeldOut, mean_and_error
 from gramstep.fitting.paths.nulls import Nulls
 from gramstep.fitting.paths.problems import Problems
+from gramstep.fitting.paths.selection import chosen
 from gramstep.fitting.paths.trace import Trace
 from gramstep.fitting.solve import History, Solution, precision_name
 from gramstep.model.path import ModelPath
@@ -32,11 +33,16 @@ from gramstep.solvers.driver import State
 PathObserver = Callable[[dict[str, Any], float], None]
 """Called on every rank after each penalty: its record, and the share of the work done."""
 
+Growth = Literal["extend", "widen"] | None
+"""For a grid whose weakest penalty is the best. "extend" adds weaker ones until it is not. "widen" keeps their count,
+and spreads them further down only if that gains over a standard error, so the grid is otherwise that of a path."""
+
 _REASONS = {
     "path-newton": "few columns, so many penalties share each pass",
     "path-cd": "an L1 penalty on many columns, so a working set follows the path",
 }
 _EXTENSIONS, _EXTENSION_POINTS, _EXTENSION_RATIO = 4, 30, 1e-3  # of a grid that may grow; each is three decades
+_BEYOND_BEST = 0.1  # a widened grid shows a decade of the curve past its least
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,22 +71,50 @@ class Search:
         self._nulls = [Nulls.of(Folds(problem, [Fold.of(problem)]), job.options) for problem in problems.each]
         self._total = self._steps = 0
 
-    def run(self, grid: Grid, l1_ratios: Sequence[float], may_extend: bool = False) -> list[Outcome]:
-        """With `may_extend`, the grid grows for as long as its weakest penalty is the best."""
+    def run(self, grid: Grid, l1_ratios: Sequence[float], growth: Growth = None) -> list[Outcome]:
         problems, grids = self._problems, [self._strengths(grid, ratio) for ratio in l1_ratios]
         self._total = len(l1_ratios) * len(problems.each) * len(problems.folds[0]) * grid.count
+        kept = list(range(len(l1_ratios)))
         with self._checkpointer.keeping() if self._checkpointer else nullcontext():
             for at, ratio in enumerate(l1_ratios):
                 self._follow(at, ratio, grids[at])
-                for _ in range(_EXTENSIONS * may_extend):
-                    deviance = self._deviance(at)[0][: len(grids[at])]
-                    if np.argmin(deviance) < len(deviance) - 1:
-                        break
-                    further = grids[at][-1] * np.geomspace(1, _EXTENSION_RATIO, _EXTENSION_POINTS + 1)[1:]
-                    grids[at] = np.append(grids[at], agreed(self._job.comm, further))
-                    self._total += self._total * len(further) // len(deviance)
-                    self._follow(at, ratio, grids[at])
+                if growth == "extend":
+                    grids[at] = self._extended(at, ratio, grids[at])
+                elif growth == "widen" and grid.values is None and grid.count > 1:
+                    kept[at], grids[at] = self._widened(at, at + len(l1_ratios), ratio, grids[at])
+        self._traces = {
+            _key(at, part, fold): self._trace(kept[at], part, fold).first(len(strengths))
+            for at, strengths in enumerate(grids)
+            for part, folds in enumerate(problems.folds)
+            for fold in range(len(folds))
+        }
         return self._concluded(l1_ratios, grids)
+
+    def _extended(self, at: int, ratio: float, strengths: Array) -> Array:
+        for _ in range(_EXTENSIONS):
+            if np.argmin(self._deviance(at, len(strengths))[0]) < len(strengths) - 1:
+                break
+            further = strengths[-1] * np.geomspace(1, _EXTENSION_RATIO, _EXTENSION_POINTS + 1)[1:]
+            strengths = np.append(strengths, agreed(self._job.comm, further))
+            self._follow_more(at, ratio, strengths, len(further))
+        return strengths
+
+    def _widened(self, at: int, spare: int, ratio: float, strengths: Array) -> tuple[int, Array]:
+        """The traces to keep, `at` or `spare`, and their penalties."""
+        count, extended = len(strengths), self._extended(at, ratio, strengths)
+        deviance, error, _ = self._deviance(at, len(extended))
+        best = int(np.argmin(deviance))
+        if chosen(deviance, error, best, "1se") < count:
+            return at, strengths
+        last = max(extended[best] * _BEYOND_BEST, extended[-1])
+        wider = agreed(self._job.comm, np.geomspace(strengths[0], last, count))
+        self._follow_more(spare, ratio, wider, count)
+        is_better = self._deviance(spare, count)[0].min() < deviance[count - 1]  # a few points may all miss the best
+        return (spare, wider) if is_better else (at, strengths)
+
+    def _follow_more(self, at: int, ratio: float, strengths: Array, new: int) -> None:
+        self._total += len(self._problems.each) * len(self._problems.folds[0]) * new
+        self._follow(at, ratio, strengths)
 
     def _strengths(self, grid: Grid, ratio: float) -> Array:
         problems = self._problems
@@ -93,7 +127,7 @@ class Search:
         return agreed(self._job.comm, grid.strengths(top, rows, columns, problems.total_weight))
 
     def _trace(self, at: int, part: int, fold: int) -> Trace:
-        return self._traces.setdefault(f"{at} {part} {fold}", Trace())
+        return self._traces.setdefault(_key(at, part, fold), Trace())
 
     def _follow(self, at: int, ratio: float, strengths: Array) -> None:
         problems, options = self._problems, self._job.options
@@ -135,11 +169,11 @@ class Search:
             done = sum(len(trace.points) for trace in self._traces.values()) / self._total
             self._observer(record | self._history.totals(), min(done, 1.0))
 
-    def _deviance(self, at: int) -> tuple[Array, Array, Array]:
-        """Over all held-out rows, with its standard error; and that of each fold."""
+    def _deviance(self, at: int, count: int) -> tuple[Array, Array, Array]:
+        """Of the first `count` penalties, over all held-out rows, with its standard error; and that of each fold."""
         problems = self._problems
         losses = sum(
-            np.vstack([self._trace(at, part, fold).losses for fold, rows in enumerate(each) if rows])  # type: ignore[misc]
+            np.vstack([self._trace(at, part, fold).first(count).losses for fold, rows in enumerate(each) if rows])  # type: ignore[misc]
             for part, each in enumerate(problems.held_out)
         )
         weights = problems.held_out_weights
@@ -164,7 +198,9 @@ class Search:
         outcomes, rows = [], [split.held_out for split in problems.splits]
         for at, (ratio, strengths) in enumerate(zip(l1_ratios, grids, strict=True)):
             folds = [self._trace(at, 0, fold) for fold in range(1, len(problems.folds[0]))]
-            deviance, error, by_fold = self._deviance(at) if any(problems.held_out[0]) else (np.empty(0),) * 3
+            deviance, error, by_fold = (
+                self._deviance(at, len(strengths)) if any(problems.held_out[0]) else (np.empty(0),) * 3
+            )
             steps = np.array([[max(point.steps, 1) for point in trace.points] for trace in folds])
             kept = [trace.stacked(problems.design.columns, ratio > 0) for trace in folds if self._keep_folds]
             path = self._path(at, ratio, strengths, result, unbounded[at])
@@ -217,6 +253,10 @@ class Search:
         )
         fitted = problems.classes, shard.schema, shard.offset is not None, result
         return ModelPath(strengths, joined, np.hstack(intercepts), *measures, *fitted, "", {}, thetas=thetas)
+
+
+def _key(at: int, part: int, fold: int) -> str:
+    return f"{at} {part} {fold}"
 
 
 def _checkpointer_of(request: CheckpointRequest, problems: Problems) -> PathCheckpointer:

@@ -29,6 +29,9 @@ class Trace:
         coef = self.points[at].coef
         return coef.toarray() if sp.issparse(coef) else coef
 
+    def first(self, count: int) -> "Trace":
+        return Trace(self.points[:count], self.solvers, None if self.losses is None else self.losses[:, :count])
+
     def drop_coefficients(self) -> None:
         """But for the last, from which a longer path would go on."""
         self.points[:-1] = [replace(point, coef=None) for point in self.points[:-1]]
