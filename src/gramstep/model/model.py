@@ -90,11 +90,23 @@ class Model:
     def encoded(self, X: Any) -> Any:
         if self.schema is None:
             return X
+        if getattr(X, "ndim", None) == 1 and hasattr(X, "iloc") and self.schema.columns:
+            raise InputError("X is a Series; give one row as X.to_dict(), or one column as X.to_frame()")
         encoded = frames.apply_columns(X := as_frame(X, self.schema), self.schema, self._threads(X))
         if encoded is X and self.schema.columns:
-            message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
-            warn(message)
+            self._check_unnamed(X, self.schema)
         return encoded
+
+    def _check_unnamed(self, X: Any, schema: Schema) -> None:
+        """An array holds the encoded columns. One as wide as the raw frame more likely holds that frame's values."""
+        message = f"X does not have valid feature names, but {self.estimator} was fitted with feature names"
+        category = next((column.name for column in schema.columns if not column.is_number), None)
+        if category is not None and np.shape(X)[1:] == (len(schema.columns),):
+            remedy = "give X as a frame, or a dict for each row"
+            if len(schema.columns) != self.width:
+                raise InputError(f"{category!r} is a category, which an array cannot hold; {remedy}")
+            message += f". Its columns are taken as those of coef_names_, so {category!r} is not encoded; {remedy}"
+        warn(message)
 
     def target(self, X: Any, y: Any, **beside: Any) -> Any:
         """`y` if it is given, or else the left side of the formula. What is `beside` it must be in X's order too."""
