@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from gramstep.cli.terminal import emit, say
 from gramstep.core.arrays import Array
-from gramstep.core.errors import InputError
+from gramstep.core.errors import InputError, warn
 from gramstep.core.files.atomic import replacing
 from gramstep.data.tallies import warn_of_count
 from gramstep.display.text import printable
@@ -19,6 +19,21 @@ Chunks = Iterable[tuple[Array, Any]]
 
 _ROWS_AT_ONCE = 1 << 16  # as Python's strings, which are large
 _PARQUET = (".parquet", ".pq")
+_NOT_WRITTEN = (
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".npy",
+    ".npz",
+    ".feather",
+    ".arrow",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zst",
+    ".zip",
+)
 _FORMULA, _NEEDS_QUOTES = r"^\s*[-+=@]", r'[",;\t\r\n]'
 _NUMBER = r"^\s*[-+]?([\d.,]*|[\d.,]+[eE][-+]?\d+|inf)\s*$"
 
@@ -29,6 +44,8 @@ def write_predictions(chunks: Chunks, classes: Array | None, output: Path | None
         for block in _as_text(chunks, classes):
             emit("\n".join(map(printable, block.split("\n"))) if sys.stdout.isatty() else block)
         return
+    if output.suffix.lower() in _NOT_WRITTEN:
+        warn(f"{output} is written as plain CSV, whatever its name says; end the name in .csv or .parquet")
     with replacing(output) as file:
         if output.suffix.lower() in _PARQUET:
             _write_parquet(chunks, classes, file)

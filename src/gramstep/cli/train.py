@@ -17,7 +17,7 @@ from gramstep.cli.terms import TermFlags
 from gramstep.cli.training import Trained, Training
 from gramstep.cli.tune import TuneFlags
 from gramstep.cli.updating import StreamFlags, flags_of
-from gramstep.core.errors import InputError, check_choice, check_number
+from gramstep.core.errors import InputError, check_choice, check_number, warn
 from gramstep.core.settings import DEVICES, SOLVER_NAMES
 from gramstep.display.progress import progress_bar
 
@@ -140,6 +140,8 @@ def train(
             raise InputError(f"--classes is for classifiers, not --family {flags.family}; leave it out")
         if terms.penalty_factor and flags.is_unpenalised and not earlier:
             raise InputError("--penalty-factor multiplies a penalty, and there is none; give --alpha, -C or --tune")
+        if l1_ratio and flags.is_unpenalised and not earlier and C is None and alpha is None:
+            warn("--l1-ratio has no effect, since by default a regression has no penalty; give --alpha or --tune")
         summarising = SummaryFlags(summary, cov, cluster, weights_are)
         summarising.check(flags)
         method, solver_name = choose_solver(solver, grid, batch_size=batch_size, epochs=epochs, s=s, tau=tau)

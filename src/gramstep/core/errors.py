@@ -11,6 +11,7 @@ from typing import Any
 
 _deferred: ContextVar[list[tuple[str, type[Warning]]] | None] = ContextVar("deferred warnings", default=None)
 _on_command_line = False  # no ContextVar, since a command's threads word messages too
+_SYNONYMS = dict.fromkeys(("normal", "linear", "ols"), "gaussian")  # by spelling, "normal" is nearest to "binomial"
 
 
 class GramstepError(Exception):
@@ -106,6 +107,8 @@ def option(name: str, value: str | float | None = None) -> str:
 def suggestion(word: object, choices: Collection[str]) -> str:
     """A sentence that offers the nearest choice, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}
+    if (meant := _SYNONYMS.get(str(word).lower())) in choices:
+        return f" Did you mean {meant!r}?"
     near = difflib.get_close_matches(str(word).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
 

@@ -78,7 +78,10 @@ class TunedModel(LinearModel):
 
     @property
     def partial_fit(self) -> Any:
-        raise AttributeError(f"{type(self).__name__} has no partial_fit; stream with a model of the chosen penalty")
+        raise AttributeError(
+            f"{type(self).__name__} has no partial_fit; fit the plain estimator, such as GLMRegressor or "
+            "LogisticRegression, to the same rows with the chosen alpha_ or C_, and update that"
+        )
 
     def _as(self, kind: Any, **own: Any) -> Any:
         """An estimator of that kind, with the parameters that it shares with this one."""

@@ -8,7 +8,7 @@ import numpy as np
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
 from gramstep.core.collective import summed
-from gramstep.core.errors import InputError, check_number
+from gramstep.core.errors import InputError, check_number, worded
 from gramstep.core.protocols import Communicator
 from gramstep.data.encoding.arrays import refuse
 from gramstep.data.schema import BOOLEANS
@@ -35,7 +35,8 @@ def own_classes(y: Array) -> Array:
         classes = on_host(np.unique(y))
     if y.dtype.kind == "f" and (classes != np.round(classes)).any():
         y = on_host(y)
-        refuse(y != np.round(y), y, "Unknown label type: y", "looks continuous, not a class; use a regression family")
+        remedy = worded("use a regressor, such as GLMRegressor", "give --family gaussian, or another regression family")
+        refuse(y != np.round(y), y, "Unknown label type: y", f"looks continuous, not a class; {remedy}")
     return classes
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from gramstep.core.errors import InputError, suggestion
 from gramstep.data.formulas.expressions import Tree
 
+QUOTING = "put a name that has spaces or signs in `backquotes`"
 _ELEMENTWISE = {"log": (), "log1p": (), "sqrt": (), "I": (), "clip": ("lower", "upper"), "isna": ()}
 _WHOLE = {
     "C": ("base",),
@@ -80,8 +81,7 @@ def parse_variable(text: str) -> Variable:
     try:
         return _Call(text).variable()
     except (SyntaxError, RecursionError, MemoryError, OverflowError):
-        advice = "put a name that has spaces or signs in `backquotes`"
-        raise InputError(f"formula: cannot read {text!r}; check its commas and brackets, and {advice}") from None
+        raise InputError(f"formula: cannot read {text!r}; check its commas and brackets, and {QUOTING}") from None
 
 
 class _Call:
@@ -203,9 +203,10 @@ class _Call:
             raise self._error(f"{function}() makes a term of its own, and cannot stand inside another function")
         if function not in _ELEMENTWISE:
             known = [*_ELEMENTWISE, *_WHOLE]
+            advice = f"; {QUOTING}" if function == "Q" else ""  # patsy quotes a name so
             raise InputError(
                 f"formula: there is no function {function!r}.{suggestion(function, known)} "
-                f"The known ones are {', '.join(sorted(known, key=str.lower))}"
+                f"The known ones are {', '.join(sorted(known, key=str.lower))}{advice}"
             )
         inner, given = self._bound(call, _ELEMENTWISE[function])
         tree = self._tree(inner)

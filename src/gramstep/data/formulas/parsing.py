@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from gramstep.core.errors import InputError, worded
-from gramstep.data.formulas.calls import Variable, parse_variable
+from gramstep.data.formulas.calls import QUOTING, Variable, parse_variable
 from gramstep.data.formulas.expressions import Tree, columns_of
 
 Term = tuple[Variable, ...]
@@ -60,7 +60,9 @@ def _parse(text: str, header: tuple[str, ...]) -> Parsed:
     except InputError:
         raise
     except FormulaParsingError as error:
-        raise InputError(f"formula: cannot read {text!r}. {str(error).splitlines()[0]}") from None
+        cause = str(error).splitlines()[0].removesuffix(".")
+        advice = f"; {QUOTING}" * cause.startswith(("Missing operator", "Unknown operator"))
+        raise InputError(f"formula: cannot read {text!r}. {cause}{advice}") from None
     except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError):
         raise InputError(f"formula: cannot read {text!r}; check its operators and brackets") from None
 

@@ -43,8 +43,8 @@ def check_can_stream(specification: Specification, options: Options) -> None:
 def stream_of(model: Model) -> Stream:
     if not model.stream:
         raise InputError(
-            "this model has no record of its training rows, so it cannot be updated: it comes from a path, the hinge, "
-            "SGD, ADMM, several targets or an earlier release. "
+            "this model has no record of its training rows, so it cannot be updated: it comes from a path, "
+            "a CV estimator, the hinge, SGD, ADMM, several targets or an earlier release. "
             f"Train it again with {worded('fit or partial_fit', '`gramstep train`')}"
         )
     with usable("the model"):
