@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench compile-check demo docs gpu-check lint pytest test test-cluster
+.PHONY: bench compile-check demo docs gpu-check lint pytest test test-all test-cluster
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
@@ -14,6 +14,10 @@ docs: .venv/.docs
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 test: lint pytest
+
+# Also the slow variants that `make test` leaves out.
+test-all: export GRAMSTEP_TESTS = all
+test-all: test
 
 pytest: .venv/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup

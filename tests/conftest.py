@@ -20,6 +20,7 @@ collect_ignore = ["cluster"]  # `make test-cluster` names it
 NO_SHARED_KERNELS = (
     "backends/cpu/test_bounds.py",
     "backends/cpu/test_jit.py",
+    "backends/cpu/test_kernel_cache.py",
     "backends/cuda/test_compilation.py",
     "backends/cuda/test_kernels.py",
     "test_the_check_keeps_the_tracebacks",

@@ -35,8 +35,19 @@ LOOPBACK = (
 )
 ISOLATED = [*UNSHARE, "sh", "-c", f'"$0" -ISc "{LOOPBACK}" && exec "$@"', sys.executable]
 BOUNDS_CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}  # the checks are the same, and compile sooner
+ALL_TESTS = os.environ.get("GRAMSTEP_TESTS") == "all"  # as `make test-all` sets it
 LOSSES = ["logistic", "softmax", "hinge", "squared_hinge", "gaussian", "binomial", "poisson", "gamma", "tweedie"]
 SMOOTH = [loss for loss in LOSSES if loss != "hinge"]
+
+
+def in_test_all(*cases):
+    """Slow cases that others nearly repeat, which only `make test-all` runs."""
+    return list(cases) if ALL_TESTS else []
+
+
+def pairs_of(firsts, seconds):
+    """Under `make test-all` every pair. Otherwise half of them, as on a chessboard, which still has each value."""
+    return [(a, b) for i, a in enumerate(firsts) for j, b in enumerate(seconds) if ALL_TESTS or (i + j) % 2 == 0]
 
 
 def loss_named(name, outputs=1):

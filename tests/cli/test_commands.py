@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 from sklearn.datasets import dump_svmlight_file
-from support import mpiexec, on_a_terminal
+from support import ALL_TESTS, mpiexec, on_a_terminal
 
 import gramstep as gs
 from gramstep.cli import demo
@@ -296,6 +296,7 @@ def test_the_demo_names_the_missing_extra(run, monkeypatch):
     assert "gramstep[mpich]" in run("demo").err
 
 
+@pytest.mark.skipif(not ALL_TESTS, reason="in make test-all")
 def test_real_claims_give_the_means_that_glum_gives(run, real_data):
     glum = pytest.importorskip("glum")
     path = real_data / "tables" / "freMTPL2freq.parquet"

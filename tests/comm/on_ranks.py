@@ -77,9 +77,9 @@ def sub_communicator():
         assert_allclose(coefficients(case.fit(slice(rank, None, 2), group)), coefficients(case.fit()), atol=1e-10)
 
 
-def awkward_shards():
+def awkward_shards(solvers=SOLVERS):
     """One class on each of two ranks, and nothing on a third; then everything on one."""
-    for solver, loss, l1_ratio in SOLVERS:
+    for solver, loss, l1_ratio in solvers:
         case = make_case(loss, 40, 3, alpha=0.1, l1_ratio=l1_ratio)
         optimum = case.fit().result_.objective
         for rows in (case.y == rank, np.full(40, rank == 0)):
@@ -87,10 +87,10 @@ def awkward_shards():
             assert found / optimum - 1 < (0.02 if solver in SGD_NAMES else 1e-7), solver
 
 
-def bad_input_on_one_rank():
+def bad_input_on_one_rank(solvers=("auto", "admm", *SGD_NAMES)):
     case = make_case("logistic", 40, 3)
     spoiled = replace(case, X=np.where(np.arange(3) == 2, np.nan, case.X))
-    faults = [(solver, spoiled, "rank 1: X, row 0, column 2: NaN") for solver in ("auto", "admm", *SGD_NAMES)]
+    faults = [(solver, spoiled, "rank 1: X, row 0, column 2: NaN") for solver in solvers]
     faults.append(("auto", replace(case, X=case.X[:, :2]), "rank 1: X has 2 columns"))
     faults.append(("auto", replace(case, weight=-case.weight, alpha=-case.alpha), "rank 1: sample_weight, row 0"))
     faults.append(("auto", replace(case, alpha=1.0), "rank 1: C is"))
@@ -110,6 +110,15 @@ def everything_that_should_work():
     sub_communicator()
     awkward_shards()
     bad_input_on_one_rank()
+
+
+def each_kind_of_solver():
+    """For gloo, whose sums are slow where ranks outnumber cores. `equals_one_process` has SGD on both grids."""
+    equals_one_process()
+    two_byte_wire_in_small_messages()
+    sub_communicator()
+    awkward_shards([("auto", "logistic", 0), ("ca-sgd", "logistic", 0)])
+    bad_input_on_one_rank(["auto", "admm", "fedavg"])
 
 
 def failure(how, solver, marker):

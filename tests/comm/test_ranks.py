@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import forked_ranks, mpiexec, run
+from support import ALL_TESTS, forked_ranks, in_test_all, mpiexec, run
 
 PROGRAM = Path(__file__).with_name("on_ranks.py")
 
@@ -18,9 +18,16 @@ def launch(transport, ranks, *arguments):
     return forked_ranks(ranks, modules, PROGRAM, transport, *arguments, timeout=200)
 
 
-@pytest.mark.parametrize(("transport", "ranks"), [("mpi", 2), ("mpi", 3), ("torch", 3)])
-def test_fits_awkward_shards_and_bad_input(transport, ranks):
-    done = launch(transport, ranks, "everything_that_should_work")
+@pytest.mark.parametrize(
+    ("transport", "ranks", "scenario"),
+    [
+        ("mpi", 3, "everything_that_should_work"),
+        ("mpi", 2, "everything_that_should_work" if ALL_TESTS else "two_byte_wire_in_small_messages"),
+        ("torch", 3, "everything_that_should_work" if ALL_TESTS else "each_kind_of_solver"),
+    ],
+)
+def test_fits_awkward_shards_and_bad_input(transport, ranks, scenario):
+    done = launch(transport, ranks, scenario)
     assert done.stdout.count("is done") == ranks, done.stderr
     assert done.returncode == 0
 
@@ -30,8 +37,8 @@ def test_fits_awkward_shards_and_bad_input(transport, ranks):
     [
         ("mpi", "killed", "ca-sgd"),
         ("mpi", "raises", "auto"),
-        ("torch", "killed", "admm"),
         ("torch", "raises", "fedavg"),
+        *in_test_all(("torch", "killed", "admm")),  # the Dask run kills a rank of gloo too
     ],
 )
 def test_a_failure_on_one_rank_ends_the_job(transport, how, solver, tmp_path):

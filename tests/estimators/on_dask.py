@@ -28,14 +28,14 @@ from sklearn.model_selection import KFold
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support import coefficients, make_case
+from support import coefficients, in_test_all, make_case
 
 import gramstep as gs
 from gramstep.core.errors import PeerError
 
 EDGES = [0, 7, 7, 60, 75, 130, 131, 170, 200]  # dealt to three workers in turn, so that none has a run of them
 PRELOADED = ["distributed", "dask.dataframe", "gramstep.estimators.public", "gramstep.fitting.paths.jobs", "pytest"]
-PRELOADED += ["gramstep.comm.gloo", "sklearn.linear_model"]
+PRELOADED += ["gramstep.backends.cpu.matrix", "gramstep.comm.gloo", "sklearn.linear_model"]
 
 
 def dealt(values, edges=EDGES, workers=None, convert=lambda part: part):
@@ -159,7 +159,7 @@ def paths_and_folds():
     assert_allclose(ours.alphas, theirs.alphas)
     same_model(ours[-1], theirs[-1])
     searches = [
-        (lambda: gs.GLMRegressorCV("binomial", alphas=[1, 0.01], cv=3, tol=1e-14), None),
+        *in_test_all((lambda: gs.GLMRegressorCV("binomial", alphas=[1, 0.01], cv=3, tol=1e-14), None)),
         (lambda: gs.GLMRegressorCV("binomial", alphas=[1, 0.01], cv=3, tol=1e-14), groups),
         (lambda: gs.GLMRegressorCV("binomial", alphas=[1, 0.01], cv=iter([next(KFold(3).split(groups))])), None),
         (lambda: gs.LogisticRegressionCV(Cs=[0.01, 1], cv=3, scoring="roc_auc", tol=1e-14), None),
@@ -286,7 +286,7 @@ def ctrl_c():
 
 
 def a_killed_worker():
-    for victim in (0, 2):  # rank 0 also holds the store
+    for victim in (0, *in_test_all(2)):  # rank 0 also holds the store
         before = set(client.nthreads())
         with pytest.raises(PeerError, match=r"the Dask worker tcp://127.0.0.1:\d+ was lost"):
             probed(lambda comm, victim=victim: comm.rank == victim and os.kill(os.getpid(), signal.SIGKILL))
@@ -335,6 +335,8 @@ if __name__ == "__main__":
     dask.config.set(
         {"distributed.worker.multiprocessing-method": "forkserver", "distributed.scheduler.work-stealing": False}
     )
+    # Dask's profilers and its clock would wake every process 150 times a second.
+    dask.config.set({"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"})
     get_mp_context().set_forkserver_preload(PRELOADED)
     local = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0}
     with LocalCluster(n_workers=3, threads_per_worker=1, **local) as cluster, Client(cluster) as client:

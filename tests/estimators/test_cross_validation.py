@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import linear_model, model_selection
 from sklearn.metrics import balanced_accuracy_score, make_scorer
-from support import coefficients, make_case
+from support import coefficients, in_test_all, make_case
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
@@ -66,7 +66,7 @@ def test_the_curve_is_that_of_separate_fits(loss, l1_ratio, columns, sparse):
     assert model.cv_results_["nonzero"].tolist() == [np.count_nonzero(point.coef_) for point in model.path_]
 
 
-@pytest.mark.parametrize("tol", [1e-4, 1e-8])
+@pytest.mark.parametrize("tol", [1e-4, *in_test_all(1e-8)])
 def test_folds_of_many_rows_share_their_curvature(tol):
     case = make_case("binomial", 60_000, 120, l1_ratio=1)
     alphas, pairs = np.geomspace(0.03, 1e-4, 20), model_selection.KFold(3, shuffle=True, random_state=0).split(case.y)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
-from support import coefficients, mpiexec, run
+from support import ALL_TESTS, coefficients, in_test_all, mpiexec, run
 
 import gramstep as gs
 
 
-@pytest.mark.parametrize("name", ["a9a", "w8a", "dna.scale", "news20"])
+@pytest.mark.parametrize("name", ["a9a", "w8a", "dna.scale", *in_test_all("news20")])
 def test_logistic_regression_equals_scikit_learns(name, real_data):
     X, y = gs.read_libsvm(real_data / "libsvm" / f"{name}.xz")
     y = y > 10 if name == "news20" else y
@@ -52,6 +52,7 @@ def test_filip_is_too_ill_conditioned_and_says_so(real_data):
     assert any("ill-conditioned" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.skipif(not ALL_TESTS, reason="in make test-all; the demo runs this method on real ranks too")
 def test_bf16_ca_sgd_on_two_real_ranks_predicts_a9a_untuned(real_data, tmp_path):
     train, test, model = real_data / "libsvm" / "a9a.xz", real_data / "libsvm" / "a9a.t.xz", tmp_path / "model"
     done = mpiexec(2, "gramstep", "train", train, "-o", model, "--solver", "ca-sgd", "--precision", "bf16")

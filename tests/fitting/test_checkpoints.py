@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
-from support import BIN, coefficients, make_case, mpiexec
+from support import BIN, coefficients, in_test_all, make_case, mpiexec
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
@@ -163,7 +163,7 @@ def test_real_ranks_killed_at_random_moments_end_with_the_same_bits(tmp_path):
     train = [BIN / "gramstep", "train", tmp_path / "rows.svm", "--solver", "ca-sgd", "--s", "2", "--epochs", "150"]
     keeping = [*train, "-o", tmp_path / "resumed", "--checkpoint", folder, "--checkpoint-every", "0"]
     rng, manifest = np.random.default_rng(0), folder / "fit0.safetensors"
-    for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL):
+    for number in (signal.SIGKILL, signal.SIGTERM, *in_test_all(signal.SIGKILL)):
         last, deadline = manifest.exists() and manifest.stat().st_mtime_ns, time.monotonic() + 150
         with subprocess.Popen([BIN / "mpiexec", "-n", "2", *keeping], stdin=subprocess.DEVNULL) as job:
             while last == (manifest.exists() and manifest.stat().st_mtime_ns) and time.monotonic() < deadline:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import clicks, coefficients, make_case
+from support import clicks, coefficients, make_case, pairs_of
 
 from gramstep.comm.threads import run_on_threads
 from gramstep.solvers.dual import parallel
@@ -27,8 +27,9 @@ def on_ranks(case, edges, **parameters):
     return first
 
 
-@pytest.mark.parametrize("loss", ["logistic", "poisson", "gaussian", "softmax", "squared_hinge", "hinge"])
-@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+@pytest.mark.parametrize(
+    ("loss", "tol"), pairs_of(["logistic", "poisson", "softmax", "gaussian", "hinge", "squared_hinge"], [1e-8, 1e-3])
+)
 def test_the_gap_is_a_bound_on_uneven_sorted_and_empty_shards(loss, tol):
     case = by_label(make_case(loss, 400, 900, sparse=True, density=0.02, alpha=0.2))
     best = case.objective(coefficients(case.fit(tol=1e-12)))

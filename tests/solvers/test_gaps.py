@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy import optimize, special
-from support import Case, coefficients, make_case
+from support import Case, coefficients, make_case, pairs_of
 
 import gramstep as gs
 
@@ -51,20 +51,19 @@ def test_a_huge_cell_in_eight_rows(l1_ratio, wanted):
     assert_allclose(flat(gs.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)), wanted, atol=1e-4)
 
 
-@pytest.mark.parametrize("share", [0, 0.1], ids=["one row", "a tenth"])
-@pytest.mark.parametrize(
-    ("rows", "columns", "parameters"),
-    [
-        (1000, 5, {}),
-        (1000, 5, {"solver": "prox-newton"}),
-        (700_000, 24, {"tol": 1e-4}),
-        (20_000, 150, {"tol": 1e-4}),
-        (20_000, 150, {"tol": 1e-4, "solver": "prox-newton"}),
-        (3000, 600, {"tol": 1e-4, "solver": "newton"}),
-    ],
-    ids=["exact", "proximal", "subsample", "sampled", "by columns", "diagonal"],
-)
-def test_rows_that_a_huge_cell_fits_perfectly_leave_the_others_optimum(rows, columns, parameters, share):
+CURVATURES = {
+    "exact": (1000, 5, {}),
+    "proximal": (1000, 5, {"solver": "prox-newton"}),
+    "subsample": (700_000, 24, {"tol": 1e-4}),
+    "sampled": (20_000, 150, {"tol": 1e-4}),
+    "by columns": (20_000, 150, {"tol": 1e-4, "solver": "prox-newton"}),
+    "diagonal": (3000, 600, {"tol": 1e-4, "solver": "newton"}),
+}
+
+
+@pytest.mark.parametrize(("curvature", "share"), pairs_of(CURVATURES, [0, 0.1]))
+def test_rows_that_a_huge_cell_fits_perfectly_leave_the_others_optimum(curvature, share):
+    rows, columns, parameters = CURVATURES[curvature]
     rng = np.random.default_rng(1)
     X = rng.standard_normal((rows, columns))
     y = rng.random(rows) < special.expit(1.5 * X[:, 0] - X[:, 1])

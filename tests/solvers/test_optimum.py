@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn import linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
-from support import LOSSES, SMOOTH, coefficients, l1_hinge_optimum, make_case
+from support import LOSSES, SMOOTH, coefficients, l1_hinge_optimum, make_case, pairs_of
 
 import gramstep as gs
 
@@ -115,10 +115,11 @@ def awkward(kind, loss):
     return replace(case, X=X, y=y, weight=weight)
 
 
-@pytest.mark.parametrize(("loss", "l1_ratio"), [("logistic", 0), ("poisson", 0), ("softmax", 0), ("logistic", 1)])
-@pytest.mark.parametrize(
-    "kind", ["scales and offsets", "rare columns", "sorted rows", "skewed weights", "rare positives", "float32"]
-)
+KINDS = ["scales and offsets", "rare columns", "sorted rows", "skewed weights", "rare positives", "float32"]
+MODELS = [("logistic", 0), ("poisson", 0), ("softmax", 0), ("logistic", 1)]
+
+
+@pytest.mark.parametrize(("kind", "loss", "l1_ratio"), [(kind, *model) for kind, model in pairs_of(KINDS, MODELS)])
 def test_the_reported_gap_bounds_the_true_one_on_awkward_data(kind, loss, l1_ratio):
     case = replace(awkward(kind, loss), l1_ratio=l1_ratio)
     tight = coefficients(case.fit(tol=1e-16))

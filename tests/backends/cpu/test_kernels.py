@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from support import LOSSES, loss_named, make_case
+from support import ALL_TESTS, LOSSES, loss_named, make_case
 
 from gramstep.backends.cpu import stepper as cpu_stepper
 from gramstep.backends.cpu.coded import CodedMatrix
@@ -131,12 +131,23 @@ def rule_for(case, preset, l1=None):
     return StepRule(parts(case)[0], PRESETS[preset], 5, 0.7, 0.2, 0.1, ridge, l1)
 
 
+# Each costs seconds to compile. Each two-byte format, sparse two-byte rows and plain steps are left in other forms.
+NEARLY_REPEATED = {
+    ("bf16-wire", False, "plain"),
+    ("bf16-wire", True, "plain"),
+    ("fp16", True, "plain"),
+    ("fp16", True, "blocks"),
+}
+
+
 @pytest.mark.parametrize("how", ["plain", "blocks"])
 @pytest.mark.parametrize(("columns", "density"), [(19, None), (19, 0.5), (900, 0.01)], ids=["dense", "csr", "thin"])
 @pytest.mark.parametrize(
     ("preset", "tolerance"), [("fp64", 1e-12), ("fp32", 1e-5), ("bf16-wire", 1e-3), ("fp16", 1e-4)]
 )
 def test_sgd_steps(preset, tolerance, columns, density, how):
+    if not ALL_TESTS and (preset, bool(density), how) in NEARLY_REPEATED:
+        pytest.skip("make test-all compiles this form too")
     for name in ("logistic", "softmax"):
         case = make_case(name, 63, columns, sparse=bool(density), density=density)
         rule, targets = rule_for(case, preset), parts(case)[1]
@@ -214,7 +225,11 @@ def agree_on_a_block(pair, loss, targets, models, dtype=DOUBLE):
     agree(pair, lambda X: X.losses(loss, targets, coefs, np.flatnonzero(cells)), 1e-10)
 
 
-@pytest.mark.parametrize(("sparse", "dtype"), [(True, "fp64"), (False, "fp64"), (False, "fp32")])
+@pytest.mark.parametrize(
+    ("sparse", "dtype"),
+    [(True, "fp64"), (False, "fp64"), (False, "fp32")],
+    ids=["csr-fp64", "dense-fp64", "dense-fp32"],
+)
 @pytest.mark.parametrize(("name", "models"), [("logistic", 1), ("poisson", 19), ("softmax", 8)])
 def test_a_block_of_models(name, models, sparse, dtype):
     case = make_case(name, 301, 13, sparse=sparse)

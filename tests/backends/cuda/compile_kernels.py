@@ -1,8 +1,8 @@
 """Compile what the backend launches, for GPUs that need not be there, and print a line of JSON for each kernel.
 
 The backend runs on host tensors with its launches turned into compilations, so the block sizes and argument types
-are those that it ships with. By default each kernel is compiled once for sm_90, and those that use Tensor Cores for
-sm_80 too. `--all` takes both for every kernel, at widths 28, 1000 and 2000 and at the extremes.
+are those that it ships with. By default each kernel is compiled once for sm_90, and with `--sm-80` those that use
+Tensor Cores for sm_80 too. `--all` takes both for every kernel, at widths 28, 1000 and 2000 and at the extremes.
 """
 
 import functools
@@ -96,7 +96,7 @@ def compile_instead(kernel, grid, *arguments, **constants):
         counts = {name: len(re.findall(pattern, compiled.asm["ptx"])) for name, pattern in INSTRUCTIONS.items()}
         facts = {"kernel": kernel.__name__, "sm": capability, "shared": compiled.metadata.shared}
         print(json.dumps(case | facts | counts | resources(compiled.asm["cubin"])), flush=True)
-        if not (EVERYTHING or counts["mma"] or counts["wgmma"]):
+        if not (EVERYTHING or ("--sm-80" in sys.argv and (counts["mma"] or counts["wgmma"]))):
             break
 
 

@@ -59,9 +59,12 @@ def protocol(comm):
 
 def fits(comm, grids=((1, 2), (2, 1))):
     from support import coefficients, make_case
+    from triton_interpreter import drop_repeated_work
 
     import gramstep as gs
 
+    if HERE == "cpu":
+        drop_repeated_work()
     case, mine = make_case("logistic", 24, 5), slice(9) if comm.rank == 0 else slice(9, None)
     assert_allclose(coefficients(case.fit(mine, comm, device="cuda")), coefficients(case.fit()), atol=1e-8)
     for grid in grids:

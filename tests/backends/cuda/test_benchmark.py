@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import isolated, run
+from support import in_test_all, isolated, run
 
 from gramstep.backends.cuda.device import INTERPRETED
 
@@ -12,15 +12,15 @@ BENCHMARKS = Path(__file__).parents[3] / "benchmarks"
 
 @pytest.mark.skipif(not INTERPRETED, reason="on a GPU, gpu-check runs the benchmark itself")
 def test_the_benchmark_runs_and_claims_nothing():
-    problems = "narrow", "probe", "Poisson", "one rank", "sparse fit", "lasso path"
+    problems = "narrow", "Poisson", "one rank", *in_test_all("probe", "sparse fit", "lasso path")
     done = isolated(sys.executable, BENCHMARKS / "gpu.py", "--problems", *problems, timeout=220)
     assert done.returncode == 0, done.stdout + done.stderr
     _, *lines = done.stdout.splitlines()
     assert {re.match(r"\(no measurement\) \w+, (.*?):", line)[1] for line in lines} == set(problems)
     assert not re.search("MISSED|: met", done.stdout)
-    # Ours and two of PyTorch's, on two problems: each is an independent check of the others' optimum.
+    # Ours and two of PyTorch's, on each whole fit: each is an independent check of the others' optimum.
     gaps = list(map(float, re.findall(r"to a gap of (\S+)$", done.stdout, re.MULTILINE)))
-    assert len(gaps) == 6
+    assert len(gaps) == 3 * len({"narrow", "probe"}.intersection(problems))
     assert all(-1e-8 <= gap <= 1e-4 for gap in gaps)
 
 

@@ -10,10 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import run
+from support import ALL_TESTS, run
 
 from gramstep.backends import cuda
 
+EVERY_FORM = os.environ.get("GRAMSTEP_COMPILE") == "all"
 SHARED_MEMORY = {80: 99 << 10, 90: 227 << 10}  # the first is that of the smallest cards that run sm_80's instructions
 WIDTHS = 28, 1000, 2000
 MATRIX_PRODUCTS = {"many_models", "many_margins", "many_transposed", "dense_column_gram"}
@@ -23,7 +24,7 @@ PASSES = {"one_margin", "squared_norms", "at_margins", "sparse_products", "spars
 
 @pytest.fixture(scope="module")
 def builds():
-    options, timeout = (["--all"], 3600) if os.environ.get("GRAMSTEP_COMPILE") == "all" else ([], 220)
+    options, timeout = (["--all"], 3600) if EVERY_FORM else (["--sm-80"] * ALL_TESTS, 220)
     done = run(sys.executable, Path(__file__).with_name("compile_kernels.py"), *options, timeout=timeout)
     assert done.returncode == 0, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines()]
@@ -83,7 +84,7 @@ def test_a_thread_of_the_gradient_converts_each_entry_once_and_evaluates_one_row
         assert 2 <= build["divisions"] <= 3
 
 
-@pytest.mark.parametrize(("sm", "instruction"), [(80, "mma"), (90, "wgmma")])
+@pytest.mark.parametrize(("sm", "instruction"), [(80, "mma")] * (EVERY_FORM or ALL_TESTS) + [(90, "wgmma")])
 def test_matrix_products_use_tensor_cores(builds, sm, instruction):
     builds = among(builds, sm=[sm], width=WIDTHS)
     for kernel in MATRIX_PRODUCTS:

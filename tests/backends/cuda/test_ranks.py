@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BIN, forked_ranks, mpiexec, torchrun
+from support import ALL_TESTS, BIN, forked_ranks, mpiexec, torchrun
+
+from gramstep.backends.cuda.device import INTERPRETED
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 ENVIRONMENT = {
@@ -14,7 +16,9 @@ ENVIRONMENT = {
 }
 
 
-@pytest.mark.parametrize(("checks", "ranks"), [("protocol", 3), ("recorded_sum", 1)])
+@pytest.mark.parametrize(
+    ("checks", "ranks"), [("protocol", 3)] + [("recorded_sum", 1)] * (ALL_TESTS or not INTERPRETED)
+)
 def test_on_forked_ranks(checks, ranks):
     done = forked_ranks(ranks, ["torch.distributed"], SCRIPT, checks, env=ENVIRONMENT)
     assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr
