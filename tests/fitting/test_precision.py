@@ -9,6 +9,7 @@ from support import coefficients, make_case
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
+from gramstep.core.errors import deferring_warnings
 from gramstep.core.precision import FORMATS, PRESETS, SLOTS, unit_roundoff
 
 
@@ -57,6 +58,17 @@ def test_a_two_byte_wire_halves_the_bytes():
     case, solver = make_case("logistic", 2048), gs.SGD(batch_size=8, s=8, epochs=2, grid=(1, 2))
     wide, narrow = (case.fit_on(2, solver=solver, precision=p).result_.bytes_sent for p in ("bf16", "bf16-wire"))
     assert wide - narrow == 2 * (2 * 2048 + 2048 * 8 * 7 // 2)
+
+
+def test_a_gram_block_summed_in_bf16_by_over_sixty_ranks_is_warned_of():
+    case, solver = make_case("logistic", 64, 64), gs.SGD(16, 0.05, epochs=1, s=2, grid=(1, 61))
+
+    def fit(comm):
+        with deferring_warnings() as heard:
+            case.fit(slice(comm.rank, None, comm.size), comm, solver=solver, precision="bf16-wire")
+        return [message.partition(",")[0] for message, _ in heard]
+
+    assert run_on_threads(61, fit) == [["Gram blocks are summed in bf16 over 61 ranks"]] * 61
 
 
 def test_a_recipe_of_ones_own_runs_on_the_reference_backend():

@@ -7,12 +7,16 @@ from importlib.resources import files
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
-from support import make_case, mpiexec
+from support import in_test_all, make_case, mpiexec, objective_for
 
 import gramstep as gs
 from gramstep.cli import main
 from gramstep.cli.families import ModelFlags
+from gramstep.core.errors import deferring_warnings
+from gramstep.core.precision import PRESETS
 from gramstep.data.request import Request
+from gramstep.fitting.sgd.costs import Layout
+from gramstep.fitting.sgd.setup import warn_of_bf16_gram_sum
 from gramstep.simulation.forecast import Forecast
 from gramstep.simulation.profiles import load_profile
 from gramstep.simulation.runs import Simulation
@@ -66,7 +70,7 @@ def simulate(data, capsys):
     return command
 
 
-@pytest.mark.parametrize("workers", [2, 3])
+@pytest.mark.parametrize("workers", [*in_test_all(2), 3])
 def test_a_simulated_run_equals_the_real_one(data, workers):
     real = mpiexec(workers, sys.executable, "-c", ON_REAL_RANKS, data)
     assert real.returncode == 0, real.stderr
@@ -89,6 +93,33 @@ def test_running_only_the_teams_gives_the_whole_grids_weights(data):
     assert (whole.counted, teams.counted) == (True, False)
     np.testing.assert_allclose(teams.run.coef, whole.run.coef, atol=1e-12)
     assert teams.traffic.collectives == pytest.approx(whole.traffic.collectives, rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ("precision", "grid", "s", "warnings"),
+    [
+        ("bf16-wire", (1, 61), 2, 1),
+        ("bf16-wire", (1, 60), 2, 0),
+        ("bf16-wire", (2, 31), 2, 0),
+        ("bf16-wire", (1, 61), 1, 0),
+        ("bf16", (1, 61), 2, 0),
+    ],
+)
+def test_only_a_large_team_that_sums_gram_blocks_in_bf16_is_warned_of(precision, grid, s, warnings):
+    with deferring_warnings() as heard:
+        warn_of_bf16_gram_sum(Layout(*grid, 16, s, 2, 0), PRESETS[precision])
+    assert len(heard) == warnings
+
+
+def test_a_plan_and_a_simulation_warn_of_such_a_team_too():
+    narrow, wide = make_case("logistic"), make_case("logistic", 500, 200_000, sparse=True, density=1e-4)
+    simulated, planned = (
+        Forecast(objective_for(case), load_profile("ethernet"), PRESETS["bf16-wire"]) for case in (narrow, wide)
+    )
+    with pytest.warns(UserWarning, match="summed in bf16 over 61 ranks"):
+        Simulation(simulated, 0.0).outcome(simulated.method("ca-sgd", gs.SGD(epochs=1, s=2), 61))
+    with pytest.warns(UserWarning, match="summed in bf16 over 61 ranks"):
+        planned.candidates(gs.SGD(), 61)
 
 
 @pytest.mark.parametrize("family", ["logistic", "svm", "hinge"])

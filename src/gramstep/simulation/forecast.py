@@ -14,7 +14,7 @@ from gramstep.fitting.options import Options
 from gramstep.fitting.sgd import grids
 from gramstep.fitting.sgd.costs import Cost, Layout, Shape
 from gramstep.fitting.sgd.machine import Machine
-from gramstep.fitting.sgd.setup import allowed_layouts, name_of, tuned
+from gramstep.fitting.sgd.setup import allowed_layouts, name_of, tuned, warn_of_bf16_gram_sum
 from gramstep.problem.objective import Objective
 from gramstep.simulation.costs import admm_cost, bank_bytes, set_up_seconds, sgd_cost
 from gramstep.simulation.default_solver import DefaultSolver
@@ -90,7 +90,9 @@ class Forecast:
         each_grid = [self.method(None, replace(settings, grid=grid), ranks) for grid in grids.grids(None, SGD(), ranks)]
         plain = [self.method(solver, settings, ranks) for solver in ("sgd", "ga-sgd") if ranks > 1]
         others = [self.method(solver, replace(settings, batch_size="auto"), ranks) for solver in ("admm", "auto")]
-        return list(dict.fromkeys([self.method(None, settings, ranks), *each_grid, *plain, *others]))
+        chosen = self.method(None, settings, ranks)
+        warn_of_bf16_gram_sum(chosen.layout, self.precision)
+        return list(dict.fromkeys([chosen, *each_grid, *plain, *others]))
 
     def cost(self, method: Method) -> Cost:
         machine, shape, layout = self.machine, self.shape, method.layout

@@ -20,6 +20,7 @@ from gramstep.core.system import available_memory
 from gramstep.fitting.options import Options
 from gramstep.fitting.sgd.costs import Cost
 from gramstep.fitting.sgd.machine import Machine
+from gramstep.fitting.sgd.setup import warn_of_bf16_gram_sum
 from gramstep.fitting.solve import solve
 from gramstep.problem.design import Design
 from gramstep.simulation.dpus import Dpus
@@ -81,6 +82,8 @@ class Simulation:
             self.forecast.check_bank(threads, max(problem.X.select(rows).stored for rows in self._shares(threads)))
 
     def outcome(self, method: Method) -> Outcome:
+        # One thread may stand for a whole team, and then the run shows none of that sum's error.
+        warn_of_bf16_gram_sum(method.layout, self.forecast.precision)
         options, threads = key = self._equivalent(method)
         if key not in self._runs:
             self._runs[key] = self._run(options, threads)

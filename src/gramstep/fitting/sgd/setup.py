@@ -10,6 +10,7 @@ import numpy as np
 from gramstep.comm.grid import ProcessGrid, shuffled_positions
 from gramstep.core.arrays import Array
 from gramstep.core.buffers import on_host
+from gramstep.core.errors import option, warn
 from gramstep.core.precision import FORMATS, PRESETS, Precision
 from gramstep.core.protocols import Buffer
 from gramstep.core.result import Plan
@@ -27,6 +28,7 @@ from gramstep.solvers.sgd.step_size import Tuning, textbook, tuner
 
 _SAMPLE_ROWS = 1024  # from which the step size is estimated, at a cost that does not grow with the data
 _FP16_SCALE = 256.0  # lifts small margins out of the subnormal range
+_MOST_BF16_ADDENDS = 60  # of a Gram block; arXiv 2606.18463 finds the sum unsafe past about so many
 
 
 @contextmanager
@@ -44,6 +46,7 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
         cards = design.kept("cards", lambda: Cards.of(comm, precision), repr(precision))
     candidates = allowed_layouts(options.solver, settings, shape, comm.size, tuning_for, cards)
     layout, reason = _chosen(candidates, problem, shape, epochs, precision, cards)
+    warn_of_bf16_gram_sum(layout, precision)
     batch = layout.batch // layout.teams
     # Teams that average after every step are taking one step on all their rows, which allows a higher rate.
     tuning = tuning_for(layout.batch if layout.tau == 1 else batch)
@@ -80,6 +83,16 @@ def sgd_solver(problem: Objective, settings: SGD, options: Options) -> Iterator[
         )
         with closing(solver):
             yield solver, plan
+
+
+def warn_of_bf16_gram_sum(layout: Layout, precision: Precision) -> None:
+    """Only the ranks of one team add to a Gram block, and with s = 1 there is none."""
+    if precision.gram_wire == "bf16" and layout.s > 1 and layout.members > _MOST_BF16_ADDENDS:
+        warn(
+            f"Gram blocks are summed in bf16 over {layout.members:,} ranks, and past about {_MOST_BF16_ADDENDS} the "
+            f"rounding can spoil the steps. Use {option('precision', 'bf16')}, which sums them in fp32, "
+            "or a grid with fewer ranks in a team"
+        )
 
 
 def _chosen(
