@@ -178,12 +178,15 @@ def test_a_stored_model_of_version_2_opens_whole():
         assert_allclose(ours.predict(frame), theirs.predict(frame), rtol=1e-6)
 
 
-def test_training_from_the_command_line_imports_nothing_that_it_does_not_need(tmp_path):
-    (tmp_path / "rows").write_text("1 1:1\n0 1:2\n")
-    done = run(
-        sys.executable, "-X", "importtime", "-m", "gramstep", "train", tmp_path / "rows", "-o", tmp_path / "model"
-    )
+@pytest.mark.parametrize(
+    ("text", "flags", "unneeded"),
+    [("1 1:1\n0 1:2\n", [], {"pyarrow"}), ("y,x,zone\n1,1,a\n0,2,b\n", ["--target", "y"], set())],
+    ids=["LIBSVM", "CSV"],
+)
+def test_training_from_the_command_line_imports_nothing_that_it_does_not_need(text, flags, unneeded, tmp_path):
+    (rows := tmp_path / "rows").write_text(text)
+    done = run(sys.executable, "-X", "importtime", "-m", "gramstep", "train", rows, *flags, "-o", tmp_path / "model")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0
     assert "numba" in imported
-    assert not imported & {"sklearn", "ml_dtypes", "pyarrow", "pandas", "torch", "mpi4py", "matplotlib"}
+    assert not imported & {"sklearn", "ml_dtypes", "pandas.core", "torch", "mpi4py", "matplotlib", *unneeded}

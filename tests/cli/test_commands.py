@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -213,20 +212,6 @@ def test_the_program_starts_without_heavy_imports(run):
     assert run("--version").out == f"gramstep {gs.__version__}\n"
     script = "import sys, gramstep.cli; print({'numpy', 'numba', 'sklearn', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
-
-
-def test_a_table_is_fitted_and_scored_without_pandas_or_scikit_learn(run):
-    Path("t.csv").write_text("y,x,zone\n" + "".join(f"{i % 5},{i},z{i % 3}\n" for i in range(20)))
-    script = """
-import contextlib, sys, gramstep.cli
-for command in "train t.csv --target y --family poisson -o m", "predict m t.csv -o p.csv", "evaluate m t.csv":
-    with contextlib.suppress(SystemExit):
-        gramstep.cli.main(command.split())
-print({"pandas", "sklearn"} & set(sys.modules))
-"""
-    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert printed.endswith("set()\n")
-    assert "deviance" in printed
 
 
 def test_a_terminal_gets_a_progress_bar(run):

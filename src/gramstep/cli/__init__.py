@@ -11,6 +11,7 @@ import typer
 
 from gramstep import __version__
 from gramstep.cli import compare, demo, doctor, evaluate, export, plan, predict, show, simulate, train
+from gramstep.cli.arrow import ArrowWithoutPandas
 from gramstep.cli.terminal import plain_warnings, say
 from gramstep.core.errors import GramstepError, wording_for_command_line
 
@@ -56,6 +57,7 @@ def _skip_last_collection() -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # the process is ours
         gc.set_threshold(_GC_THRESHOLD)
+        sys.meta_path.insert(0, ArrowWithoutPandas())
         atexit.register(_skip_last_collection)
     try:
         with plain_warnings(), wording_for_command_line():

@@ -1,20 +1,22 @@
-"""Arrow as the commands that read data start it."""
+"""Keeping Arrow from importing pandas, which would take a fifth of a short command's time."""
 
 import sys
 
 
-class _NoPandas:
+class ArrowWithoutPandas:
+    """A finder for `sys.meta_path`. Arrow looks for pandas in its first conversion, and remembers if it was missing.
+
+    So a conversion is made with pandas hidden, as soon as a table is to be read. Formulas can still import it.
+    """
+
+    hiding = False
+
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
+        if name == "pandas" and self.hiding:
             raise ModuleNotFoundError(name=name)
-
-
-def start_without_pandas() -> None:
-    """Arrow's first conversion imports pandas, a fifth of a short command's time, and remembers if it could not."""
-    import pyarrow as pa
-
-    sys.meta_path.insert(0, finder := _NoPandas())
-    try:
-        pa.chunked_array([pa.array([0.5])]).to_numpy()
-    finally:
-        sys.meta_path.remove(finder)
+        if name == "pyarrow.compute":
+            arrow, self.hiding = sys.modules["pyarrow"], True
+            try:
+                arrow.chunked_array([arrow.array([0.5])]).to_numpy()
+            finally:
+                self.hiding = False

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gramstep.cli import arrow, options
+from gramstep.cli import options
 from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table
 from gramstep.core.errors import InputError
 
@@ -43,7 +43,6 @@ def evaluate(
 
     if world().rank:
         return
-    arrow.start_without_pandas()
 
     from gramstep.cli.scored import Scored
     from gramstep.data.request import Request

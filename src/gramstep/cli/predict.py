@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gramstep.cli import arrow, options
+from gramstep.cli import options
 from gramstep.cli.terminal import say
 from gramstep.core.errors import InputError
 
@@ -43,7 +43,6 @@ def predict(
 
     if world().rank:
         return
-    arrow.start_without_pandas()
     options.check_outputs([output], [model, *data])
 
     from gramstep.cli.prediction_files import write_predictions
