@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
-from support import LOSSES, SMOOTH, coefficients, make_case
+from support import LOSSES, SMOOTH, coefficients, in_test_all, make_case
 
 import gramstep as gs
 from gramstep.comm.threads import run_on_threads
@@ -70,7 +70,7 @@ def test_a_ridge_on_many_columns():
     assert_optimal(case, path, 1e-8)
 
 
-@pytest.mark.parametrize("tol", [1e-4, 1e-8])
+@pytest.mark.parametrize("tol", [*in_test_all(1e-4), 1e-8])
 def test_many_rows_with_a_sampled_hessian_and_single_precision(tol):
     case = make_case("logistic", 60_000, 120, l1_ratio=1)
     case.X += 100

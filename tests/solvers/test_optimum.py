@@ -63,7 +63,7 @@ def test_any_split_of_the_rows_equals_none(case, cuts):
     same_fit(case, case.fit(), case.fit_on(len(edges) - 1, edges))
 
 
-@pytest.mark.parametrize(("loss", "l1_ratio"), [*product(LOSSES, [0, 1]), ("logistic", 0.5), ("gaussian", 0.5)])
+@pytest.mark.parametrize(("loss", "l1_ratio"), [*pairs_of(LOSSES, [0, 1]), ("logistic", 0.5), ("gaussian", 0.5)])
 def test_admm_reaches_the_optimum_with_one_collective_a_round(loss, l1_ratio):
     case, tol = make_case(loss, 120, 5, l1_ratio=l1_ratio), 1e-5 if loss == "hinge" else 1e-8
     model = case.fit_on(3, solver="admm", tol=tol)

@@ -10,7 +10,7 @@ import grimp
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import run
+from support import in_test_all, run
 
 import gramstep
 
@@ -169,7 +169,7 @@ def show_lock(kernel="triple"):
 """
 
 
-@pytest.mark.parametrize("error", ["KeyboardInterrupt", "MemoryError"])
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", *in_test_all("MemoryError")])
 def test_an_interrupted_compilation_releases_the_lock(error, python):
     program = f"""
 def interrupt():
