@@ -5,16 +5,17 @@
 A SECTION is a table's name, or `modelled` for the tables that run no solver and take a second. FOLDER holds
 upmem_timings.csv (from VIA Research's uPIMulator) and libsvm/{a9a,a9a.t,covtype.libsvm.binary,news20}.xz (from the
 LIBSVM data sets page). A table whose data is missing is left out.
+Only `baselines` is timed, so run it on a quiet machine.
 """
 
 import argparse
 import os
 import re
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import sgd_rates
 import upmem_fit
 from sklearn.preprocessing import normalize
 
@@ -44,6 +45,14 @@ def dense(rows, columns):
     return Shape(rows, columns, 1, False, columns, columns, 1.0)
 
 
+YFCC, CRITEO = dense(6_815_744, 4096), Shape(402_653_184, 1_000_000, 1, True, 39, 1.0, 1.0)
+GLOBAL_BATCH = {YFCC: 4096, CRITEO: 262_144}
+
+
+def ga_sgd(machine, shape, teams, batch):
+    return sgd_cost(machine, shape, Layout(teams, 1, batch, 1, 1, 0), EPOCHS, FP32)
+
+
 def read(name, **options):
     return read_libsvm(
         Path(os.environ.get("GRAMSTEP_DATA", "data"), "libsvm", f"{name}.xz"), dtype=np.float32, **options
@@ -65,35 +74,48 @@ def fit():
 
 
 def study():
-    yfcc, criteo = dense(851_968, 4096), Shape(50_331_648, 1_000_000, 1, True, 39, 1.0, 1.0)
-
-    def sgd(machine, shape, teams, batch):
-        return sgd_cost(machine, shape, Layout(teams, 1, batch, 1, 1, 0), EPOCHS, FP32)
-
-    def ratios(shape, local_batch, batch):
+    def ratios(shape, local_batch):
         def admm(shape, dpus):
             return admm_cost(UPMEM, shape, dpus, local_batch, EPOCHS, FP32)
 
-        large = replace(shape, rows=8 * shape.rows)
-        on_dpus = sgd(UPMEM, large, 2048, batch).seconds
+        small, batch = replace(shape, rows=shape.rows // 8), GLOBAL_BATCH[shape]
+        on_dpus = ga_sgd(UPMEM, shape, 2048, batch).seconds
         return (
-            sgd(UPMEM, large, 2048, 2048 * local_batch).bytes_sent / admm(large, 2048).bytes_sent,
-            on_dpus / admm(large, 2048).seconds,
-            sgd(CPUS, large, 128, batch).seconds / on_dpus,
-            sgd(GPUS, large, 1, batch).seconds / on_dpus,
-            admm(shape, 256).seconds / admm(shape, 2048).seconds,
+            ga_sgd(UPMEM, shape, 2048, 2048 * local_batch).bytes_sent / admm(shape, 2048).bytes_sent,
+            on_dpus / admm(shape, 2048).seconds,
+            ga_sgd(CPUS, shape, 128, batch).seconds / on_dpus,
+            ga_sgd(GPUS, shape, 1, batch).seconds / on_dpus,
+            admm(small, 256).seconds / admm(small, 2048).seconds,
         )
 
     published = {
         "MA-SGD's host traffic over ADMM's": ("-", "64"),
         "ADMM's speed over GA-SGD's": ("1.39", "31.82"),
         "GA-SGD: speed of DPUs over a 128-core node": ("1.94", "0.41"),
-        "GA-SGD: speed of DPUs over one A100": ("3.19", "10.65"),
+        "GA-SGD: speed of DPUs over one A100": ("3.19", "10.65, unconfirmed"),
         "ADMM: speed of 2,048 DPUs over 256": ("7.43", "3.85"),
     }
     yield "ratio", "YFCC, modelled", "published", "Criteo, modelled", "published"
-    for name, first, second in zip(published, ratios(yfcc, 8, 4096), ratios(criteo, 2048, 262_144), strict=True):
+    for name, first, second in zip(published, ratios(YFCC, 8), ratios(CRITEO, 2048), strict=True):
         yield name, f"{first:.3g}", published[name][0], f"{second:.3g}", published[name][1]
+
+
+def baselines():
+    def column(shape, rows):
+        batch, (X, y) = GLOBAL_BATCH[shape], sgd_rates.generated(shape, rows)
+        dpus = EPOCHS * shape.rows / ga_sgd(UPMEM, shape, 2048, batch).seconds
+        measured = sgd_rates.of_a_data_loader(X, y, batch), sgd_rates.of_gramstep(X, y, batch)
+        return *(f"{rate / 1e3:,.0f}" for rate in (dpus, *measured)), *(f"{dpus / rate:.3g}" for rate in measured)
+
+    names = (
+        "2,048 DPUs: thousands of rows a second, modelled",
+        "the PyTorch loop: the same, measured",
+        "gramstep: the same, measured",
+        "speed of DPUs over the PyTorch loop",
+        "speed of DPUs over gramstep",
+    )
+    yield "hinge loss by GA-SGD", "YFCC", "Criteo"
+    yield from zip(names, column(YFCC, 32_768), column(CRITEO, 524_288), strict=True)
 
 
 def gpus():
@@ -102,27 +124,28 @@ def gpus():
     def seconds(count, s, precision, gram_memory=0):
         return sgd_cost(GPUS, shape, Layout(1, count, batch, s, s, gram_memory), EPOCHS, PRESETS[precision]).seconds
 
-    yield "GPUs", "fp32 SGD, modelled", "bf16, s = 16", "bf16, best s", "bf16-wire, best s", "bf16, G kept, best s"
+    def gains(count, *recipe):
+        base = seconds(count, 1, "fp32")
+        least, s = min((seconds(count, 1 << power, *recipe), 1 << power) for power in range(1, 8))
+        return f"{base / seconds(count, 16, *recipe):.1f}x", f"{base / least:.1f}x ({s})"
+
+    recipes = [f"{name}, {s}" for name in ("bf16", "bf16-wire") for s in ("s = 16", "best s")]
+    yield "GPUs", "fp32 SGD, modelled", *recipes, "bf16, G kept, best s"
     for count in (4, 16, 64, 256):
-        base, cells = seconds(count, 1, "fp32"), []
-        for recipe in (("bf16",), ("bf16-wire",), ("bf16", 1 << 32)):
-            least, s = min((seconds(count, 1 << power, *recipe), 1 << power) for power in range(1, 8))
-            cells.append(f"{base / least:.1f}x ({s})")
-        yield count, duration(base), f"{base / seconds(count, 16, 'bf16'):.1f}x", *cells
+        cells = *gains(count, "bf16"), *gains(count, "bf16-wire"), gains(count, "bf16", 1 << 32)[1]
+        yield count, duration(seconds(count, 1, "fp32")), *cells
 
 
 def _accuracies(X, y, X_test, y_test, counts):
     forecast = Forecast(logistic(X, y), UPMEM, FP32)
-    yield "DPUs", "MA-SGD", "ADMM, fixed rho", "ADMM, adaptive rho", "seconds to simulate each"
+    yield "DPUs", "MA-SGD", "ADMM, fixed rho", "ADMM, adaptive rho"
     for count in counts:
-        cells, seconds = [], []
+        cells = []
         for solver, rho in (("ma-sgd", "auto"), ("admm", 0.01 / count), ("admm", "auto")):
-            started, simulation = time.process_time(), Simulation(forecast, 0.0, rho)
-            run = simulation.outcome(forecast.method(solver, SGD(8 * count, tau=1), count)).run
-            seconds.append(f"{time.process_time() - started:.0f}")
+            run = Simulation(forecast, 0.0, rho).outcome(forecast.method(solver, SGD(8 * count, tau=1), count)).run
             right = (X_test @ run.coef[0, :-1] + run.coef[0, -1] > 0) == y_test
             cells.append(f"{run.result.objective:.4f}, {right.mean():.2%}")
-        yield f"{count:,}", *cells, ", ".join(seconds)
+        yield f"{count:,}", *cells
 
 
 def a9a():
@@ -143,22 +166,30 @@ def hybrid():
     forecast = Forecast(logistic(normalize(X[order][:, commonest]), y[order] <= 10), CPUS, FP32)
     simulation = Simulation(forecast)
 
-    def seconds(solver, ranks, teams, **settings):
-        method = forecast.method(solver, SGD(8 * teams, grid=(teams, ranks // teams), **settings), ranks)
-        return simulation.outcome(method).seconds_to_target or np.inf, method
+    def to_target(ranks, teams, batch):
+        """The least seconds over a sweep of tau, and the epochs of that run. The teams share the batch."""
+        s, taus = (1, (1, 4, 16, 64)) if teams == ranks else (16, (16, 64))
+        settings = [SGD(batch, grid=(teams, ranks // teams), s=s, tau=tau) for tau in taus]
+        outcomes = [simulation.outcome(forecast.method(None, each, ranks)) for each in settings]
+        best = min(outcomes, key=lambda outcome: outcome.seconds_to_target or np.inf)
+        epochs = 1 + np.argmax(np.array(best.run.objectives) <= simulation.target)
+        return best.seconds_to_target, epochs
 
-    def formatted(time):
-        return "not reached" if np.isinf(time) else duration(time)
+    def cell(ranks, teams, batch):
+        (base, _), (seconds, epochs) = to_target(ranks, 1, batch), to_target(ranks, teams, batch)
+        return f"{duration(seconds)} ({epochs}), {base / seconds:.1f}x" if seconds else "not reached"
 
-    yield "ranks", "s-step SGD", "FedAvg", "HybridSGD", "its grid, tau", "over s-step", "over FedAvg", "`auto`"
-    for ranks in (32, 256, 2048):
-        by_columns, auto = seconds("ca-sgd", ranks, 1, s=16)[0], seconds("auto", ranks, ranks)[0]
-        by_rows = min(seconds("fedavg", ranks, ranks, tau=tau)[0] for tau in ((1, 4, 16) if ranks < 2048 else (1,)))
-        grids = [(teams, tau) for teams in (2, 4, 8, 16, 32) if teams < ranks for tau in (16, 64)]
-        best, method = min((seconds("hybrid-sgd", ranks, R, s=16, tau=tau) for R, tau in grids), key=lambda run: run[0])
-        setting = f"{method.layout.teams}x{method.layout.members}, {method.layout.tau}"
-        gains = ["-" if np.isinf(other) else f"{other / best:.1f}x" for other in (by_columns, by_rows)]
-        yield f"{ranks:,}", formatted(by_columns), formatted(by_rows), formatted(best), setting, *gains, formatted(auto)
+    published = {32: {1: 1.0, 2: 1.2, 4: 1.6, 8: 0.5}, 2048: {1: 1.0, 2: 1.1, 4: 2.2, 8: 4.2, 16: 5.3, 32: 5.0}}
+    batches = 32, 256
+    yield "ranks", "grid", "published", *(f"a batch of {batch}" for batch in batches)
+    for ranks, gains in published.items():
+        for teams, gain in gains.items():
+            grid = f"{teams}x{ranks // teams}" + ", s-step SGD" * (teams == 1)
+            yield f"{ranks:,}", grid, f"{gain}x", *(cell(ranks, teams, batch) for batch in batches)
+        if ranks <= min(batches):
+            yield ranks, f"{ranks}x1, FedAvg", "-", *(cell(ranks, ranks, batch) for batch in batches)
+        default = simulation.outcome(forecast.method("auto", SGD(), ranks)).seconds_to_target
+        yield f"{ranks:,}", "`auto`, which has no batch", "-", *[duration(default)] * len(batches)
 
 
 def slots():
@@ -180,7 +211,7 @@ def slots():
         yield name, f"{lowered.result.objective / base.result.objective - 1:+.1e}", f"{distance:.1e}"
 
 
-TABLES = {table.__name__: table for table in (fit, study, gpus, hybrid, slots, a9a, covtype)}
+TABLES = {table.__name__: table for table in (fit, study, baselines, gpus, hybrid, slots, a9a, covtype)}
 MODELLED = ["fit", "study", "gpus"]
 
 
