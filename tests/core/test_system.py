@@ -82,3 +82,12 @@ def test_ranks_on_other_hosts_take_none_of_the_memory(host, monkeypatch):
     monkeypatch.setattr(system, "_kernel_identity", lambda: next(hosts))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8e8))
     assert run_on_threads(3, lambda comm: system.available_cores(comm) and system.available_memory()) == [4e8, 4e8, 8e8]
+
+
+def test_a_copy_spills_to_disk_without_posix_fallocate(monkeypatch):
+    monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    monkeypatch.setattr(system, "fits_in_memory", lambda _: False)
+    spilled = system.allocate((3, 100_001), "float64")
+    spilled += 2
+    assert not spilled.flags.owndata
+    assert spilled.sum() == 600_006

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from gramstep.core.protocols import Communicator
 
 CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _ALWAYS_FITS = 16 << 20
+_WRITE_BYTES = 1 << 20
 _rank = threading.local()  # a rank may be a thread
 
 
@@ -111,11 +112,19 @@ def allocate(shape: tuple[int, ...], dtype: Any) -> Array:
         return np.empty(shape, dtype)
     with tempfile.TemporaryFile() as file:
         try:  # reserved now, because a full disk under a mapping kills the process
-            os.posix_fallocate(file.fileno(), 0, size)
+            _reserve(file, size)
         except OSError as error:
             advice = f"a working copy of {size:,} bytes fits neither in memory nor here; set TMPDIR to a larger disk"
             raise OSError(error.errno, advice, tempfile.gettempdir()) from None
         return np.memmap(file, np.uint8, "r+", shape=size).view(dtype).reshape(shape).view(np.ndarray)
+
+
+def _reserve(file: IO[bytes], size: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+    else:  # macOS and Windows
+        file.writelines(bytes(min(_WRITE_BYTES, size - at)) for at in range(0, size, _WRITE_BYTES))
+        file.flush()
 
 
 def _kernel_identity() -> str:
