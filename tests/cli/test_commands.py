@@ -278,7 +278,7 @@ def test_the_demo_sends_fewer_messages_for_the_same_loss(run):
 
 def test_the_demo_names_the_missing_extra(run, monkeypatch):
     monkeypatch.setattr(demo.shutil, "which", lambda *_, **__: None)
-    assert "gramstep[mpich]" in run("demo").err
+    assert 'needs the "mpich" extra; install it with: ' in run("demo").err
 
 
 @pytest.mark.skipif(not ALL_TESTS, reason="in make test-all")

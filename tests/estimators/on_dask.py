@@ -296,7 +296,7 @@ def a_killed_worker():
 
 def a_missing_extra():
     case = make_case("logistic")
-    with mock.patch.dict(sys.modules, torch=None), pytest.raises(ImportError, match=r"gramstep\[dask\]"):
+    with mock.patch.dict(sys.modules, torch=None), pytest.raises(ImportError, match='needs the "dask" extra'):
         case.estimator().fit(dealt(case.X), case.y)
 
 

@@ -51,11 +51,14 @@ class InterruptedByKeyboard(Interrupted, KeyboardInterrupt):
 
 class MissingExtraError(GramstepError, ImportError):
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f'{feature} needs the "{extra}" extra; install it with: pip install "gramstep[{extra}]"')
+        from gramstep.core.extras import how_to_install
+
+        super().__init__(f'{feature} needs the "{extra}" extra; {how_to_install(extra)}')
         self._arguments = feature, extra
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        """The command stays that of the process which lacks the extra, such as a Dask worker."""
+        return type(self), self._arguments, {"args": self.args, "msg": self.msg}
 
 
 @contextmanager

@@ -185,5 +185,5 @@ def test_refusals(tmp_path, formula, reason):
 
 def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ImportError, match=r'pip install "gramstep\[onnx\]"'):
+    with pytest.raises(ImportError, match=r'pip install .*"onnx>='):
         with_margins("gaussian", None).export(tmp_path / "model.onnx")
