@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # Most of torch is never imported, so bytecode is written on first use instead of at install.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench compile-check demo docs gpu-check lint pytest test test-all test-cluster
+.PHONY: bench compile-check demo docs gpu-check install-check lint pytest test test-all test-cluster
 
 demo: .venv/.demo
 	$(BIN)/gramstep demo
@@ -32,6 +32,12 @@ compile-check: .venv/.dev .venv/oldest-triton
 	$(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
 	PYTHONPATH=$(CURDIR)/.venv/oldest-triton$(addprefix :,$(PYTHONPATH)) \
 		$(BIN)/pytest -q --timeout 0 tests/backends/cuda/test_compilation.py
+
+# Real installs into new environments. The extras cuda and dask download gigabytes; SELECT= includes them.
+SELECT ?= not cuda and not dask
+install-check: .venv/.dev
+	@$(addprefix UV_DEFAULT_INDEX=,$(call pip_setting,INDEX_URL,index-url)) \
+		$(BIN)/pytest -q tests/check_installs.py -k "$(SELECT)"
 
 # With whatever Python is at hand, so that nothing is installed.
 gpu-check:
@@ -62,7 +68,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The version is checked first, since a .venv of an older Python would outlive the error.
 .venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("gramstep needs Python 3.11 or later; name one, as in: make demo PYTHON=python3.13")'
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | .venv/bin/pip
