@@ -50,6 +50,7 @@ plugins:
 nav:
   - Home: index.md
   - Getting started:
+      - Installing: install.md
       - Tutorial: tutorial.md
       - Pricing motor insurance: pricing.md
       - From click logs to a served model: clicks.md
