@@ -112,7 +112,10 @@ class Graph:
             "values_tensor": np.array(list(table.values()), np.int64),
             "default_tensor": np.array([default], np.int64),
         }
-        attributes = {name: numpy_helper.from_array(tensor) for name, tensor in tensors.items()}
+        attributes: dict[str, Any] = {name: numpy_helper.from_array(tensor) for name, tensor in tensors.items()}
+        if is_text and len(table) == 1:  # onnxruntime 1.26 cannot load a tensor of one string
+            del attributes["keys_tensor"]
+            attributes["keys_strings"] = list(table)
         self._nodes.append(helper.make_node("LabelEncoder", [keys.name], [found.name], domain=_ML, **attributes))
         return found
 
