@@ -1,4 +1,4 @@
-"""`make install-check`: real installs into new environments, outside the checkout. The git URL gives the last commit."""
+"""`make install-check`: installs into new environments, outside the checkout. The git URL gives the last commit."""
 
 import os
 import shlex
@@ -95,6 +95,7 @@ def install(request, wheel, tmp_path_factory):
 def test_commands_need_no_extra(install):
     install.with_only()
     assert str(install.folder) in succeeded(install.run("python -c 'import gramstep; print(gramstep.__file__)'"))
+    assert (install.folder / "env/bin/gramstep").exists()
     for command in WITH_NO_EXTRA:
         succeeded(install.run(command))
 
