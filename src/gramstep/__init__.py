@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     )
     from gramstep.model.summary import Summary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ADMM",
     "SGD",
