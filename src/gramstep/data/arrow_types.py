@@ -61,8 +61,6 @@ def with_plain_types(table: Table, model: Schema | None, unread: Collection[str]
             column = _plain(field, cells.column(at), model)
         except pa.ArrowException as error:
             raise InputError(f"{table.name}, column {field.name!r}: cannot use its values ({error}); drop it") from None
-        except ImportError:
-            raise InputError(f"{table.name}, column {field.name!r} has a type of pandas; install pandas") from None
         if column.type != field.type:
             cells = cells.set_column(at, field.name, column)
         if is_vector(column.type) and field.name not in unread:
