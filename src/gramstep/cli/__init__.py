@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from threading import Event
 from typing import Annotated
 
 import typer
@@ -49,19 +51,29 @@ def _gramstep(version: Annotated[bool, _VERSION] = False) -> None:
     """
 
 
-def _skip_last_collection() -> None:
+def _skip_teardown(succeeded: Event) -> None:
+    """Freeing every module takes a tenth of a short command. MPI and torch need it, to end their connections."""
+    if succeeded.is_set() and not {"mpi4py", "torch"} & sys.modules.keys():
+        with suppress(OSError):  # the usual way out reports it
+            sys.stdout.flush()
+            os._exit(0)
     if "triton" not in sys.modules:  # its bindings would report what is left as leaks, at length
         gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    succeeded = Event()
     if argv is None:  # the process is ours
         gc.set_threshold(_GC_THRESHOLD)
         sys.meta_path.insert(0, ArrowWithoutPandas())
-        atexit.register(_skip_last_collection)
+        atexit.register(_skip_teardown, succeeded)  # the first to be registered is the last to run
     try:
         with plain_warnings(), wording_for_command_line():
             app(argv, prog_name="gramstep")
+    except SystemExit as ending:
+        if not ending.code:
+            succeeded.set()
+        raise
     except GramstepError as error:
         _fail(str(error))
     except OSError as error:

@@ -22,6 +22,7 @@ from gramstep.core.system import allocate
 from gramstep.data.encoding.arrays import as_numeric, as_readable, check_index, tensor_or_none
 
 _BLOCK_ROWS, _BLOCK_ENTRIES = 64, 8192  # in blocks, a transposition stays in the cache
+_FEW_ENTRIES = 1 << 20  # SciPy checks so many in a millisecond, which is not worth compiling a kernel for
 
 
 def as_matrix(X: Any, device: str, threads: int) -> Matrix:
@@ -60,7 +61,11 @@ def _kernel_input(X: Any, threads: int) -> Rows:
     data, indices = np.ascontiguousarray(X.data[:end], _storage_for(X.dtype)), np.ascontiguousarray(X.indices[:end])
     entries = kernel_rows(rows := Csr(data, indices, X.indptr.astype(np.int64), X.shape[1]))
     assert isinstance(entries, Sparse)
-    parts = in_parallel(lambda start, stop: passes.disorder(entries, start, stop), X.shape[0], threads, len(data))
+    if len(data) <= _FEW_ENTRIES:
+        fresh = sp.csr_array((data, indices, X.indptr), X.shape)  # X may remember an order that it no longer has
+        parts = [(int(not fresh.has_canonical_format), int(entries.indices.max(initial=0)))]
+    else:
+        parts = in_parallel(lambda start, stop: passes.disorder(entries, start, stop), X.shape[0], threads, len(data))
     check_index(max(greatest for _, greatest in parts), X.shape[1])
     if not any(descents for descents, _ in parts):
         return rows

@@ -5,6 +5,7 @@ index can overwrite each other's entries.
 """
 
 import functools
+import gc
 import hashlib
 import inspect
 import logging
@@ -136,12 +137,16 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 
 
 @contextmanager
-def _releasing_lock() -> Iterator[None]:
+def _compiling() -> Iterator[None]:
+    """Releases the cache's lock. The collector waits, or it would keep scanning the compiler's many objects."""
     with compiler_lock.global_compiler_lock:
-        outermost = not _locks
+        outermost, collects = not _locks, gc.isenabled()
         try:
+            gc.disable()
             yield
         finally:
+            if collects:
+                gc.enable()
             if outermost and _locks:
                 _locks.pop().release()
 
@@ -149,5 +154,5 @@ def _releasing_lock() -> Iterator[None]:
 def keep_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
     """Give a Numba dispatcher or C function this cache."""
     if (folder := cache_folder()) is not None:
-        compiled._cache, compiled.compile = _Cache(folder, function), _releasing_lock()(compiled.compile)
+        compiled._cache, compiled.compile = _Cache(folder, function), _compiling()(compiled.compile)
     return compiled
