@@ -53,23 +53,12 @@ def worst_gap(work, best, coefs, intercepts):
     return np.max(objectives / best.objectives - 1)
 
 
-def layouts_for_adelie(work):
-    from adelie import matrix
-
-    if not sp.issparse(work.X):
-        yield matrix.dense(np.asfortranarray(work.X), n_threads=CORES)
-        return
-    yield matrix.sparse(sp.csc_matrix(work.X, dtype=float), n_threads=CORES)
-    if work.frame is not None:
-        coded = work.frame.apply(lambda cells: cells.cat.codes if cells.dtype == "category" else cells)
-        levels = np.array([len(getattr(dtype, "categories", ())) for dtype in work.frame.dtypes])
-        yield matrix.one_hot(np.asfortranarray(coded, float), levels, n_threads=CORES)
-
-
-def adelie(X, work, best):
-    """Its path at the loosest setting that arrives."""
+def adelie(work, best):
+    """Its path at the loosest setting that arrives. Its matrix of categories serves only the group lasso."""
     import adelie as ad
 
+    sparse = sp.issparse(work.X)
+    X = ad.matrix.sparse(sp.csc_matrix(work.X, dtype=float), n_threads=CORES) if sparse else np.asfortranarray(work.X)
     weights = None if work.weight is None else work.weight / work.weight.sum()
     family = getattr(ad.glm, FAMILIES[work.family])(work.y.astype(float), weights=weights)
     settings = {"lmda_path": best.alphas, "early_exit": False, "progress_bar": False, "n_threads": CORES}
@@ -87,8 +76,7 @@ def paths():
         best, ours = tight(), loose()
         if worst_gap(work, best, ours.coefs, ours.intercepts) > GAP:
             raise RuntimeError(f"gramstep stops short on {name}")
-        theirs = min((adelie(X, work, best) for X in layouts_for_adelie(work)), key=lambda run: timed(run)[0])
-        seconds = best_seconds({"loose": loose, "tight": tight, "adelie": theirs}, 3)
+        seconds = best_seconds({"loose": loose, "tight": tight, "adelie": adelie(work, best)}, 3)
         row(
             name, "{:,} x {:,}".format(*work.X.shape), *seconds.values(), f"{seconds['adelie'] / seconds['loose']:.1f}x"
         )
@@ -113,11 +101,12 @@ def folds():
         row(name, *times, *(peak_bytes(run) // 10**6 for run in runs.values()))
 
 
-def beside_scikit_learn(solver, work):
+def beside_scikit_learn(work):
+    """By its default, lbfgs, which is quicker here than its Newton solvers."""
     from sklearn.linear_model import LogisticRegressionCV
 
     common = {"scoring": "neg_log_loss", "l1_ratios": [0], "use_legacy_attributes": False}
-    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(solver=solver, n_jobs=CORES, **common)
+    ours, peer = gs.LogisticRegressionCV(**common), LogisticRegressionCV(n_jobs=CORES, **common)
     return ours, peer, lambda model: model.fit(work.X, work.y).C_
 
 
@@ -137,10 +126,8 @@ def beside_glum(work):
 def peers():
     heading("Five folds and the refit", "workload", "gramstep", "its choice", "peer", "seconds", "its choice", "ratio")
     for name, make, peer, contest in [
-        ("tall", tall, "scikit-learn newton-cholesky", partial(beside_scikit_learn, "newton-cholesky")),
-        ("tall", tall, "scikit-learn lbfgs", partial(beside_scikit_learn, "lbfgs")),
-        ("news", news, "scikit-learn newton-cg", partial(beside_scikit_learn, "newton-cg")),
-        ("news", news, "scikit-learn lbfgs", partial(beside_scikit_learn, "lbfgs")),
+        ("tall", tall, "scikit-learn lbfgs", beside_scikit_learn),
+        ("news", news, "scikit-learn lbfgs", beside_scikit_learn),
         ("claims", standardised_claims, "glum", beside_glum),
     ]:
         try:

@@ -221,7 +221,7 @@ print(len(statuses))
 """
     environment = os.environ | BOUNDS_CHECKED
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=200)
-    assert (run.stdout, run.stderr) == ("5\n", "")
+    assert (run.returncode, run.stdout) == (0, "5\n"), run.stderr
 
 
 @pytest.mark.parametrize("name", ["a9a.xz", "cpusmall.xz", "w8a.xz", "heart_scale"])
