@@ -41,6 +41,14 @@ def scikit_learn(solver, work):
     return lambda tol: fitted(make(tol=tol), work, work.X)
 
 
+def sag(work):
+    """By epochs, since its own test stops it late."""
+    from sklearn.linear_model import LogisticRegression
+
+    make = partial(LogisticRegression, C=work.C, solver="sag", tol=0, random_state=0)
+    return lambda epochs: fitted(make(max_iter=int(epochs)), work, work.X)
+
+
 def glum(work):
     from glum import GeneralizedLinearRegressor
 
@@ -95,11 +103,12 @@ def peers(work):
         return [("LIBLINEAR", partial(liblinear, 6), TOLERANCES), ("skglm", skglm, TOLERANCES)]
     if "hinge" in work.family:
         own = "LIBLINEAR", partial(liblinear, 3 if work.family == "hinge" else 1), DUAL_TOLERANCES
-        return [own, ("scikit-learn LinearSVC", partial(scikit_learn, None), DUAL_TOLERANCES)]
+        primal = [("LIBLINEAR primal", partial(liblinear, 2), TOLERANCES)] * (work.family == "squared_hinge")
+        return [own, *primal, ("scikit-learn LinearSVC", partial(scikit_learn, None), DUAL_TOLERANCES)]
     if work.family == "gaussian":
         return of_scikit_learn(*["cholesky"] * (not sp.issparse(work.X)), "lsqr", "sparse_cg")
     if work.family == "softmax":
-        return of_scikit_learn("newton-cg", "lbfgs")
+        return [("scikit-learn sag", sag, EPOCHS)] * sp.issparse(work.X) + of_scikit_learn("newton-cg", "lbfgs")
     newton = [("glum", glum, TOLERANCES), *of_scikit_learn("newton-cholesky")]
     logistic = [
         ("Snap ML", snap_ml, EPOCHS),

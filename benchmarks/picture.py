@@ -14,7 +14,7 @@ OURS, THEIRS = "#1f6fb2", "#c8552b"
 
 def fits():
     section = (DOCS / "benchmarks.md").read_text().partition("## One fit")[2]
-    lines = list(takewhile(bool, section[section.index("\n|") + 1 :].splitlines()))
+    lines = list(takewhile(bool, section[section.index("\n| workload") + 1 :].splitlines()))
     names, _, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
     return [dict(zip(names, cells, strict=True)) for cells in rows]
 
@@ -24,7 +24,7 @@ def peer_seconds(fit):
 
 
 def draw(rows):
-    figure = Figure(figsize=(9.5, 0.3 * len(rows) + 1.3), layout="constrained")
+    figure = Figure(figsize=(11, 0.3 * len(rows) + 1.3), layout="constrained")
     axes = figure.add_subplot(
         xscale="log", xlabel="seconds for a whole fit, on two cores", ylim=(-0.7, len(rows) - 0.3)
     )

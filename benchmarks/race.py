@@ -70,7 +70,8 @@ def race(name, work):
         found = quickest(prepare, work, settings, optimum, min(TIME_LIMIT, 1.3 * seconds))
         if found and found[0] < seconds:
             best, seconds = peer, found[0]
-    verdict = (best, seconds, f"{seconds / ours:.2g}x") if best else ("none", f"over {TIME_LIMIT:g}", "")
+    over = "" if best else "over "
+    verdict = best or "none", f"{over}{seconds:.3g}", f"{over}{seconds / ours:.2g}x"
     row(name, "{:,} x {:,}".format(*work.X.shape), ours, default, *verdict)
 
 

@@ -214,6 +214,12 @@ def test_the_program_starts_without_heavy_imports(run):
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
+def test_a_closed_standard_output_is_no_error(run):
+    run("train a.svm -o m")
+    done = subprocess.run(["sh", "-c", '"$0" -m gramstep show m >&-', sys.executable], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_terminal_gets_a_progress_bar(run):
     drawn = on_a_terminal(lambda: run("train a.svm -o m"))
     assert "objective" in drawn

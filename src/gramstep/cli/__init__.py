@@ -64,6 +64,7 @@ def _skip_teardown(succeeded: Event) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     succeeded = Event()
     if argv is None:  # the process is ours
+        sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (the shell may have closed it)
         gc.set_threshold(_GC_THRESHOLD)
         sys.meta_path.insert(0, ArrowWithoutPandas())
         atexit.register(_skip_teardown, succeeded)  # the first to be registered is the last to run
