@@ -178,6 +178,16 @@ def test_a_stored_model_of_version_2_opens_whole():
         assert_allclose(ours.predict(frame), theirs.predict(frame), rtol=1e-6)
 
 
+def test_the_program_reads_a_folder_of_partitions(tmp_path):
+    """In a new process, where this is what first imports Arrow."""
+    for zone in "ns":
+        (folder := tmp_path / "data" / f"zone={zone}").mkdir(parents=True)
+        (folder / "part.csv").write_text("y,x\n1,1\n0,2\n")
+    command = sys.executable, "-m", "gramstep", "train", tmp_path / "data", "--target", "y", "-o", tmp_path / "model"
+    assert run(*command).returncode == 0
+    assert list(gs.load(tmp_path / "model").coef_names_) == ["x", "zone=n", "zone=s"]
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "unneeded"),
     [("1 1:1\n0 1:2\n", [], {"pyarrow"}), ("y,x,zone\n1,1,a\n0,2,b\n", ["--target", "y"], set())],

@@ -13,7 +13,6 @@ import typer
 
 from gramstep import __version__
 from gramstep.cli import compare, demo, doctor, evaluate, export, plan, predict, show, simulate, train
-from gramstep.cli.arrow import ArrowWithoutPandas
 from gramstep.cli.terminal import plain_warnings, say
 from gramstep.core.errors import GramstepError, wording_for_command_line
 
@@ -66,7 +65,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     if argv is None:  # the process is ours
         sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (the shell may have closed it)
         gc.set_threshold(_GC_THRESHOLD)
-        sys.meta_path.insert(0, ArrowWithoutPandas())
         atexit.register(_skip_teardown, succeeded)  # the first to be registered is the last to run
     try:
         with plain_warnings(), wording_for_command_line():

@@ -1,22 +1,23 @@
-"""Keeping Arrow from importing pandas, which would take a fifth of a short command's time."""
+"""Arrow as the commands start it, when they are about to read a table."""
 
 import sys
 
 
-class ArrowWithoutPandas:
-    """A finder for `sys.meta_path`. Arrow looks for pandas in its first conversion, and remembers if it was missing.
-
-    So a conversion is made with pandas hidden, as soon as a table is to be read. Formulas can still import it.
-    """
-
-    hiding = False
-
+class _NoPandas:
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas" and self.hiding:
+        if name == "pandas":
             raise ModuleNotFoundError(name=name)
-        if name == "pyarrow.compute":
-            arrow, self.hiding = sys.modules["pyarrow"], True
-            try:
-                arrow.chunked_array([arrow.array([0.5])]).to_numpy()
-            finally:
-                self.hiding = False
+
+
+def start_without_pandas() -> None:
+    """Arrow's first conversion imports pandas, a fifth of a short command's time, and remembers if it could not.
+
+    Never call it from an import hook: Arrow holds a lock while it imports pandas, and the conversion would wait for it.
+    """
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pa.chunked_array([pa.array([0.5])]).to_numpy()
+    finally:
+        sys.meta_path.remove(finder)

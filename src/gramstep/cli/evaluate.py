@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gramstep.cli import options
+from gramstep.cli import arrow, options
 from gramstep.cli.terminal import emit, emit_facts, emit_json, emit_table
 from gramstep.core.errors import InputError
 
@@ -63,6 +63,8 @@ def evaluate(
         encoding=encoding,
     )
     fitted = load(model)
+    if fitted.schema:
+        arrow.start_without_pandas()
     if fitted.classes is None and len(fitted.coef) > 1:
         raise InputError(f"{model} has {len(fitted.coef)} targets, and evaluate measures one; call its score in Python")
     if by and fitted.classes is not None and (len(fitted.classes) > 2 or not fitted.family.logistic):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from gramstep.cli import options
+from gramstep.cli import arrow, options
 from gramstep.cli.terminal import say
 from gramstep.core.errors import InputError
 
@@ -55,6 +55,8 @@ def predict(
         exposure=exposure, offset=offset, header=header, decimal=decimal, encoding=encoding, labelled=False
     )
     fitted, kept = load(model), tuple(dict.fromkeys(options.columns(keep)))
+    if fitted.schema:
+        arrow.start_without_pandas()
     if keep and not kept:
         raise InputError("--keep needs the names of columns, as a,b,c")
     if proba and (fitted.classes is None or not fitted.family.logistic):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from gramstep.cli import options
+from gramstep.cli import arrow, options
 from gramstep.cli.families import FAMILIES, LOG_LINKS, ModelFlags, choose_solver
 from gramstep.cli.history import tensorboard_log, write_json_lines
 from gramstep.cli.show import facts_of, theta_of
@@ -118,6 +118,8 @@ def train(
     from gramstep.display.figures import check_can_draw
     from gramstep.model import file
 
+    if target:  # LIBSVM text has none, and needs no Arrow
+        arrow.start_without_pandas()
     if not (output := output or update):
         raise BadParameter("name the model file to write", param_hint="-o")
     comm = world(device if device == "cuda" else "cpu")
